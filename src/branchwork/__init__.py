@@ -1,0 +1,1 @@
+"""Experiment campaigns for people who train optimizers and agents."""

@@ -1,0 +1,71 @@
+"""The model that every boundary uses, and how its errors are told."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from branchwork.errors import UserError, suggestion
+
+Place = Sequence[str | int]
+
+
+class Frozen(BaseModel):
+    """Immutable, finite, and intolerant of unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and cls.model_config["extra"] == "forbid":
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in data:
+                if key not in known:
+                    context = {"key": str(key), "hint": suggestion(str(key), known)}
+                    raise PydanticCustomError("unknown_key", "unknown key; {hint}", context)
+        return data
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some fields changed."""
+        return self.model_validate(
+            {**{name: getattr(self, name) for name in self.model_fields_set}, **changes}
+        )
+
+
+def first_fault(error: ValidationError) -> tuple[Place, str]:
+    """Where the first fault lies, and what it is, in plain words."""
+    fault = error.errors()[0]
+    place, context = fault["loc"], fault.get("ctx", {})
+    match fault["type"]:
+        case "unknown_key":
+            return (*place, context["key"]), fault["msg"]
+        case "value_error":
+            return place, str(context["error"])
+        case "missing":
+            return place, "is required"
+        case "model_type" | "dict_type":
+            wanted = "should be a mapping of keys to values"
+        case "tuple_type":
+            wanted = "should be a list"
+        case _:
+            wanted = fault["msg"].removeprefix("Input ")
+    return place, f"{wanted}, not {fault['input']!r:.60}"
+
+
+def explain(error: ValidationError, *within: str) -> UserError:
+    """A one-line error such as `search.traces: should be greater than 0, not -1`."""
+    place, cause = first_fault(error)
+    dotted = ".".join(str(part) for part in (*within, *place))
+    return UserError(f"{dotted}: {cause}" if dotted else cause)
+
+
+def checked_by(parse: Callable[[str], object]) -> Callable[[Any], str]:
+    """A validator that keeps text as the user wrote it, once `parse` has accepted it."""
+
+    def check(value: Any) -> str:
+        parse(str(value))
+        return str(value)
+
+    return check

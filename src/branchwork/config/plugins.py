@@ -1,0 +1,53 @@
+"""Finding and building the class that a campaign file names: built in, or `module:Class`."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from branchwork.config.base import explain
+from branchwork.config.campaign import Plugin
+from branchwork.errors import UserError, suggestion
+
+
+def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, place: str) -> type[Any]:
+    """Users' modules are looked for beside the campaign file first. `place` is the key, for errors."""
+    module, _, name = built_in.get(kind, kind).partition(":")
+    if not name:
+        raise UserError(f"{place}: unknown kind {kind!r}; {suggestion(kind, [*built_in, 'module:Class'])}")
+    if kind not in built_in and folder is not None and str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        found = getattr(import_module(module), name)
+    except Exception as error:
+        raise UserError(f"{place}: cannot load {kind}: {type(error).__name__}: {error}") from error
+    if not isinstance(found, type):
+        raise UserError(f"{place}: {kind} is not a class")
+    return found
+
+
+def build(
+    cls: type[Any], spec: Plugin, place: str, methods: tuple[str, ...], *args: Any, **given: Any
+) -> Any:
+    """`cls(*args, **given, **options)`, once it is seen to have the protocol's `methods`."""
+    if missing := [method for method in methods if not callable(getattr(cls, method, None))]:
+        raise UserError(f"{place}: {spec.kind} has no method {' or '.join(missing)}")
+    parameters = inspect.signature(cls).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        known = [name for name in list(parameters)[len(args) :] if name not in given]
+        for key in spec.options:
+            if key not in known:
+                hint = suggestion(key, [*known, *type(spec).model_fields])
+                raise UserError(f"{place}.{key}: unknown key; {hint}")
+    try:
+        return cls(*args, **given, **spec.options)
+    except ValidationError as error:
+        raise explain(error, place) from None
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from None
+    except Exception as error:
+        raise UserError(f"{place}: cannot build {spec.kind}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,43 @@
+"""Errors that reach the user as a message instead of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+__all__ = ["BranchworkError", "CampaignFailed", "StoreError", "UserError"]
+
+
+class BranchworkError(Exception):
+    """Something went wrong, and the message says what."""
+
+    exit_status = 1
+
+
+class UserError(BranchworkError, ValueError):
+    """Bad input. A ValueError, so that pydantic reports it with its place."""
+
+    exit_status = 2
+
+
+class StoreError(BranchworkError):
+    """The store is unreachable, full or damaged. What it holds is left as it is."""
+
+
+class CampaignFailed(BranchworkError):
+    """The campaign ended without a tested winner."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The nearest known name, or all of them, as the end of a message."""
+    names = list(known)
+    if nearest := get_close_matches(word, names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(names)}" if names else "there are none to choose from"
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Refuse, without importing anything, when an optional dependency is absent."""
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise UserError(
+            f"{' and '.join(missing)} must be installed: run pip install '.[{extra}]' in a clone of Branchwork"
+        )

@@ -1,0 +1,1 @@
+"""Processes, threads, seeds, and starting Ray and Prefect."""

@@ -1,0 +1,102 @@
+"""A store in a folder."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+from branchwork.errors import StoreError
+from branchwork.store.protocol import check_key
+
+_DRAFT = ".branchwork-draft-"
+
+
+class FolderStore:
+    """A value is written to a draft and flushed before it is renamed, or linked, into place."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.expanduser().absolute()
+
+    @property
+    def url(self) -> str:
+        return str(self._root)
+
+    def get(self, key: str) -> bytes | None:
+        with self._reaching(key) as path:
+            try:
+                return path.read_bytes()
+            except FileNotFoundError:
+                return None
+
+    def put(self, key: str, value: bytes) -> None:
+        with self._drafting(key, lambda draft: draft.write_bytes(value)) as (draft, path):
+            draft.replace(path)
+
+    def create(self, key: str, value: bytes) -> bool:
+        with self._drafting(key, lambda draft: draft.write_bytes(value)) as (draft, path):
+            try:
+                path.hardlink_to(draft)
+            except FileExistsError:
+                return path.read_bytes() == value
+        return True
+
+    def keys(self, prefix: str) -> list[str]:
+        with self._reaching(prefix) as top:
+            skip = len(self.url) + 1
+            return sorted(
+                f"{folder}/{name}"[skip:]
+                for folder, _, names in os.walk(top)
+                for name in names
+                if not name.startswith(_DRAFT)
+            )
+
+    def folders(self, prefix: str) -> list[str]:
+        with self._reaching(prefix) as top:
+            return sorted(path.name for path in top.glob("*/"))
+
+    def delete(self, prefix: str) -> None:
+        with self._reaching(prefix) as path:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    def upload(self, key: str, file: Path) -> None:
+        with self._drafting(key, lambda draft: shutil.copyfile(file, draft)) as (draft, path):
+            draft.replace(path)
+
+    def download(self, key: str, file: Path) -> bool:
+        with self._reaching(key) as path:
+            if found := path.is_file():
+                shutil.copyfile(path, file)
+            return found
+
+    @contextmanager
+    def _reaching(self, key: str) -> Iterator[Path]:
+        try:
+            yield self._root / check_key(key) if key else self._root
+        except OSError as error:
+            raise StoreError(f"the store {self.url} failed at {key}: {error.strerror}") from error
+
+    @contextmanager
+    def _drafting(self, key: str, write: Callable[[Path], object]) -> Iterator[tuple[Path, Path]]:
+        with self._reaching(check_key(key)) as path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(_DRAFT + uuid4().hex)
+            try:
+                write(draft)
+                _flush(draft)
+                yield draft, path
+                _flush(path.parent)
+            finally:
+                draft.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,136 @@
+"""A store under a prefix of an S3 bucket. Keys and endpoint come from AWS's usual variables and files."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from branchwork.errors import StoreError, UserError
+from branchwork.store.protocol import check_key
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3.type_defs import ListObjectsV2OutputTypeDef
+
+_CONFIG = Config(
+    retries={"mode": "standard", "max_attempts": 6},  # rides out a restart of about half a minute
+    connect_timeout=5,
+    max_pool_connections=32,
+    # Several S3-compatible stores reject boto3's default checksums.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+_ABSENT = ("NoSuchKey", "404")
+_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
+_BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied", "ExpiredToken", "403")
+_CHECK_KEYS = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+
+
+class S3Store:
+    def __init__(self, url: str) -> None:
+        self._bucket, _, prefix = url.removeprefix("s3://").rstrip("/").partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
+        if not self._bucket:
+            raise UserError(f"{url!r} names no bucket; write s3://bucket/prefix")
+        try:
+            self._client = boto3.Session().client("s3", config=_CONFIG)
+        except (BotoCoreError, ValueError) as error:
+            raise UserError(f"cannot open {url}: {error}") from None
+
+    @property
+    def url(self) -> str:
+        return f"s3://{self._bucket}/{self._prefix}".rstrip("/")
+
+    def make_bucket(self) -> None:
+        """Create the bucket unless it exists."""
+        with self._reaching(""):
+            with _passing("NoSuchBucket", "404"):
+                self._client.head_bucket(Bucket=self._bucket)
+                return
+            region = self._client.meta.region_name
+            if region in ("us-east-1", "aws-global"):  # the default, which S3 refuses to have named
+                self._client.create_bucket(Bucket=self._bucket)
+            else:
+                self._client.create_bucket(
+                    Bucket=self._bucket,
+                    CreateBucketConfiguration={"LocationConstraint": region},  # type: ignore[typeddict-item]
+                )
+
+    def get(self, key: str) -> bytes | None:
+        with self._reaching(key) as name, _passing(*_ABSENT):
+            return self._client.get_object(Bucket=self._bucket, Key=name)["Body"].read()
+        return None
+
+    def put(self, key: str, value: bytes) -> None:
+        with self._reaching(key) as name:
+            self._client.put_object(Bucket=self._bucket, Key=name, Body=value)
+
+    def create(self, key: str, value: bytes) -> bool:
+        for attempt in range(8):
+            with self._reaching(key) as name, _passing(*_LOST_RACE):
+                self._client.put_object(Bucket=self._bucket, Key=name, Body=value, IfNoneMatch="*")
+                return True
+            # A create whose reply was lost fails when boto3 retries it, so see whose value it is.
+            if (held := self.get(key)) is not None:
+                return held == value
+            time.sleep(0.05 * 2**attempt)  # the winner is still writing
+        raise StoreError(f"the store {self.url} neither creates {key} nor has it")
+
+    def keys(self, prefix: str) -> list[str]:
+        names = (entry["Key"] for page in self._pages(prefix) for entry in page.get("Contents", ()))
+        return sorted(name.removeprefix(self._prefix) for name in names if not name.endswith("/"))
+
+    def folders(self, prefix: str) -> list[str]:
+        pages = self._pages(prefix, delimiter="/")
+        return sorted(e["Prefix"].split("/")[-2] for page in pages for e in page.get("CommonPrefixes", ()))
+
+    def delete(self, prefix: str) -> None:
+        # One request a key: the batch call needs a checksum that some stores reject.
+        for key in [*self.keys(check_key(prefix)), prefix]:
+            with self._reaching(key) as name:
+                self._client.delete_object(Bucket=self._bucket, Key=name)
+
+    def upload(self, key: str, file: Path) -> None:
+        with self._reaching(key) as name:
+            self._client.upload_file(str(file), self._bucket, name)
+
+    def download(self, key: str, file: Path) -> bool:
+        with self._reaching(key) as name, _passing(*_ABSENT):
+            self._client.download_file(self._bucket, name, str(file))
+            return True
+        return False
+
+    def _pages(self, prefix: str, delimiter: str = "") -> Iterator["ListObjectsV2OutputTypeDef"]:
+        with self._reaching(prefix) as name:
+            yield from self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=f"{name}/" if prefix else name, Delimiter=delimiter
+            )
+
+    @contextmanager
+    def _reaching(self, key: str) -> Iterator[str]:
+        try:
+            yield self._prefix + (check_key(key) if key else "")
+        except NoCredentialsError:
+            raise UserError(f"there are no keys for {self.url}; {_CHECK_KEYS}") from None
+        except (BotoCoreError, Boto3Error, ClientError, OSError) as error:
+            code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+            if code == "NoSuchBucket":
+                raise UserError(f"there is no bucket {self._bucket}; `branchwork init` makes it") from None
+            if code in _BAD_KEYS:
+                raise UserError(f"the store {self.url} refused the keys ({code}); {_CHECK_KEYS}") from None
+            raise StoreError(f"the store {self.url} failed at {key or 'its root'}: {error}") from error
+
+
+@contextmanager
+def _passing(*codes: str) -> Iterator[None]:
+    """Like `suppress`, for S3's error codes."""
+    try:
+        yield
+    except ClientError as error:
+        if error.response["Error"].get("Code") not in codes:
+            raise

@@ -1,0 +1,5 @@
+"""What is trained and scored. Implement `Workload` and name it as `module:Class`."""
+
+from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest, Workload
+
+__all__ = ["EvaluateRequest", "Evaluation", "TrainRequest", "Workload"]

@@ -1,0 +1,63 @@
+"""Real services for the tests, each started on first use and reached over loopback only."""
+
+import os
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from hypothesis import settings
+
+from branchwork.runtime.cluster import ray_session
+from branchwork.store import open_store
+from support.minio import Minio
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+# The developer's own servers and keys must not leak into a test.
+for name in [n for n in os.environ if n.startswith(("BRANCHWORK_", "PREFECT_", "AWS_", "RAY_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    PREFECT_HOME=str(ROOT / ".tools/prefect"),
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    BRANCHWORK_CACHE=str(ROOT / ".tools/cache"),
+)
+
+
+@pytest.fixture(scope="session")
+def shared_inputs():
+    """Other people's test files, which are kept outside the repository."""
+    folder = ROOT.parent / "shared/inputs"
+    if not folder.is_dir():
+        pytest.skip("the folder of outside test files is absent")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def ray_cluster():
+    with ray_session(cpus=2):
+        yield
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_url(minio, monkeypatch):
+    """A fresh prefix on MinIO, with AWS's variables pointing there."""
+    for name, value in minio.variables.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{minio.bucket}/{uuid4().hex}"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    """An empty store of each kind."""
+    return open_store(request.getfixturevalue("s3_url") if request.param == "s3" else tmp_path / "store")
