@@ -1,5 +1,6 @@
 """The three splits, and the other names that data sets give them."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from branchwork.errors import UserError
@@ -26,3 +27,13 @@ def split_name(name: str) -> SplitName:
         return ALIASES[name.lower()]
     except KeyError:
         raise UserError(f"{name!r} is not the name of a split; use {', '.join(ALIASES)}") from None
+
+
+def by_split(names: Iterable[str]) -> dict[SplitName, str]:
+    """Which of `names` stands for each split. Two names for one split are refused."""
+    found: dict[SplitName, str] = {}
+    for name in names:
+        split = split_name(name)
+        if found.setdefault(split, name) != name:
+            raise UserError(f"both {found[split]!r} and {name!r} mean {split}; keep one of them")
+    return found
