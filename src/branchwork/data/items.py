@@ -25,7 +25,7 @@ class Row(NamedTuple):
 
     line: bytes
     identity: bytes
-    """The same for identical items, in whatever order their fields come."""
+    """The same for identical items, whatever the order of their fields or the encoding of accents."""
     group: bytes
     """Rows with the same value stay in one split. Without a group field, it is `identity`."""
 
@@ -55,7 +55,7 @@ def _make_row(item: Item, group: str | None) -> Row:
 
 
 def _group_label(item: Item, field: str) -> str:
-    """The group as text, so that 7, 7.0 and "7 " are one group, as are both spellings of "é"."""
+    """The group as text, so that 7, 7.0 and "7 " are one group."""
     if not isinstance(item, dict) or field not in item:
         fields = ", ".join(map(repr, item)) if isinstance(item, dict) else "none"
         raise ValueError(f"there is no field {field!r} to group by (its fields: {fields})")
@@ -65,7 +65,7 @@ def _group_label(item: Item, field: str) -> str:
     label = value.strip() if isinstance(value, str) else _CANONICAL.encode(value)
     if value is None or not label:
         raise ValueError(f"the group field {field!r} is empty")
-    return unicodedata.normalize("NFC", label)
+    return label
 
 
 def _depth(item: Item) -> int:
@@ -91,8 +91,8 @@ def _utf8(text: str) -> bytes:
 
 
 def _hash(text: str) -> bytes:
-    return hashlib.sha256(_utf8(text)).digest()
+    return hashlib.sha256(_utf8(unicodedata.normalize("NFC", text))).digest()
 
 
 _AS_GIVEN = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_as_text)
-_CANONICAL = json.JSONEncoder(sort_keys=True, check_circular=False, default=_as_text)
+_CANONICAL = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False, default=_as_text)

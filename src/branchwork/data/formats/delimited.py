@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from branchwork.data.items import MAX_ITEM_BYTES, TOO_LARGE, Item
 from branchwork.errors import UserError
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _HEADER_FIRST = "the first row must name the columns, with no title above it"
 
 
@@ -25,30 +26,19 @@ def read_delimited(file: BinaryIO, name: str, *, prefer_tabs: bool = False) -> I
             separator, sample[0] = declared[1], "\n"
         else:
             separator = _find_separator(sample, name, prefer_tabs)
-        yield from _name_cells(_read_rows(chain(sample, text), separator, name), name)
+        header = next(filter(str.strip, sample), "")
+        spaced = 0 < header.count(separator) == header.count(f"{separator} ")  # typed as `a, b, c`
+        rows = _read_rows(chain(sample, text), name, separator, spaced)
+        yield from _name_cells(rows, name)
 
 
 def _find_separator(sample: list[str], name: str, prefer_tabs: bool) -> str:
-    """The separator that cuts most rows into one number of cells.
-
-    `csv.Sniffer` will not do: it takes the commas in a semicolon file's sentences for separators.
-    """
-    agreeing, cuts_header = {}, set()
-    for separator in _SEPARATORS:
-        try:
-            widths = [len(row) for row in csv.reader(sample, delimiter=separator) if _filled(row)]
-        except csv.Error:
-            continue  # reading the rows meets the same error, and knows its line
-        width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
-        if widths and widths[0] > 1:
-            cuts_header.add(separator)
-        if separator in cuts_header or (width > 1 and count > len(widths) / 2):
-            agreeing[separator] = count if width > 1 else 0
-    best = [s for s, count in agreeing.items() if count == max(agreeing.values())]
-    if prefer_tabs and (not best or "\t" in best):
+    """`csv.Sniffer` will not do: it takes the commas in a semicolon file's sentences for separators."""
+    fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
+    best = [separator for separator, fit in fits.items() if fit == max(fits.values())]
+    if prefer_tabs and "\t" in best:
         return "\t"
-    best = [s for s in best if s in cuts_header] or best[:1] or [","]
-    if len(best) > 1:
+    if len(best) > 1 and fits[best[0]].cuts_header:
         raise UserError(
             f"{name}: the separator could be {best[0]!r} or {best[1]!r}; "
             f"say which in a first line such as sep={best[1]}"
@@ -56,9 +46,32 @@ def _find_separator(sample: list[str], name: str, prefer_tabs: bool) -> str:
     return best[0]
 
 
-def _read_rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tuple[int, list[str]]]:
+class _Fit(NamedTuple):
+    """How well a separator fits. Greater is better."""
+
+    evenness: float = 0
+    """The share of rows that it cuts into the same number of cells."""
+    cuts_header: bool = False
+
+
+def _fit(sample: list[str], separator: str) -> _Fit:
+    try:
+        widths = [len(row) for row in csv.reader(sample, delimiter=separator) if _filled(row)]
+    except csv.Error:
+        return _Fit()  # reading the rows meets the same error, and knows its line
+    even_rows = max(Counter(width for width in widths if width > 1).values(), default=0)
+    evenness = even_rows / max(len(widths), 1)
+    if widths and widths[0] > 1:
+        return _Fit(evenness, cuts_header=True)
+    # An uncut header is a title if most rows are cut alike, and else the name of a single column.
+    return _Fit(evenness) if evenness > 0.5 else _Fit()
+
+
+def _read_rows(
+    lines: Iterable[str], name: str, separator: str, spaced: bool
+) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold anything, each with the line on which it starts."""
-    reader = csv.reader(lines, delimiter=separator, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -72,27 +85,33 @@ def _read_rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tupl
 
 
 def _name_cells(rows: Iterator[tuple[int, list[str]]], name: str) -> Iterator[tuple[str, Item]]:
-    header_line, header = next(rows, (0, []))
-    columns = [cell.strip() for cell in header]
-    _check_columns([column for column in columns if column], f"{name}, line {header_line}")
-    named = [(index, column) for index, column in enumerate(columns) if column]
-    needed = named[-1][0] + 1 if named else 0
+    top, header = next(rows, (0, []))
+    columns = {index: cell.strip() for index, cell in enumerate(header) if cell.strip()}
+    _check_columns(list(columns.values()), f"{name}, line {top}")
+    width = max(columns, default=-1) + 1
+    line, cells = top, header
     for line, cells in rows:
-        if cells == header and len(named) > 1:
+        if cells == header and len(columns) > 1:
             continue
-        if len(cells) < needed:
+        if len(cells) < width:
             raise UserError(
-                f"{name}, line {line} has {len(cells)} of the {needed} cells "
-                f"that line {header_line} names; is it cut short, a note, or is line {header_line} a title?"
+                f"{name}, line {line} has {len(cells)} of the {width} cells that line {top} names; "
+                f"is it cut short or a note, or is line {top} a title?"
             )
-        if len(cells) > len(named):
-            for index, cell in enumerate(cells):
-                if cell.strip() and (index >= needed or not columns[index]):
-                    raise UserError(
-                        f"{name}, line {header_line} has no name for column {index + 1}, which line {line} "
-                        f"fills; {_HEADER_FIRST}, and a cell that holds the separator needs quotes"
-                    )
-        yield f"{name}, line {line}", {column: cells[index] for index, column in named}
+        if len(cells) > len(columns) and (unnamed := _filled_indices(cells) - columns.keys()):
+            raise UserError(
+                f"{name}, line {top} has no name for column {min(unnamed) + 1}, which line {line} fills; "
+                f"{_HEADER_FIRST}, and a cell that holds the separator needs quotes"
+            )
+        yield f"{name}, line {line}", {column: cells[index] for index, column in columns.items()}
+    if _is_total(cells, len(columns)):
+        raise UserError(f"{name}, line {line} looks like a row of totals, not an item; delete it")
+
+
+def _is_total(cells: list[str], columns: int) -> bool:
+    """A row that starts with a word such as "Total", and has gaps."""
+    values = [cell.strip() for cell in cells if cell.strip()]
+    return 0 < len(values) < columns and bool(_TOTAL.fullmatch(values[0]))
 
 
 def _check_columns(columns: list[str], place: str) -> None:
@@ -108,3 +127,7 @@ def _check_columns(columns: list[str], place: str) -> None:
 
 def _filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
+
+
+def _filled_indices(cells: list[str]) -> set[int]:
+    return {index for index, cell in enumerate(cells) if cell.strip()}
