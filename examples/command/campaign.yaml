@@ -4,7 +4,7 @@ data: {path: rows.json, ratio: 6:2:2}   # an item is a row number in scikit-lear
 workload: {kind: command, run: [python, step.py]}
 goal: maximize                          # the score is accuracy
 space:
-  lr: {low: 0.01, high: 1, log: true}
+  lr: {low: 0.02, high: 0.5, log: true}
   weight_decay: {low: 1e-6, high: 1e-2, log: true}
   batch_size: {choices: [16, 32, 64]}
 agent: {kind: sobol}

@@ -6,12 +6,12 @@ The model is a network with one hidden layer, trained by SGD. The data is scikit
 
 import json
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from sklearn.datasets import load_digits
 
 PIXELS, HIDDEN, CLASSES = 64, 64, 10
 EPOCHS = 5
@@ -57,8 +57,10 @@ def evaluate(request: Request) -> None:
 
 def read_digits(request: Request) -> tuple[np.ndarray, np.ndarray]:
     rows = [json.loads(line) for line in Path(request["items"]).read_text().splitlines()]
-    images, labels = load_digits(return_X_y=True)
-    return images[rows] / 16, labels[rows]
+    # The file behind `sklearn.datasets.load_digits`: importing that takes longer than the training.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(file), delimiter=",", dtype=int)[rows]
+    return table[:, :PIXELS] / 16, table[:, PIXELS]
 
 
 def starting_weights(parents: list[str]) -> Weights:

@@ -8,6 +8,7 @@ from statistics import mean
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from sklearn.datasets import load_digits
 
 from branchwork.data import split_dataset
 
@@ -42,6 +43,12 @@ def request_for(tmp_path, save):
 
 def weights(request):
     return load_file(request["checkpoint"] / "model.safetensors")
+
+
+def test_its_items_are_all_of_scikit_learns_digits(script, save):
+    rows = json.loads((EXAMPLE / "rows.json").read_text())
+    images, labels = script["read_digits"]({"items": save("all.jsonl", rows)})
+    np.testing.assert_equal((images * 16, labels), load_digits(return_X_y=True))
 
 
 def test_it_learns_the_digits(script, request_for):
