@@ -1,9 +1,10 @@
 import json
 import shutil
+import sys
 
 import pytest
 
-from branchwork.data import Splits, read_split_dir
+from branchwork.data import Splits, read_split_dir, split_dataset
 from branchwork.errors import UserError
 
 EARLIER = Splits.from_items({"train": [1], "val": [2], "test": [3]})
@@ -19,6 +20,12 @@ def test_a_split_is_three_arrays_and_a_manifest(tmp_path):
     files = {name: json.loads(text) for name, text in contents(tmp_path / "new/split").items()}
     assert files.pop("split_manifest.json")["counts"] == {"train": 2490, "val": 1, "test": 1}
     assert files == {"train/items.json": LATER.train, "val/items.json": [4], "test/items.json": [5]}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows such a name")
+def test_a_source_whose_name_is_not_utf8_still_gets_a_manifest(items, save, tmp_path):
+    split_dataset(save("caf\udce9.jsonl", items)).write(tmp_path)
+    assert json.loads((tmp_path / "split_manifest.json").read_bytes())["source"] == "caf?.jsonl"
 
 
 def test_an_untouched_split_is_replaced_and_other_files_stay(tmp_path, save):

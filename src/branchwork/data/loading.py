@@ -42,7 +42,7 @@ def split_dataset(
     parts = dict(zip(SPLIT_NAMES, _METHODS[by](rows, shares, seed), strict=True))
     if empty := [name for name, part in parts.items() if not part]:
         raise UserError(f"{source}: {_why_empty(empty, rows, ratio, group)}")
-    name = Path(source).name
+    name = _base_name(source)
     return Splits(parts, method=by, ratio=ratio, seed=seed, group=group, source=name, source_sha256=sha256)
 
 
@@ -61,7 +61,7 @@ def read_split_dir(source: str | Path, *, group: str | None = None) -> Splits:
     if missing := [name for name in SPLIT_NAMES if name not in labels]:
         raise UserError(f"{source} has no data for {' or '.join(missing)}")
     rows = {name: read_rows(labelled[labels[name]], group)[0] for name in SPLIT_NAMES}
-    return Splits(rows, method="given", group=group, source=Path(source).name)
+    return Splits(rows, method="given", group=group, source=_base_name(source))
 
 
 def is_split_dir(source: str | Path) -> bool:
@@ -84,6 +84,11 @@ def _label(file: DataFile) -> str:
     if len(file.path.parts) > 1:
         return file.path.parts[0]
     return re.sub(r"[-_.]\d.*", "", file.path.stem)
+
+
+def _base_name(source: str | Path) -> str:
+    """A file's name need not be valid text, and the manifest's must be."""
+    return Path(source).name.encode(errors="replace").decode()
 
 
 def _why_empty(empty: list[SplitName], rows: list[Row], ratio: str, group: str | None) -> str:

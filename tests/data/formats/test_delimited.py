@@ -25,7 +25,7 @@ SAVED_FORMS = {
     "blank-rows.csv": lambda items: ",,\n" + table(items, end="\n\n"),
     "empty-columns.csv": lambda items: table(items, end=",,\n"),
     "spaced.csv": lambda items: table(items, "|", quoting=csv.QUOTE_ALL).replace("|", ", "),
-    "joined.csv": lambda items: table(items[:9]) + table(items[9:]),
+    "joined.csv": lambda items: table(items[:9]) + "\ufeff" + table(items[9:]),
 }
 
 

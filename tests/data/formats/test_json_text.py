@@ -19,6 +19,7 @@ SAVED_FORMS = {
     "lines.json": lines,
     "array.jsonl": lambda items: json.dumps(items, indent=1),
     "windows.jsonl": lambda items: "\ufeff" + lines(items, "\r\n"),
+    "joined.jsonl": lambda items: lines(items[:9]) + "\ufeff" + lines(items[9:]),
     "old-mac.jsonl": lambda items: lines(items, "\r"),
     "blank-lines.ndjson": lambda items: "\n" + lines(items, "\n \n").rstrip(),
 }

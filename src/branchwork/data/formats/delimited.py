@@ -28,8 +28,9 @@ def read_delimited(file: BinaryIO, name: str, *, prefer_tabs: bool = False) -> I
             separator = _find_separator(sample, name, prefer_tabs)
         header = next(filter(str.strip, sample), "")
         spaced = 0 < header.count(separator) == header.count(f"{separator} ")  # typed as `a, b, c`
-        rows = _read_rows(chain(sample, text), name, separator, spaced)
-        yield from _name_cells(rows, name)
+        # Files that were joined each bring a byte-order mark.
+        lines = (line.lstrip("\ufeff") for line in chain(sample, text))
+        yield from _name_cells(_read_rows(lines, name, separator, spaced), name)
 
 
 def _find_separator(sample: list[str], name: str, prefer_tabs: bool) -> str:

@@ -35,9 +35,9 @@ def _read_lines(lines: Iterable[str], name: str) -> Iterator[tuple[str, Item]]:
         place = f"{name}, line {number}"
         if len(line) >= _MAX_LINE:
             raise UserError(f"{place}: {TOO_LARGE}")
-        if line.strip():
+        if content := line.lstrip("\ufeff").rstrip():  # joined files each bring a byte-order mark
             try:
-                item = _DECODER.decode(line.rstrip())
+                item = _DECODER.decode(content)
             except (ValueError, RecursionError) as error:
                 raise UserError(f"{place}: {_explain(error)}") from None
             yield place, item
