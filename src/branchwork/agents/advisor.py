@@ -1,0 +1,136 @@
+"""What a campaign's driver asks for params: the inbox first, then the campaign's agent."""
+
+import logging
+from itertools import islice
+from pathlib import Path
+
+from branchwork.agents.inbox import Advice, Inbox
+from branchwork.agents.member import Member, era, in_flight, observation_of, parent_of
+from branchwork.agents.protocol import Context, identity
+from branchwork.agents.recorder import takes_context
+from branchwork.agents.streams import StreamWriter
+from branchwork.config.campaign import Campaign
+from branchwork.config.space import Params, check_params
+from branchwork.errors import StoreError, UserError
+from branchwork.search.history import Experiment, History
+from branchwork.search.planning import Slot
+from branchwork.search.results import validation_scores
+from branchwork.store import Store
+
+__all__ = ["Advice", "Advisor"]
+
+logger = logging.getLogger(__name__)
+
+
+class Advisor:
+    """Keeps no state that the ledger does not hold: new agents are told the whole history."""
+
+    def __init__(self, campaign: Campaign, store: Store, folder: Path | None) -> None:
+        """Writes nothing, and refuses an agent that cannot be built."""
+        self._campaign, self._store, self._folder = campaign, store, folder
+        self._inbox = Inbox(store, campaign.name)
+        self._writer = StreamWriter(store, campaign.name)
+        self._era: int | None = None
+        self._start_agents()
+
+    def advise(self, history: History, slot: Slot) -> Advice | None:
+        """None if the inbox has nothing for this slot and the agent has no more to propose."""
+        self._catch_up(history)
+        advice = self._from_inbox(history, slot) or self._from_agent(history, slot)
+        self._save(self._agent)
+        return advice
+
+    def observe(self, history: History) -> None:
+        """Tell the agents what is new. The proposing agent's documents are saved with its next ask."""
+        self._catch_up(history)
+        self._save(*self._observers)
+
+    def close(self, history: History) -> None:
+        """End each agent's run with a report. An agent that has failed is not called again."""
+        members = [self._agent, *self._observers]
+        try:
+            self._catch_up(history)
+            for member in members:
+                member.finish()
+        finally:
+            self._save(*members)
+
+    def _start_agents(self) -> None:
+        campaign = self._campaign
+        self._agent = Member(campaign.agent, campaign, self._folder, "agent", campaign.agent.kind)
+        self._observers: list[Member] = []
+        kinds = [campaign.agent.kind]
+        for spec in campaign.observers:
+            kinds.append(spec.kind)
+            name = spec.kind if kinds.count(spec.kind) == 1 else f"{spec.kind}-{kinds.count(spec.kind)}"
+            self._observers.append(Member(spec, campaign, self._folder, "observers", name))
+        self._told = 0
+        self._has_asked = False
+
+    def _catch_up(self, history: History) -> None:
+        if self._era not in (None, era(history)):
+            self._start_agents()
+        self._era = era(history)
+        news = islice(reversed(history.experiments.values()), len(history.experiments) - self._told)
+        for experiment in reversed(list(news)):
+            scored = observation_of(history, experiment, self._item_scores(experiment))
+            self._told += 1
+            for member in [self._agent, *self._observers]:
+                if not member.guard.failed:
+                    member.tell(scored)
+
+    def _item_scores(self, experiment: Experiment) -> tuple[float, ...]:
+        if not self._observers or experiment.merit is None:
+            return ()
+        try:
+            return validation_scores(self._store, self._campaign.name, experiment.id)
+        except StoreError as error:
+            logger.warning("the observers go without the item scores of %s: %s", experiment.id, error)
+            return ()
+
+    def _from_inbox(self, history: History, slot: Slot) -> Advice | None:
+        """An entry stays until the ledger shows it answered, so a crash cannot lose it."""
+        for advice in self._inbox.entries():
+            if advice.token in history.tokens:
+                self._inbox.remove(advice)
+            elif self._suits(advice.params, slot):
+                try:
+                    return advice.replace(params=self._admit(advice.params | slot.fixed, history, slot))
+                except UserError as error:
+                    logger.warning("dropped a proposal from %s: %s", advice.source, error)
+                    self._inbox.remove(advice)
+        return None
+
+    def _suits(self, params: Params, slot: Slot) -> bool:
+        """Whether the `per: trace` values agree with the slot's; a root needs them all."""
+        per_trace = {name for name, dimension in self._campaign.space.items() if dimension.per == "trace"}
+        merged = slot.fixed | params
+        return per_trace <= merged.keys() and merged == params | slot.fixed
+
+    def _admit(self, params: Params, history: History, slot: Slot) -> Params:
+        params = check_params(self._campaign.space, params)
+        key = identity(params, parent_of(history, slot.parents))
+        for earlier in history.proposals.values():
+            if earlier.params == params and identity(params, parent_of(history, earlier.parents)) == key:
+                raise UserError(f"it repeats {earlier.id}")
+        return params
+
+    def _from_agent(self, history: History, slot: Slot) -> Advice | None:
+        if not self._has_asked and not takes_context(self._agent.recorder.agent, "ask"):
+            self._replay_asks(history)
+        self._has_asked = True
+        parent = parent_of(history, slot.parents)
+        context = Context(id=slot.id, parent=parent, fixed=slot.fixed, pending=in_flight(history))
+        params = self._agent.ask(context)
+        return None if params is None else Advice(params=params, source=self._agent.name)
+
+    def _replay_asks(self, history: History) -> None:
+        """Wind an agent that keeps its own place, in a list or a random stream, on to where it was."""
+        agent, space = self._agent, self._campaign.space
+        for earlier in (p for p in history.proposals.values() if p.source == agent.name):
+            fixed = {name: value for name, value in earlier.params.items() if space[name].per == "trace"}
+            if agent.ask(Context(id=earlier.id, fixed=fixed)) != earlier.params:
+                return
+
+    def _save(self, *members: Member) -> None:
+        self._writer.save(run for member in members for run in member.recorder.runs)

@@ -1,0 +1,79 @@
+"""What an agent is: tell, ask and report, after bluesky-adaptive's agents."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from branchwork.config.base import Frozen
+from branchwork.config.space import Params
+
+Document = Mapping[str, Any]
+"""Numbers, booleans, text, arrays of those and None, by name. It may nest."""
+
+Goal = Literal["maximize", "minimize"]
+
+
+class Parent(Frozen):
+    """The experiment whose checkpoint a child trains on from."""
+
+    id: str
+    score: float
+    depth: int = 0
+    """How many ancestors the parent has."""
+
+
+class Pending(Frozen):
+    """A point in flight."""
+
+    x: Params
+    parent: Parent | None = None
+
+
+class Context(Frozen):
+    """What a campaign knows beyond x and y. A method gets it if it has a parameter named `context`."""
+
+    id: str | None = None
+    """The experiment that is told, or asked for."""
+    parent: Parent | None = None
+    """None at a root, and with `inherit: false`."""
+    scores: tuple[float, ...] = ()
+    """In an observer's `tell`: the score of each validation item."""
+    fixed: Params = {}
+    """In `ask`: values that the points must keep."""
+    pending: tuple[Pending, ...] | None = None
+    """In `ask`: all that is in flight. With None, whatever the agent has proposed and not been told."""
+
+
+NO_CONTEXT = Context()
+
+
+class Observation(NamedTuple):
+    """The arguments of one `tell`."""
+
+    x: Params
+    y: float | None
+    context: Context = NO_CONTEXT
+
+
+class Agent(Protocol):
+    """Built as `Class(space, seed=..., goal=..., **options)`. An observer needs no `ask`."""
+
+    def tell(self, x: Params, y: float | None) -> Document:
+        """Take one observation, and fit nothing. `y` is the score, or None for a failure."""
+
+    def ask(self, n: int) -> tuple[Sequence[Document], Sequence[Params]]:
+        """`n` documents and `n` points; fewer only when the agent has no more to propose."""
+
+    def report(self) -> Document:
+        """What the agent now believes."""
+
+
+def score_or_none(y: float | None) -> float | None:
+    """NaN and infinity are failures."""
+    return float(y) if y is not None and math.isfinite(y) else None
+
+
+def identity(x: Params, parent: Parent | None = None) -> str:
+    """Equal for two points exactly when one would repeat the other."""
+    return json.dumps([x, parent and parent.id], sort_keys=True)
