@@ -1,7 +1,7 @@
 # Any script as a campaign: step.py trains a small network on handwritten digits.
 name: command
 data: {path: rows.json, ratio: 6:2:2}   # an item is a row number in scikit-learn's digits
-workload: {kind: command, run: [python, step.py]}
+workload: {kind: command, run: [branchwork-python, step.py]}
 goal: maximize                          # the score is accuracy
 space:
   lr: {low: 0.02, high: 0.5, log: true}

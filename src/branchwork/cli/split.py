@@ -12,8 +12,9 @@ def split(
     data: Annotated[
         str,
         typer.Argument(
+            metavar="DATA",
             help="A JSON, JSON Lines, CSV, TSV or Parquet file, a folder of shards, "
-            "or a folder that is already split; on disk or s3://."
+            "or a folder that is already split; on disk or s3://.",
         ),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")],
