@@ -1,0 +1,144 @@
+"""`branchwork bench`."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from branchwork.errors import UserError
+
+if TYPE_CHECKING:
+    from branchwork.metabbo.bench.request import BenchRequest
+    from branchwork.metabbo.bench.results import BenchResults
+    from branchwork.metabbo.bench.summary import Summary
+
+
+def bench(
+    optimizers: Annotated[
+        str,
+        typer.Option(
+            help="Any of random, pso, de, shade, lshade, cmaes, bipop, lde, gleet, pilot and module:Class, "
+            "with commas between. lde=DIR takes an exported checkpoint, and lde=untrained none."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Gets one row a run.")],
+    functions: Annotated[str, typer.Option(help="BBOB functions, such as 4,6-14.")] = "1-24",
+    instances: Annotated[str, typer.Option(help="COCO instances, such as 1-5.")] = "1",
+    dim: Annotated[int, typer.Option(help="From 2 to 40.")] = 10,
+    budget: Annotated[int, typer.Option(help="Evaluations a run.")] = 20_000,
+    runs: Annotated[int, typer.Option(help="Runs of each optimizer on each problem.")] = 51,
+    mode: Annotated[
+        str,
+        typer.Option(help="serial, batch, problem-testrun, baseline-problem or full; the rows are the same."),
+    ] = "full",
+    seed: Annotated[int, typer.Option(help="Every run's seed derives from it.")] = 0,
+    workers: Annotated[int | None, typer.Option(help="Jobs at once.", show_default="one a CPU")] = None,
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    ray_address: Annotated[str | None, typer.Option(help="A Ray cluster to run on.")] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Gets summary.json, ECDF and convergence plots, and data for cocopp."
+        ),
+    ] = None,
+) -> None:
+    """Test optimizers on COCO's BBOB problems, and print how they compare."""
+    from pydantic import ValidationError
+
+    from branchwork.config.base import first_fault
+    from branchwork.config.settings import Settings
+    from branchwork.metabbo.bench.request import BenchRequest
+
+    lists = {"optimizers": optimizers, "functions": functions, "instances": instances}
+    sizes = {"dim": dim, "budget": budget, "runs": runs, "seed": seed}
+    try:
+        request = BenchRequest.model_validate(
+            lists | sizes | {"mode": mode, "workers": workers, "device": device}
+        )
+    except ValidationError as error:
+        (flag, *_), cause = first_fault(error)
+        raise UserError(f"--{flag}: {cause}") from None
+    out, report = out.expanduser(), report and report.expanduser()
+    _check_writable("--out", out, is_folder=False)
+    if report:
+        _check_writable("--report", report, is_folder=True)
+
+    results = _run(request, Settings.load(ray_address=ray_address).ray_address)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with out.open("w", encoding="utf-8", newline="") as file:
+        results.write_csv(file)
+
+    from branchwork.metabbo.bench.summary import summarise
+
+    summaries = summarise(results)
+    _print_table(summaries)
+    if report:
+        _write_report(results, summaries, report)
+
+
+def _check_writable(flag: str, path: Path, *, is_folder: bool) -> None:
+    """Before the work, which would otherwise be lost."""
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if nearest.is_dir() != (is_folder or nearest != path):
+        raise UserError(f"{flag}: {nearest} is a {'folder' if nearest.is_dir() else 'file'}")
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"{flag}: {nearest} is not writable")
+
+
+def _run(request: "BenchRequest", ray_address: str | None) -> "BenchResults":
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from branchwork.metabbo.bench.fanout import run_bench
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("jobs", total=None)
+        return run_bench(
+            request, ray_address, lambda done, total: bar.update(task, completed=done, total=total)
+        )
+
+
+def _print_table(summaries: "list[Summary]") -> None:
+    rows = [
+        {
+            "optimizer": summary.optimizer,
+            "targets": f"{summary.targets_reached:.3f}",
+            "95% interval": "{:.3f} to {:.3f}".format(*summary.interval),
+            "area": f"{summary.area:.3f}",
+            "rank": f"{summary.mean_rank:.2f}",
+            "won/lost": "" if summary is summaries[0] else f"{summary.wins}/{summary.losses}",
+            "performance": _optional(summary.performance, ".4f"),
+            "gain/s": _optional(summary.learning_efficiency, ".1e"),
+            "gap": _optional(summary.generalisation_gap, "+.4f"),
+        }
+        for summary in summaries
+    ]
+    columns = [[title, *(row[title] for row in rows)] for title in rows[0] if any(row[title] for row in rows)]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    for line in zip(*padded, strict=True):
+        typer.echo("  ".join(line).rstrip())
+
+
+def _optional(value: float | None, style: str) -> str:
+    return "" if value is None else format(value, style)
+
+
+def _write_report(results: "BenchResults", summaries: "list[Summary]", folder: Path) -> None:
+    from branchwork.metabbo.bench.coco import write_coco
+    from branchwork.metabbo.bench.plots import plot_convergence, plot_ecdf
+
+    write_coco(results, folder / "coco")
+    content = {
+        "format": 1,
+        "request": results.request.model_dump(),
+        "optimizers": [s.model_dump() for s in summaries],
+    }
+    (folder / "summary.json").write_text(json.dumps(content, indent=2))
+    plot_ecdf(results, folder / "ecdf.png")
+    plot_convergence(results, folder / "convergence.png")

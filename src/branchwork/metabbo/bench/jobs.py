@@ -1,0 +1,77 @@
+"""How a request is cut into jobs. Neither mode nor workers has a say, so neither changes a result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from branchwork.metabbo.bench.request import BenchRequest, Mode
+from branchwork.metabbo.contenders import Contender
+from branchwork.metabbo.devices import one_thread, require_device
+from branchwork.metabbo.items import Item, grid
+from branchwork.metabbo.outcomes import Outcomes
+from branchwork.runtime.seeds import derive_seed
+
+RUNS_PER_JOB = 64
+_PROBLEMS_PER_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """One optimizer on one problem for a block of runs, with all that another machine needs."""
+
+    name: str
+    contender: Contender
+    item: Item
+    runs: range
+    budget: int
+    seed: int
+    device: str
+
+    def execute(self) -> Outcomes:
+        from branchwork.metabbo.problems.suite import Bbob
+        from branchwork.metabbo.runs import run
+
+        require_device(self.device)
+        item = self.item
+        # The kind and not the name: moving a checkpoint's folder changes nothing.
+        seed = derive_seed(
+            self.seed, self.contender.kind, item.function, item.instance, item.dim, self.runs.start
+        )
+        with one_thread():
+            return run(
+                self.contender.build(self.device),
+                [Bbob(item)] * len(self.runs),
+                self.budget,
+                seed,
+                self.device,
+            )
+
+
+def plan(request: BenchRequest, contenders: Mapping[str, Contender]) -> list[Job]:
+    """In the order of the result's rows."""
+    items = grid(request.functions, request.instances, request.dim)
+    blocks = [
+        range(request.runs)[first : first + RUNS_PER_JOB] for first in range(0, request.runs, RUNS_PER_JOB)
+    ]
+    return [
+        Job(name, contenders[name], item, runs, request.budget, request.seed, request.device)
+        for name, item, runs in product(request.optimizers, items, blocks)
+    ]
+
+
+def waves(jobs: Sequence[Job], mode: Mode) -> list[list[int]]:
+    """The positions of the jobs that a mode hands to Ray together. One wave ends before the next begins."""
+    batches = {
+        item: n // _PROBLEMS_PER_BATCH for n, item in enumerate(dict.fromkeys(job.item for job in jobs))
+    }
+    together: dict[object, list[int]] = {}
+    for position, job in enumerate(jobs):
+        wave = {
+            "serial": position,
+            "batch": (job.name, job.runs, batches[job.item]),
+            "problem-testrun": job.name,
+            "baseline-problem": job.runs,
+            "full": None,
+        }[mode]
+        together.setdefault(wave, []).append(position)
+    return list(together.values())

@@ -1,0 +1,49 @@
+"""What a bench found, run by run."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple, TextIO
+
+from branchwork.metabbo.bench.request import BenchRequest
+from branchwork.metabbo.checkpoint import Provenance
+from branchwork.metabbo.outcomes import Floats, Outcomes
+
+
+class Row(NamedTuple):
+    optimizer: str
+    function: int
+    instance: int
+    run: int
+    evaluations: int
+    error: float
+
+
+@dataclass(frozen=True)
+class BenchResults:
+    request: BenchRequest
+    outcomes: Mapping[str, Outcomes]
+    """For each optimizer; its runs are in the order of function, instance and run."""
+    provenances: Mapping[str, Provenance]
+    """For each learned optimizer."""
+
+    def rows(self) -> Iterator[Row]:
+        request = self.request
+        for name, outcomes in self.outcomes.items():
+            places = product(request.functions, request.instances, range(request.runs))
+            for place, error in zip(places, outcomes.errors.tolist(), strict=True):
+                yield Row(name, *place, outcomes.evaluations, error)
+
+    def write_csv(self, file: TextIO) -> None:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(Row._fields)
+        writer.writerows(self.rows())
+
+    def on_function(self, name: str, function: int) -> Outcomes:
+        size = len(self.request.instances) * self.request.runs
+        first = self.request.functions.index(function) * size
+        return self.outcomes[name].select(slice(first, first + size))
+
+    def by_problem(self, per_run: Floats) -> Floats:
+        return per_run.reshape(-1, self.request.runs)

@@ -1,0 +1,54 @@
+"""From an optimizer as people name it, such as `de`, `lde` or `lde=DIR`, to one that runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from branchwork.errors import UserError
+from branchwork.metabbo.checkpoint import SHIPPED, Checkpoint, Provenance
+from branchwork.metabbo.registry import LEARNED, is_learned, optimizer_class
+
+if TYPE_CHECKING:
+    from branchwork.metabbo.optimizers.protocol import Optimizer
+
+UNTRAINED = "untrained"
+
+
+@dataclass(frozen=True)
+class Contender:
+    """It carries its weights, so that a machine which shares no disk with this one can build it."""
+
+    kind: str
+    checkpoint: Checkpoint | None = None
+
+    @classmethod
+    def named(cls, name: str) -> "Contender":
+        kind, has_source, source = name.partition("=")
+        if not is_learned(kind):
+            if has_source:
+                raise UserError(f"{kind} is not a learned optimizer, so it takes no checkpoint")
+            return cls(kind)
+        if source not in ("", UNTRAINED):
+            checkpoint = Checkpoint.load(Path(source).expanduser())
+            if checkpoint.provenance.optimizer != kind:
+                raise UserError(
+                    f"{source} holds weights for {checkpoint.provenance.optimizer}, not for {kind}"
+                )
+            return cls(kind, checkpoint)
+        if source == UNTRAINED:
+            origin = Checkpoint.load(SHIPPED / kind).provenance.origin if kind in LEARNED else 0
+            return cls(kind, Checkpoint(Provenance(optimizer=kind, origin=origin)))
+        if has_source or kind not in LEARNED:
+            raise UserError(f"name a checkpoint folder: {kind}=DIR")
+        return cls(kind, Checkpoint.load(SHIPPED / kind))
+
+    def build(self, device: str = "cpu") -> "Optimizer[Any]":
+        from branchwork.metabbo.learned.steered import Steered, load_policy
+
+        built = optimizer_class(self.kind)()
+        return Steered(built, load_policy(built, self.checkpoint).to(device)) if self.checkpoint else built
+
+
+def optimizer(name: str, device: str = "cpu") -> "Optimizer[Any]":
+    """A learned optimizer's bare name means its shipped weights; `lde=DIR` and `lde=untrained` others."""
+    return Contender.named(name).build(device)

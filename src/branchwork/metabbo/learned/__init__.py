@@ -1,0 +1,1 @@
+"""Optimizers that a policy steers, each with its policy."""

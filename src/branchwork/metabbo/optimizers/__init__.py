@@ -1,0 +1,1 @@
+"""Hand-designed optimizers, one a file, each batched over runs and searching the unit cube."""

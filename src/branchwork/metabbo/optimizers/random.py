@@ -1,0 +1,21 @@
+"""Uniform random search: the floor that every optimizer should clear."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from branchwork.metabbo.optimizers.protocol import Arena
+
+
+@dataclass(frozen=True)
+class RandomSearch:
+    population: int = 100
+
+    def start(self, arena: Arena) -> Arena:
+        return arena
+
+    def ask(self, state: Arena) -> Tensor:
+        return state.uniform(state.runs, self.population, state.dim)
+
+    def tell(self, state: Arena, points: Tensor, values: Tensor) -> None:
+        """There is nothing to learn."""

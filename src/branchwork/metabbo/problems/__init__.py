@@ -1,0 +1,1 @@
+"""What is minimised: the BBOB suite, users' own functions, and batches of either."""
