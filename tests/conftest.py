@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from branchwork.runtime.cluster import ray_session
+from branchwork.runtime.orchestrator import prefect_server
 from branchwork.store import open_store
 from support.minio import Minio
 
@@ -61,3 +62,26 @@ def s3_url(minio, monkeypatch):
 def store(request, tmp_path):
     """An empty store of each kind."""
     return open_store(request.getfixturevalue("s3_url") if request.param == "s3" else tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    """A real Prefect server with its services, shared by the whole run."""
+    with prefect_server(ROOT / ".tools/cache", {}) as (url, wait):
+        wait()
+        yield url
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        for worker in (EventsWorker, APILogWorker):
+            worker.drain_all(timeout=5)
+
+
+@pytest.fixture
+def prefect_api(prefect_url, monkeypatch):
+    """Points this process and its children at that server."""
+    from prefect.settings import temporary_settings
+
+    with temporary_settings({"api.url": prefect_url}):
+        monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+        yield prefect_url

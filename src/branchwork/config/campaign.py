@@ -137,9 +137,14 @@ class Campaign(Frozen):
         Plugin(kind="sobol"), description="random, sobol, sequential, gp, tpe or module:Class."
     )
     observers: tuple[Plugin, ...] = Field((), description="Agents that only report: cluster, decomposition.")
+    async_agent: Plugin | None = Field(
+        None, description="An agent outside the campaign's process, started by each record's event."
+    )
     search: Search = Search()
     budget: Budget
     resources: Resources = Resources()
 
     def with_experiments(self, total: int) -> Self:
+        if total < 1:
+            raise UserError(f"the budget of experiments must be 1 or more, not {total}")
         return self.replace(budget=self.budget.replace(experiments=total))

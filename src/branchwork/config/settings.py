@@ -1,5 +1,6 @@
 """Where things run. None of it changes a campaign's results, so none of it is in the campaign file."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError
@@ -10,6 +11,7 @@ from branchwork.errors import UserError
 
 ExecutorName = Literal["ray", "docker", "pool"]
 StepName = Literal["train", "evaluate"]
+STEPS: tuple[StepName, ...] = ("train", "evaluate")
 
 
 class Settings(BaseSettings):
@@ -23,6 +25,7 @@ class Settings(BaseSettings):
     evaluate_executor: ExecutorName | None = None
     ray_address: str | None = None
     record_limit: bool = True
+    cache: Path = Path("~/.cache/branchwork")
 
     @classmethod
     def load(cls, **flags: Any) -> Self:
@@ -35,5 +38,5 @@ class Settings(BaseSettings):
             where = name if name in given else f"BRANCHWORK_{name}".upper()
             raise UserError(f"{where}: {cause}") from None
 
-    def executor_for(self, step: StepName) -> ExecutorName:
+    def executor_for(self, step: StepName, gpus: float) -> ExecutorName:
         return {"train": self.train_executor, "evaluate": self.evaluate_executor}[step] or self.executor

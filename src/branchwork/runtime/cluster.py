@@ -23,6 +23,7 @@ _ANY_SESSION = {
 }
 _PRIVATE_SESSION = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+    "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or fractional steps restart their workers
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process, so sessions share it
 }

@@ -36,3 +36,8 @@ def process_space() -> str:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
+
+
+def has_gpu() -> bool:
+    """Whether a GPU driver is loaded: NVIDIA's, AMD's or WSL's. Far quicker than asking torch or Ray."""
+    return any(Path("/dev", device).exists() for device in ("nvidiactl", "kfd", "dxg"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from branchwork.config.campaign import Campaign
 from branchwork.config.space import Params
+from branchwork.errors import UserError
 from branchwork.search.events import Chosen, Closed, Entry, Opened, Proposed, Recorded, Tested
 
 RESTART_AFTER = 5
@@ -104,6 +105,14 @@ class History:
     def test(self) -> Tested | None:
         """The current winner's result on the test split."""
         return self.tests.get(self.chosen.winner) if self.chosen else None
+
+    def proposal(self, id: str) -> Proposed:
+        """For an id that a person typed."""
+        if id not in self.proposals:
+            ids = list(self.proposals)
+            known = f"they run from {ids[0]} to {ids[-1]}" if ids else "it has none yet"
+            raise UserError(f"the campaign has no experiment {id!r}; {known}")
+        return self.proposals[id]
 
     def merit(self, score: float) -> float:
         return score if self.campaign.goal == "maximize" else -score

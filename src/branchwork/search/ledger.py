@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from branchwork.config.base import explain
-from branchwork.errors import StoreError, UserError, suggestion
+from branchwork.errors import StoreError, UserError
 from branchwork.search.events import FORMAT, Entry, Event
 from branchwork.search.history import History
 from branchwork.store import Store
-from branchwork.store.layout import CampaignKeys, campaign_names
+from branchwork.store.layout import CampaignKeys, check_exists, numbered
 
 PACK = 200
 """Entries in a pack: a copy of a full run of entries in one object, which is quicker to fetch."""
@@ -39,14 +39,13 @@ class Ledger:
         """Read a campaign that must exist."""
         ledger = cls(store, name).read(packed=packed)
         if not ledger.history.exists:
-            hint = suggestion(name, campaign_names(store))
-            raise UserError(f"there is no campaign {name!r} in {store.url}; {hint}")
+            check_exists(store, name)
+            raise UserError(f"the campaign {name} in {store.url} has no ledger yet")
         return ledger
 
     def read(self, *, packed: bool = False) -> "Ledger":
         """Catch up with the store. `packed` trusts the packs instead of fetching the entries in them."""
-        listed = (key.rpartition("/")[2].removesuffix(".json") for key in self.store.keys(self.keys.ledger))
-        length = max((int(stem) for stem in listed if stem.isdecimal()), default=0)
+        length = max(numbered(self.store, self.keys.ledger), default=0)
         while packed and not self._unpacked and (pack := self.store.get(self.keys.pack(self._length + PACK))):
             for line in pack.splitlines(keepends=True):
                 self._take(line, self.keys.pack(self._length // PACK * PACK + PACK))

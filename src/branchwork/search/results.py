@@ -1,11 +1,14 @@
 """What a step leaves in the store. The ledger holds means; the scores of each item are here."""
 
+from pathlib import Path
+
 from pydantic import ValidationError
 
 from branchwork.config.base import Frozen
 from branchwork.errors import StoreError
 from branchwork.search.events import FORMAT
 from branchwork.store import Store
+from branchwork.store.files import download_checked
 from branchwork.store.layout import CampaignKeys, StageKeys
 
 
@@ -48,3 +51,10 @@ def save_result(store: Store, keys: StageKeys, result: StepResult) -> StepResult
 
 def validation_scores(store: Store, campaign: str, experiment: str) -> tuple[float, ...]:
     return load_result(store, CampaignKeys(campaign).stage(experiment, "val")).scores
+
+
+def fetch_checkpoint(store: Store, campaign: str, experiment: str, folder: Path) -> None:
+    """Copy an experiment's checkpoint into `folder`, checking each file against its recorded hash."""
+    keys = CampaignKeys(campaign).stage(experiment, "train")
+    trained = load_result(store, keys)
+    download_checked(store, f"{keys.checkpoint}/{trained.folder}", trained.files, folder)

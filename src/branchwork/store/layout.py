@@ -1,17 +1,30 @@
 """Every key that Branchwork writes. These names are the stored format: add to them, change none."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from branchwork.config.campaign import check_name
+from branchwork.errors import UserError, suggestion
 from branchwork.store.protocol import Store
 
 Stage = Literal["train", "val", "reval", "test"]
 """What one experiment can go through: training, validation, validation again as a finalist, the test."""
+STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
 def campaign_names(store: Store) -> list[str]:
     return store.folders("campaigns")
+
+
+def check_exists(store: Store, name: str) -> None:
+    if name not in (names := campaign_names(store)):
+        raise UserError(f"there is no campaign {name!r} in {store.url}; {suggestion(name, names)}")
+
+
+def numbered(store: Store, prefix: str) -> list[int]:
+    """The numbers of the ledger entries or leases below `prefix`."""
+    stems = (key.rpartition("/")[2].removesuffix(".json") for key in store.keys(prefix))
+    return [int(stem) for stem in stems if stem.isdecimal()]
 
 
 def split_key(digest: str, split: str) -> str:
@@ -68,6 +81,10 @@ class CampaignKeys:
         return f"{self.root}/ledger"
 
     @property
+    def experiments(self) -> str:
+        return f"{self.root}/experiments"
+
+    @property
     def leases(self) -> str:
         return f"{self.root}/leases"
 
@@ -93,4 +110,4 @@ class CampaignKeys:
         return f"{self.leases}/{number:08}.json"
 
     def stage(self, experiment: str, stage: Stage) -> StageKeys:
-        return StageKeys(f"{self.root}/experiments/{experiment}/{stage}")
+        return StageKeys(f"{self.experiments}/{experiment}/{stage}")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from branchwork.config.base import Frozen
 from branchwork.config.space import Params
 
 SplitName = Literal["train", "val", "test"]
+_Scores = Annotated[tuple[float, ...], Field(min_length=1)]
 
 
 class _Request(Frozen):
@@ -56,8 +57,8 @@ class EvaluateRequest(_Request):
 class Evaluation(Frozen):
     """One score for each item or repeat, and on the test split the same for each baseline."""
 
-    scores: tuple[float, ...] = Field(min_length=1)
-    baselines: dict[str, tuple[float, ...]] = {}
+    scores: _Scores
+    baselines: dict[str, _Scores] = {}
 
 
 class Workload(Protocol):

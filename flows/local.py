@@ -1,0 +1,21 @@
+"""The flow of `branchwork run`."""
+
+from collections.abc import Callable
+
+from prefect import flow
+
+from branchwork.driving.driver import Driver
+from branchwork.flows.campaign import conduct
+from branchwork.tasks.executors.routing import open_executors
+
+
+def run_here(driver: Driver, wait_for_prefect: Callable[[], None]) -> None:
+    """Ray starts while Prefect's server does."""
+
+    @flow(name="branchwork-run", flow_run_name="{campaign}", persist_result=False)
+    def run(campaign: str) -> None:
+        conduct(driver, executors)
+
+    with open_executors(driver.job) as executors:
+        wait_for_prefect()
+        run(driver.job.campaign.name)

@@ -1,0 +1,3 @@
+from branchwork.cli.app import main
+
+main()

@@ -1,0 +1,14 @@
+"""Arguments that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The campaign's name.", show_default=False)]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        "--store", metavar="URL", help="A folder or s3://bucket/prefix.", show_default=".branchwork"
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]

@@ -1,0 +1,1 @@
+"""A campaign in the hands of its driver: checked, taken over and written to. No Prefect or Ray."""

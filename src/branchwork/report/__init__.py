@@ -1,0 +1,1 @@
+"""A campaign as people read it: its status, its story line by line, and the HTML report."""

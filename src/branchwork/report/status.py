@@ -1,0 +1,76 @@
+"""Where a campaign stands."""
+
+from collections import Counter
+from typing import Literal
+
+from branchwork.config.base import Frozen
+from branchwork.config.campaign import Budget
+from branchwork.config.space import Params
+from branchwork.search.events import Baseline, Estimate
+from branchwork.search.history import History
+from branchwork.store import Store
+from branchwork.store.layout import CampaignKeys
+from branchwork.store.lease import current_driver
+
+
+class Status(Frozen):
+    """What `branchwork status --json` prints."""
+
+    name: str
+    state: Literal["running", "interrupted", "finished", "failed"]
+    reason: str | None
+    """Why it failed or was interrupted, where that is known."""
+    driver: str | None
+    goal: Literal["maximize", "minimize"]
+    budget: Budget
+    seconds: float
+    """Running time, up to the last entry of the ledger."""
+    accepted: int
+    rejected: int
+    failed: int
+    in_flight: tuple[str, ...]
+    best: str | None
+    """The best so far on validation."""
+    best_score: float | None
+    winner: str | None
+    params: Params | None
+    """The winner's."""
+    test_score: float | None
+    test: Estimate | None
+    baselines: dict[str, Baseline]
+    test_looks: int
+    report: str | None
+    """Where the report of a finished campaign is."""
+
+    @property
+    def recorded(self) -> int:
+        return self.accepted + self.rejected + self.failed
+
+
+def status_of(store: Store, history: History) -> Status:
+    campaign, closed, best, test = history.campaign, history.closed, history.best, history.test
+    driver = None if closed else current_driver(store, campaign.name)
+    counts = Counter(experiment.result.status for experiment in history.experiments.values())
+    winner = history.chosen.winner if history.chosen else None
+    return Status(
+        name=campaign.name,
+        state=closed.state if closed else "running" if driver else "interrupted",
+        reason=closed.reason if closed else None,
+        driver=str(driver) if driver else None,
+        goal=campaign.goal,
+        budget=campaign.budget,
+        seconds=history.clock,
+        accepted=counts["accepted"],
+        rejected=counts["rejected"],
+        failed=counts["failed"],
+        in_flight=tuple(history.in_flight),
+        best=best.id if best else None,
+        best_score=best.result.score if best else None,
+        winner=winner,
+        params=history.proposals[winner].params if winner else None,
+        test_score=test.score.mean if test else None,
+        test=test.score if test else None,
+        baselines=test.baselines if test else {},
+        test_looks=len(history.looks),
+        report=f"{store.url}/{CampaignKeys(campaign.name).report}" if history.finished else None,
+    )

@@ -1,0 +1,65 @@
+"""The ledger and the test as tables, for notebooks and spreadsheets."""
+
+import csv
+import json
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from branchwork.search.history import History
+
+_LEDGER = {
+    "id": pa.string(),
+    "trace": pa.int64(),
+    "parents": pa.list_(pa.string()),
+    "status": pa.string(),
+    "score": pa.float64(),
+    "error": pa.string(),
+    "seed": pa.int64(),
+    "source": pa.string(),
+    "seconds": pa.float64(),
+}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def ledger_table(history: History) -> pa.Table:
+    rows = [experiment.row() for experiment in history.experiments.values()]
+    columns = {name: pa.array([row[name] for row in rows], kind) for name, kind in _LEDGER.items()}
+    for name in history.campaign.space:
+        columns[f"params.{name}"] = _param_column([row["params"][name] for row in rows])
+    return pa.table(columns)
+
+
+def final_test_table(history: History) -> pa.Table:
+    """The winner and each baseline; `gain` is the winner's over that baseline."""
+    rows: list[dict[str, Any]] = []
+    if test := history.test:
+        rows.append({"name": test.winner, "score": test.score.model_dump()})
+        rows += [{"name": name, **baseline.model_dump()} for name, baseline in test.baselines.items()]
+    estimate = pa.struct(dict.fromkeys(("mean", "low", "high"), pa.float64()))
+    return pa.Table.from_pylist(
+        rows, pa.schema({"name": pa.string(), "score": estimate, "gain": estimate})
+    ).flatten()
+
+
+def write_csv(table: pa.Table, file: Path) -> None:
+    """With a byte-order mark, without which Excel misreads accents."""
+    with file.open("w", newline="", encoding="utf-8-sig") as stream:
+        rows = [table.column_names, *(row.values() for row in table.to_pylist())]
+        csv.writer(stream).writerows([_cell(value) for value in row] for row in rows)
+
+
+def _param_column(values: list[Any]) -> pa.Array:
+    """Choices of mixed or nested types become JSON text."""
+    kinds = {type(value) for value in values} - {type(None)}
+    if kinds <= {int, float} or kinds in ({str}, {bool}):
+        return pa.array(values)
+    return pa.array(map(json.dumps, values))
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet shows text after an apostrophe instead of running it."""
+    if isinstance(value, list):
+        value = " ".join(value)
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) else value

@@ -1,0 +1,50 @@
+"""Child processes that cannot outlive this one, and leave no descendants."""
+
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+_GUARD = Path(__file__).with_name("_guard.py")
+
+
+@contextmanager
+def guarded(
+    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], scratch: Path, output: int | IO[bytes]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run `command` until it exits or the block ends. Death by signal N reads as status 128 + N.
+
+    If this process is killed, the command's whole tree ends and the folder `scratch` is removed.
+    """
+    process = subprocess.Popen(
+        [sys.executable, "-P", _GUARD, scratch, *command],
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        process_group=0,  # Ctrl-C reaches this process only, which then ends its children in order
+    )
+    assert process.stdin is not None
+    try:
+        yield process
+    finally:
+        with suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(b"!")
+        process.wait()
+
+
+def tree_memory(process: subprocess.Popen[bytes]) -> int:
+    """The resident bytes of a guarded command and its descendants, without the guard's two processes."""
+    total = 0
+    with suppress(psutil.Error):
+        for inner in psutil.Process(process.pid).children():
+            for member in inner.children(recursive=True):
+                with suppress(psutil.Error):
+                    total += member.memory_info().rss
+    return total

@@ -1,0 +1,1 @@
+"""Doing one train or evaluate step, wherever it lands: store in, process, store out. No Prefect or Ray."""

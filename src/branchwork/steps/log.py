@@ -1,0 +1,44 @@
+"""What a step printed, within a limit and without the secrets that it was given."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+
+LIMIT = 2 * 2**20
+"""Bytes kept: the first quarter of this and the last three."""
+_TAIL_LINES, _TAIL_CHARACTERS = 20, 2000
+_CREDENTIALS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PREFECT_API_KEY", "PREFECT_API_AUTH_STRING")
+_SHORTEST_SECRET = 8  # hiding a value such as `1` would garble the log
+
+
+class Log:
+    def __init__(self, forwarded: Iterable[str] = (), variables: Mapping[str, str] = os.environ) -> None:
+        self._secrets = {
+            os.fsencode(value): f"${name}".encode()
+            for name in (*_CREDENTIALS, *forwarded)
+            if len(value := variables.get(name, "")) >= _SHORTEST_SECRET
+        }
+        self._kept, self._lock = bytearray(), threading.Lock()
+        self.written = 0
+
+    def write(self, chunk: bytes) -> None:
+        with self._lock:
+            self.written += len(chunk)
+            self._kept += chunk
+            del self._kept[LIMIT // 4 : max(len(self._kept) - 3 * LIMIT // 4, 0)]
+
+    def redact(self, content: bytes) -> bytes:
+        for secret, name in self._secrets.items():
+            content = content.replace(secret, name)
+        return content
+
+    def content(self) -> bytes:
+        with self._lock:
+            kept, cut = bytearray(self._kept), self.written - len(self._kept)
+        if cut:
+            kept[LIMIT // 4 : LIMIT // 4] = f"\n[{cut:,} bytes left out]\n".encode()
+        return self.redact(bytes(kept))
+
+    def tail(self) -> str:
+        lines = self.content()[-4 * _TAIL_CHARACTERS :].decode(errors="replace").strip().splitlines()
+        return "\n".join(lines[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]

@@ -1,0 +1,127 @@
+"""Who drives a campaign. Leases are numbered, each is taken by a conditional create, and the last counts."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from logging import getLogger
+from typing import Self
+
+import psutil
+from pydantic import ValidationError
+
+from branchwork.config.base import Frozen
+from branchwork.errors import BranchworkError, UserError
+from branchwork.runtime.machine import process_space
+from branchwork.store.layout import CampaignKeys, numbered
+from branchwork.store.protocol import Store
+
+BEAT_SECONDS = 5.0
+SILENCE_SECONDS = 40.0
+"""A holder on another host that has not renewed its lease for this long is dead."""
+
+
+class AlreadyRunning(UserError):
+    """Another driver holds the campaign."""
+
+
+class Holder(Frozen):
+    host: str
+    space: str
+    pid: int
+    born: float
+    beat: float
+    released: bool = False
+
+    @classmethod
+    def this_process(cls) -> Self:
+        me = psutil.Process()
+        return cls(
+            host=socket.gethostname(), space=process_space(), pid=me.pid, born=_born(me), beat=time.time()
+        )
+
+    def seen_alive(self) -> bool | None:
+        """Whether it still drives, or None where only its heartbeat can tell."""
+        if self.released:
+            return False
+        if self.space != process_space() or self.pid == os.getpid():
+            return None
+        try:
+            process = psutil.Process(self.pid)
+            return abs(_born(process) - self.born) < 1 and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+
+def current_driver(store: Store, name: str) -> Holder | None:
+    """The live holder, as far as can be told without waiting."""
+    _, holder = _last(store, CampaignKeys(name))
+    if holder is None:
+        return None
+    alive = holder.seen_alive()
+    return holder if alive or (alive is None and time.time() - holder.beat < SILENCE_SECONDS) else None
+
+
+@contextmanager
+def hold(store: Store, name: str, *, above: int = 0) -> Iterator[int]:
+    """Take the campaign over and keep it. Yields the lease's number, which is higher than `above`."""
+    keys, me, ending = CampaignKeys(name), Holder.this_process(), threading.Event()
+    while True:
+        number, holder = _last(store, keys)
+        if holder and _outlasts_silence(store, keys, holder):
+            raise AlreadyRunning(f"the campaign {name} is being run by {holder}")
+        number = max(number, above) + 1
+        if store.create(keys.lease(number), me.replace(beat=time.time()).model_dump_json().encode()):
+            break
+
+    def renew(released: bool) -> None:
+        with suppress(BranchworkError):  # the ledger's next write reports a store that stays down
+            if store.get(keys.lease(number)):  # unless the campaign was deleted
+                renewed = me.replace(beat=time.time(), released=released)
+                store.put(keys.lease(number), renewed.model_dump_json().encode())
+
+    def beat() -> None:
+        while not ending.wait(BEAT_SECONDS):
+            renew(released=False)
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield number
+    finally:
+        ending.set()
+        heart.join()
+        renew(released=True)
+
+
+def _outlasts_silence(store: Store, keys: CampaignKeys, holder: Holder) -> bool:
+    """Watching for a beat needs no agreement between two hosts' clocks, short of minutes."""
+    if (alive := holder.seen_alive()) is not None:
+        return alive
+    if time.time() - holder.beat > 10 * SILENCE_SECONDS:
+        return False
+    getLogger(__name__).warning("waiting up to %.0f s for a sign of life from %s", SILENCE_SECONDS, holder)
+    deadline = time.monotonic() + SILENCE_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(BEAT_SECONDS / 5)
+        if (latest := _last(store, keys)[1]) != holder:
+            return latest is not None and not latest.released
+    return False
+
+
+def _last(store: Store, keys: CampaignKeys) -> tuple[int, Holder | None]:
+    number = max(numbered(store, keys.leases), default=0)
+    try:
+        return number, Holder.model_validate_json(store.get(keys.lease(number)) or b"")
+    except ValidationError:  # absent or damaged; the ledger turns away whoever held it
+        return number, None
+
+
+def _born(process: psutil.Process) -> float:
+    """Seconds from boot to its start, which tells it from a later process with its id, in any clock."""
+    return process.create_time() - psutil.boot_time()

@@ -1,0 +1,1 @@
+"""Where train and evaluate run."""
