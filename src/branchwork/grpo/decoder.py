@@ -1,0 +1,114 @@
+"""Decoding with a key-value cache that lasts across turns and is shared between rollouts.
+
+Keys and values lie in one pool, a slot for each token, and a conversation is a list of slots. So any
+of them can be batched together, a finished one is simply left out, and those with a common past
+share it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers.cache_utils import Cache, DynamicLayer
+
+from branchwork.grpo.chat import Span
+from branchwork.grpo.policy import Policy
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """The tokens that the model has read so far, as slots of the pool."""
+
+    slots: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+
+Request = tuple[Context, tuple[Span, ...]]
+
+
+@dataclass
+class _Layout:
+    """Where the tokens of the coming forward pass lie. Slot 0 is padding."""
+
+    slots: Tensor
+    """[row, column]: the past, padded on the left, then the new tokens, padded on the right."""
+    past: int
+    used: int
+
+
+class _PooledLayer(DynamicLayer):
+    layout: _Layout
+
+    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        self.keys, keys = self._exchange(self.keys, key_states)
+        self.values, values = self._exchange(self.values, value_states)
+        return keys, values
+
+    def get_seq_length(self) -> int:
+        return self.layout.past
+
+    def _exchange(self, pool: Tensor | None, new: Tensor) -> tuple[Tensor, Tensor]:
+        """Add `new` [row, head, column, dim] to `pool` [slot, head, dim], and gather each row's whole."""
+        slots, used = self.layout.slots, self.layout.used
+        if pool is None or len(pool) < used:
+            grown = new.new_empty(used + used // 2, new.shape[1], new.shape[3])
+            if pool is not None:
+                grown[: len(pool)] = pool
+            pool = grown
+        pool[slots[:, self.layout.past :]] = new.transpose(1, 2)
+        pool[0] = 0  # padding is masked, but a NaN would pass through the mask
+        return pool, pool.index_select(0, slots.flatten()).unflatten(0, slots.shape).transpose(1, 2)
+
+
+class Decoder:
+    """Holds the cache of one batch of rollouts."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._layers = [_PooledLayer() for _ in range(policy.config.num_hidden_layers)]
+        self._cache = Cache(layers=list(self._layers))
+        self._used = 1
+
+    @torch.no_grad()
+    def read(self, requests: Sequence[Request]) -> tuple[list[Context], Tensor]:
+        """Add spans to each context. Return the new contexts, and their next logits [request, token].
+
+        Equal requests are computed once, and get the very same context.
+        """
+        rows = {request: row for row, request in enumerate(dict.fromkeys(requests))}
+        contexts, logits = self._forward(list(rows))
+        order = [rows[request] for request in requests]
+        return [contexts[row] for row in order], logits[order]
+
+    def _forward(self, requests: list[Request]) -> tuple[list[Context], Tensor]:
+        past = max(len(context) for context, _ in requests)
+        lengths = [sum(len(span.tokens) for span in spans) for _, spans in requests]
+        slots = np.zeros((len(requests), past + max(lengths)), np.int64)
+        contexts = []
+        for row, (context, _), length in zip(slots, requests, lengths, strict=True):
+            row[past - len(context) : past] = context.slots
+            row[past : past + length] = range(self._used, self._used + length)
+            contexts.append(Context(row[past - len(context) : past + length]))
+            self._used += length
+
+        device = self._policy.device
+        layout = _Layout(torch.from_numpy(slots).to(device), past, self._used)
+        for layer in self._layers:
+            layer.layout = layout
+        mask = layout.slots > 0
+        columns, last = (torch.tensor(lengths, device=device) - 1).unique(return_inverse=True)
+        logits = self._policy.logits(
+            [spans for _, spans in requests],
+            attention_mask=mask,
+            position_ids=mask.cumsum(dim=1)[:, past:] - 1,
+            cache=self._cache,
+            use_cache=True,
+            logits_to_keep=columns,
+        )
+        return contexts, logits[torch.arange(len(requests), device=device), last].float()

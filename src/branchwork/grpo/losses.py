@@ -1,0 +1,66 @@
+"""The objectives of GRPO (Shao et al., 2024), DAPO (Yu et al., 2025) and Dr. GRPO (Liu et al., 2025).
+
+They share one loss for each token, and differ in how much a token of each rollout counts.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from branchwork.grpo.recipe import Loss, Recipe
+
+
+class Objective(NamedTuple):
+    """The loss, and two measures summed over tokens."""
+
+    loss: Tensor
+    kl: Tensor
+    clipped: Tensor
+
+
+def group_advantages(rewards: Tensor, loss: Loss) -> Tensor:
+    """Each reward [group, rollout] against its group's. Dr. GRPO does not divide by their spread."""
+    centred = rewards - rewards.mean(dim=1, keepdim=True)
+    return centred if loss == "dr_grpo" else centred / (rewards.std(dim=1, keepdim=True) + 1e-4)
+
+
+def token_weights(counts: Tensor, loss: Loss, longest: int) -> Tensor:
+    """What one token of each rollout counts for, given how many tokens the model wrote in each.
+
+    Computed over a whole step, these make the sum over micro-batches equal the loss of one big batch.
+    """
+    match loss:
+        case "grpo":
+            return 1 / (len(counts) * counts.clamp(min=1))
+        case "dapo":
+            return torch.ones_like(counts) / counts.sum().clamp(min=1)
+        case "dr_grpo":
+            return torch.ones_like(counts) / (len(counts) * longest)
+
+
+def objective(
+    log_probs: Tensor,
+    *,
+    sampled: Tensor,
+    reference: Tensor | None,
+    mask: Tensor,
+    advantages: Tensor,
+    weights: Tensor,
+    recipe: Recipe,
+) -> Objective:
+    """The clipped surrogate, plus a KL penalty if there is a reference.
+
+    `advantages` and `weights` are [rollout], and the rest [rollout, token]. What lies outside `mask` is
+    dropped before any arithmetic, since zero times NaN is NaN.
+    """
+    rows = mask.nonzero()[:, 0]
+    log_probs, advantages = log_probs[mask], advantages[rows]
+    ratio = (log_probs - sampled[mask]).exp()
+    free, held = ratio * advantages, ratio.clamp(1 - recipe.clip_low, 1 + recipe.clip_high) * advantages
+    kl = torch.zeros_like(ratio)
+    if reference is not None:
+        gap = reference[mask] - log_probs
+        kl = ratio * (gap.exp() - gap - 1)  # the ratio makes the gradient of this estimate unbiased
+    losses = recipe.kl * kl - torch.minimum(free, held)
+    return Objective((losses * weights[rows]).sum(), kl.detach().sum(), (held < free).sum())

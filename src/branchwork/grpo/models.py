@@ -1,0 +1,128 @@
+"""Making policies, and keeping them as checkpoints in Hugging Face's and peft's own formats."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from branchwork.errors import UserError
+from branchwork.grpo.chat import Chat
+from branchwork.grpo.policy import Policy, Weights
+from branchwork.grpo.puzzles.protocol import Puzzle
+from branchwork.grpo.recipe import TINY, Recipe, read_recipe, write_recipe
+from branchwork.grpo.tiny import tiny_model, tiny_tokenizer
+
+CPU = torch.device("cpu")
+_PROJECTIONS = (torch.nn.Linear, transformers.Conv1D)
+
+
+def choose_device(gpus: float) -> torch.device:
+    """CUDA if any GPU is asked for."""
+    if gpus > (found := torch.cuda.device_count()):
+        raise UserError(f"this step asks for {gpus:g} GPU(s), and torch finds {found}: set gpus to {found}")
+    return torch.device("cuda") if gpus else CPU
+
+
+def new_policy(recipe: Recipe, puzzles: Iterable[Puzzle], seed: int, device: torch.device = CPU) -> Policy:
+    """The recipe's model before any training. `puzzles` give `tiny` its vocabulary."""
+    if recipe.model == TINY:
+        return fresh_tiny(tiny_tokenizer(puzzles), recipe, seed, device)
+    model, processor = _pretrained(recipe.model, recipe, device)
+    if recipe.lora_rank:
+        from peft import LoraConfig, get_peft_model  # a second of imports that full weights can skip
+
+        trained = {module for module in model.get_decoder().modules() if isinstance(module, _PROJECTIONS)}
+        targets = [name for name, module in model.named_modules() if module in trained]
+        config = LoraConfig(r=recipe.lora_rank, lora_alpha=2 * recipe.lora_rank, target_modules=targets)
+        with _seeded(seed):
+            model = get_peft_model(model, config)
+    return _policy(model, processor, recipe, device)
+
+
+def fresh_tiny(tokenizer: Any, recipe: Recipe, seed: int, device: torch.device = CPU) -> Policy:
+    """`tiny` with this vocabulary and random weights."""
+    with _seeded(seed):
+        return _policy(tiny_model(tokenizer), tokenizer, recipe, device)
+
+
+def save_policy(policy: Policy, recipe: Recipe, folder: Path) -> None:
+    """Write the adapter, or the whole model and its tokenizer, and the recipe."""
+    transformers.logging.disable_progress_bar()
+    policy.model.save_pretrained(folder)
+    if not recipe.lora_rank:
+        policy.chat.processor.save_pretrained(folder)
+    write_recipe(recipe, folder)
+
+
+def load_policy(folder: Path, device: torch.device = CPU) -> Policy:
+    """Read what `save_policy` wrote."""
+    recipe = read_recipe(folder)
+    model, processor = _pretrained(recipe.model if recipe.lora_rank else str(folder), recipe, device)
+    if recipe.lora_rank:
+        from peft import PeftModel
+
+        with _seeded(0):
+            model = PeftModel.from_pretrained(model, folder, is_trainable=True)
+    return _policy(model, processor, recipe, device)
+
+
+def load_tokenizer(folder: Path) -> Any:
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@torch.no_grad()
+def merge_weights(first: Weights, second: Weights) -> dict[str, Tensor]:
+    """The mean of two models. Of two adapters, the nearest one of the same rank to their mean effect."""
+    merged = {name: (first[name] + second[name]) / 2 for name in first}
+    for a in (name for name in first if ".lora_A." in name):
+        b, rank = a.replace(".lora_A.", ".lora_B."), len(first[a])
+        # The mean of the products B A, which is not the product of the means, is [B1 B2] [A1; A2] / 2.
+        basis, factor = torch.linalg.qr(torch.cat([first[a], second[a]]).T)
+        left, sizes, right = torch.linalg.svd(torch.cat([first[b], second[b]], 1) @ factor.T / 2, False)
+        merged[a], merged[b] = (right @ basis.T)[:rank], (left * sizes)[:, :rank]
+    return merged
+
+
+def _pretrained(name: str, recipe: Recipe, device: torch.device) -> tuple[Any, Any]:
+    transformers.logging.disable_progress_bar()
+    # Weights that train stay in float32, where small updates are not lost; on CUDA they run in bf16.
+    dtype = torch.bfloat16 if device.type == "cuda" and recipe.lora_rank else torch.float32
+    try:
+        config = transformers.AutoConfig.from_pretrained(name)
+        if not hasattr(config, "vision_config"):
+            model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+            return model, transformers.AutoTokenizer.from_pretrained(name)
+        seeing = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=dtype)
+        processor = transformers.AutoProcessor.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot load the model {name!r}: {str(error).strip().splitlines()[0]}") from error
+    seeing.requires_grad_(False)
+    seeing.get_decoder().requires_grad_(True)
+    seeing.get_output_embeddings().requires_grad_(True)
+    return seeing, processor
+
+
+def _policy(model: Any, processor: Any, recipe: Recipe, device: torch.device) -> Policy:
+    sees = hasattr(processor, "image_processor")
+    if recipe.view == "picture" and not sees:
+        raise UserError(f"{recipe.model} reads text only: set view to text, or name an image-text model")
+    layers = set(getattr(model.config.get_text_config(decoder=True), "layer_types", None) or ())
+    if others := layers - {"full_attention", "sliding_attention"}:
+        raise UserError(f"{recipe.model} has {min(others)} layers, and only ordinary attention is supported")
+    stops = model.generation_config.eos_token_id
+    stop_tokens = [stops] if isinstance(stops, int) else stops or []
+    return Policy(
+        model, Chat(processor, pictures=sees and recipe.view != "text", stop_tokens=stop_tokens), device
+    )
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """transformers and peft draw from torch's global generator, so borrow it and put it back."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,1 @@
+"""Grid puzzles: their rules, boards, solvers and generators. Nothing here needs torch."""

@@ -1,0 +1,69 @@
+from collections import Counter
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from branchwork.grpo.models import load_policy
+from branchwork.grpo.rollouts import Start, roll_out
+from branchwork.grpo.trainer import Trainer
+from support.puzzle_models import RECIPE, TASKS
+
+
+def gradient(checkpoint, recipe):
+    trainer = Trainer(load_policy(checkpoint), recipe, TASKS, seed=0)
+    with patch.object(trainer, "_descend", return_value={}):
+        trainer.reinforce(1e-4)
+    return torch.cat([weight.grad.flatten() for weight in trainer.policy.weights().values()])
+
+
+@pytest.mark.parametrize("loss", ["grpo", "dapo", "dr_grpo"])
+def test_accumulating_over_distinct_rollouts_gives_the_gradient_of_one_full_batch(warm_checkpoint, loss):
+    recipe = RECIPE.replace(loss=loss, group_size=8, temperature=0.7)
+    with patch("branchwork.grpo.trainer._count_copies", lambda rollouts, _: Counter(range(len(rollouts)))):
+        whole = gradient(warm_checkpoint, recipe.replace(micro_batch=32))
+    assert whole.norm() > 0.01
+    torch.testing.assert_close(gradient(warm_checkpoint, recipe.replace(micro_batch=3)), whole)
+
+
+def test_a_step_makes_better_rollouts_likelier(policy):
+    _, groups = Trainer(policy, RECIPE.replace(groups=1, refills=9), TASKS, seed=0).reinforce(1e-5)
+    group = groups[-1]
+    after = policy.log_probs([rollout.spans for rollout in group.rollouts]).sum(dim=1)
+    gains = after - torch.tensor([sum(rollout.log_probs) for rollout in group.rollouts])
+    totals = torch.tensor(group.totals)
+    assert gains @ (totals - totals.mean()) > 0
+
+
+def test_equal_groups_are_refilled_up_to_the_bound_and_teach_nothing(policy):
+    def greedy(starts, _version):
+        return roll_out(policy, [Start(start.puzzle) for start in starts], RECIPE)
+
+    trainer = Trainer(policy, RECIPE.replace(refills=2), TASKS, seed=0)
+    metrics, groups = trainer.reinforce(1e-3, greedy)
+    assert len({group.task for group in groups}) == 3 * RECIPE.groups
+    assert (metrics["filtered"], trainer.version) == (1, 0)
+
+
+def test_refilling_stops_once_the_step_is_full(policy):
+    metrics, groups = Trainer(policy, RECIPE.replace(refills=50, group_size=2), TASKS, seed=0).reinforce(1e-4)
+    kept = [len(set(group.totals)) > 1 for group in groups]
+    assert sum(kept[: -RECIPE.groups]) < RECIPE.groups <= sum(kept)
+    assert metrics["filtered"] == pytest.approx(1 - sum(kept) / len(kept))
+
+
+def test_the_reference_stays_where_reinforcement_began(policy, warm_checkpoint):
+    trainer = Trainer(policy, RECIPE.replace(kl=0.1), TASKS, seed=0)
+    trainer.start_reinforcing()
+    (first, _), (second, groups) = trainer.reinforce(1e-3), trainer.reinforce(1e-3)
+    assert first["kl"] == pytest.approx(0, abs=1e-6)
+    assert second["kl"] > 1e-3
+    spans = [groups[0].rollouts[0].spans]
+    frozen = policy.log_probs(spans, weights=trainer.reference)
+    torch.testing.assert_close(frozen, load_policy(warm_checkpoint).log_probs(spans))
+
+
+@pytest.mark.parametrize(("passes", "clips"), [(1, False), (3, True)])
+def test_only_later_passes_are_clipped(policy, passes, clips):
+    metrics, _ = Trainer(policy, RECIPE.replace(passes=passes), TASKS, seed=0).reinforce(1e-3)
+    assert (metrics["clipped"] > 0) is clips

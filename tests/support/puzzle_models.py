@@ -1,0 +1,109 @@
+"""Small models for the GRPO tests, made from configs, and a check that they all share."""
+
+from contextlib import contextmanager
+from itertools import chain
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import transformers
+
+from branchwork.grpo import Generator, Recipe
+from branchwork.grpo.puzzles.items import read_tasks
+from branchwork.grpo.tiny import tiny_tokenizer
+
+LAKES = Generator(train=40, val=12, test=12, min_moves=1, max_moves=2, options={"size": 3})
+ITEMS = LAKES.splits("frozenlake", seed=0)
+TASKS = read_tasks("frozenlake", ITEMS["train"])
+PUZZLES = [task.start for task in TASKS]
+RECIPE = Recipe(
+    puzzle="frozenlake", max_turns=4, max_turn_tokens=6, warm_batch=8, steps=2, groups=4, group_size=4
+)
+
+_SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "initializer_range": 0.2,
+}
+_PICTURE_TEMPLATE = (
+    "{% for m in messages %}{% for part in m.content %}{{ part.text or '<image>' }}{% endfor %}"
+    "{{ '<end>' if m.role == 'assistant' }}{% endfor %}"
+)
+
+
+def save_text_model(folder, model_type, **settings):
+    """Random weights, and a tokenizer that has no chat template."""
+    tokenizer = tiny_tokenizer(PUZZLES)
+    tokenizer.chat_template = None
+    config = transformers.AutoConfig.for_model(
+        model_type, vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=0, **_SIZES, **settings
+    )
+    return _save(folder, transformers.AutoModelForCausalLM, config, tokenizer)
+
+
+def save_picture_model(folder):
+    """SmolVLM's architecture, with four tokens a picture."""
+    size = {"longest_edge": 32}
+    processor = transformers.Idefics3Processor(
+        transformers.Idefics3ImageProcessorPil(size=size, max_image_size=size),
+        tiny_tokenizer(PUZZLES),
+        image_seq_len=4,
+        chat_template=_PICTURE_TEMPLATE,
+    )
+    text = {
+        "model_type": "llama",
+        "vocab_size": len(processor.tokenizer),
+        "eos_token_id": 0,
+        "pad_token_id": 0,
+    }
+    config = transformers.Idefics3Config(
+        vision_config={**_SIZES, "image_size": 32, "patch_size": 8},
+        text_config={**_SIZES, **text},
+        image_token_id=processor.image_token_id,
+        pad_token_id=0,
+    )
+    return _save(folder, transformers.AutoModelForImageTextToText, config, processor)
+
+
+def _save(folder, auto_class, config, processor):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        auto_class.from_config(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return str(folder)
+
+
+@torch.no_grad()
+def plain_log_probs(policy, rollout, temperature=1.0):
+    """The model's tokens, scored by transformers alone: one row, no cache, pictures given as pixels."""
+    tokens = torch.tensor([[token for span in rollout.spans for token in span.tokens]])
+    own = torch.tensor([span.log_probs is not None for span in rollout.spans for _ in span.tokens])
+    pixels = [policy.chat.pixels(span.picture)["pixel_values"] for span in rollout.spans if span.picture]
+    pictures = {"pixel_values": torch.cat(pixels, dim=1)} if pixels else {}
+    logits = policy.model(input_ids=tokens, use_cache=False, **pictures).logits[0, :-1] / temperature
+    return logits.log_softmax(dim=1).gather(1, tokens[0, 1:, None])[own[1:], 0].numpy()
+
+
+def assert_scored_alike(policy, rollouts, temperature=1.0, tolerance=1e-4):
+    """As sampled from the cache, as the trainer scores them in a batch, and in one plain forward pass."""
+    with torch.no_grad():
+        batched = policy.log_probs([rollout.spans for rollout in rollouts], temperature).numpy()
+    for rollout, row in zip(rollouts, batched, strict=True):
+        expected = plain_log_probs(policy, rollout, temperature)
+        np.testing.assert_allclose(rollout.log_probs, expected, atol=tolerance)
+        np.testing.assert_allclose(row[: len(expected)], expected, atol=tolerance)
+
+
+@contextmanager
+def scripted(turns):
+    """Make rollouts write these turns of tokens, while still recording the model's own log-probabilities."""
+    tokens = chain.from_iterable(turns)
+
+    def choose(logits, rngs):
+        token = next(tokens)
+        return [token] * len(rngs), logits.log_softmax(dim=1)[:, token].tolist()
+
+    with patch("branchwork.grpo.rollouts._sample", choose):
+        yield

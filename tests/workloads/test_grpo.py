@@ -1,0 +1,126 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from pydantic import TypeAdapter
+
+from branchwork.config.space import Space
+from branchwork.errors import UserError
+from branchwork.grpo import read_metrics, read_trajectories
+from branchwork.workloads.grpo import GRPO
+from branchwork.workloads.protocol import EvaluateRequest, TrainRequest
+from support.puzzle_models import LAKES, RECIPE
+
+CORRIDOR = """
+from typing import NamedTuple
+
+from branchwork.grpo import search
+
+
+class Corridor(NamedTuple):
+    position: int
+    rules = "Walk left to the start of the line."
+
+    @classmethod
+    def parse(cls, initial_state):
+        return cls(initial_state.index("@"))
+
+    @property
+    def solved(self):
+        return self.position == 0
+
+    def step(self, direction):
+        return Corridor(max(0, self.position + {"Left": -1, "Right": 1}.get(direction, 0)))
+
+    def text(self):
+        return "_" * self.position + "@"
+
+    def solve(self):
+        return search(self)
+"""
+
+
+def experiment(workload, splits, folder, params):
+    """Train, then evaluate on the test split."""
+    for name, items in splits.items():
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(item) + "\n" for item in items))
+    common = {
+        "experiment": "e1",
+        "params": params,
+        "seed": 1,
+        "checkpoint": folder / "checkpoint",
+        "artifacts": folder,
+    }
+    workload.train(TrainRequest(**common, items=folder / "train.jsonl", resume=folder / "resume"))
+    return workload.evaluate(EvaluateRequest(**common, split="test", items=folder / "test.jsonl"))
+
+
+def test_an_experiment_scores_each_puzzle_beside_the_untrained_model(tmp_path):
+    workload = GRPO(**RECIPE.model_dump(), generate=LAKES)
+    evaluation = experiment(workload, workload.make_splits(0), tmp_path, {"warm_steps": 30, "steps": 1})
+    assert [row["phase"] for row in read_metrics(tmp_path / "metrics.json")] == ["warm"] * 30 + ["grpo"]
+    played = read_trajectories(tmp_path / "rollouts/test.parquet")
+    assert evaluation.scores == tuple(rollout.rewards["answer"] for rollout in played)
+    assert sum(evaluation.scores) > 0
+    assert evaluation.baselines == {"untrained": (0,) * LAKES.test}
+
+
+def test_a_users_own_puzzle_is_learned(tmp_path, monkeypatch):
+    (tmp_path / "corridor.py").write_text(CORRIDOR)
+    monkeypatch.syspath_prepend(tmp_path)
+    workload = GRPO(
+        **RECIPE.replace(puzzle="corridor:Corridor", warm_steps=40, warm_batch=2, steps=0).model_dump()
+    )
+    items = [{"task_id": board, "initial_state": board} for board in ("_@", "__@")]
+    assert experiment(workload, {"train": items, "test": items}, tmp_path, {}).scores == (1, 1)
+    with pytest.raises(UserError, match="needs data"):
+        workload.make_splits(0)
+
+
+@pytest.mark.parametrize(
+    ("space", "cause"),
+    [
+        ({"group_sise": {"choices": [4]}}, "did you mean 'group_size'"),
+        ({"lora_rank": {"choices": [4]}}, "set it under workload"),
+        ({"loss": {"choices": ["dapo", "ppo"]}}, "space.loss: .* not 'ppo'"),
+        ({"lr": {"low": 0, "high": 1}}, "space.lr: should be greater than 0"),
+        ({"groups": {"low": 4, "high": 16}}, "space.groups: should be a valid integer"),
+    ],
+)
+def test_a_space_that_cannot_be_trained_is_refused(space, cause):
+    with pytest.raises(UserError, match=cause):
+        GRPO().check_space(TypeAdapter(Space).validate_python(space))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"lora_rank": 4}, "cannot use LoRA"),
+        ({"view": "picture"}, "reads text only"),
+        ({"generate": {"min_moves": 9}}, "above max_moves"),
+    ],
+)
+def test_options_that_contradict_each_other_are_refused(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        GRPO(**options)
+
+
+def test_an_unsolvable_item_is_refused_before_training():
+    with pytest.raises(UserError, match="item 'stuck': the puzzle cannot be solved"):
+        GRPO().check_items([{"task_id": "stuck", "initial_state": "#####\n#$@.#\n#####"}])
+
+
+def test_a_missing_extra_is_refused_at_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    with pytest.raises(ValueError, match=r"peft must be installed.*\[grpo\]"):
+        GRPO()
+
+
+def test_checking_a_campaign_and_reading_its_logs_load_nothing_heavy():
+    code = (
+        "import sys; from branchwork.workloads.grpo import GRPO; from branchwork.grpo import read_trajectories;"
+        "w = GRPO(generate={'train': 1, 'val': 1, 'test': 1}); w.check_items(w.make_splits(0)['val']);"
+        "print({'torch', 'transformers', 'ray', 'prefect', 'PIL'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
