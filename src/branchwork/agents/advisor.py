@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from branchwork.agents.inbox import Advice, Inbox
-from branchwork.agents.member import Member, era, in_flight, observation_of, parent_of
+from branchwork.agents.member import Member, era, in_flight, observation_of, parent_of, per_trace
 from branchwork.agents.protocol import Context, identity
 from branchwork.agents.recorder import takes_context
 from branchwork.agents.streams import StreamWriter
@@ -103,9 +103,9 @@ class Advisor:
 
     def _suits(self, params: Params, slot: Slot) -> bool:
         """Whether the `per: trace` values agree with the slot's; a root needs them all."""
-        per_trace = {name for name, dimension in self._campaign.space.items() if dimension.per == "trace"}
+        names = {name for name, dimension in self._campaign.space.items() if dimension.per == "trace"}
         merged = slot.fixed | params
-        return per_trace <= merged.keys() and merged == params | slot.fixed
+        return names <= merged.keys() and merged == params | slot.fixed
 
     def _admit(self, params: Params, history: History, slot: Slot) -> Params:
         params = check_params(self._campaign.space, params)
@@ -128,8 +128,7 @@ class Advisor:
         """Wind an agent that keeps its own place, in a list or a random stream, on to where it was."""
         agent, space = self._agent, self._campaign.space
         for earlier in (p for p in history.proposals.values() if p.source == agent.name):
-            fixed = {name: value for name, value in earlier.params.items() if space[name].per == "trace"}
-            if agent.ask(Context(id=earlier.id, fixed=fixed)) != earlier.params:
+            if agent.ask(Context(id=earlier.id, fixed=per_trace(space, earlier.params))) != earlier.params:
                 return
 
     def _save(self, *members: Member) -> None:

@@ -84,10 +84,10 @@ def native(x: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value.item() if isinstance(value, np.generic) else value for name, value in x.items()}
 
 
-def point_fields(space: Space, x: Mapping[str, JsonValue] | None) -> Row:
+def point_fields(space: Space, x: Mapping[str, JsonValue] | None, prefix: str = "x") -> Row:
     """One field a parameter. Choices that are not all of one plain type are held as JSON text."""
     return {
-        f"x.{name}": None if x is None else json.dumps(x[name]) if _is_mixed(dimension) else x[name]
+        f"{prefix}.{name}": None if x is None else json.dumps(x[name]) if _is_mixed(dimension) else x[name]
         for name, dimension in space.items()
     }
 

@@ -8,7 +8,7 @@ from branchwork.agents.protocol import Context, Observation, Parent, Pending
 from branchwork.agents.recorder import Recorder
 from branchwork.agents.registry import agent_seed, build_agent, guard_for
 from branchwork.config.campaign import Campaign, Plugin
-from branchwork.config.space import Params
+from branchwork.config.space import Params, Space
 from branchwork.search.history import Experiment, History
 
 
@@ -57,3 +57,7 @@ def in_flight(history: History) -> tuple[Pending, ...]:
 def era(history: History) -> int:
     """Changes when a campaign starts over with experiments behind it."""
     return history.numbered - len(history.proposals)
+
+
+def per_trace(space: Space, params: Params) -> Params:
+    return {name: value for name, value in params.items() if space[name].per == "trace"}

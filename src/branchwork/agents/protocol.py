@@ -55,6 +55,12 @@ class Observation(NamedTuple):
     y: float | None
     context: Context = NO_CONTEXT
 
+    def gain(self, sign: float) -> float:
+        """The score less the parent's, times the `sign` that makes higher better. A failure is least."""
+        if self.y is None:
+            return -math.inf
+        return sign * (self.y - (self.context.parent.score if self.context.parent else 0.0))
+
 
 class Agent(Protocol):
     """Built as `Class(space, seed=..., goal=..., **options)`. An observer needs no `ask`."""

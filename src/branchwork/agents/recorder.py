@@ -18,8 +18,8 @@ from branchwork.errors import UserError
 class Recorder:
     """Wraps an agent, and is one. It adds the fields that rebuild what the agent knew at each ask.
 
-    If the agent has an attribute `layout` and that changes, its shapes may change too: the run is closed,
-    and another starts with the whole tell stream.
+    If the agent has an attribute `layout` that changes (other than from None), its shapes may change too: the
+    run is closed, and another starts with the whole tell stream.
     """
 
     @validate_call
@@ -44,7 +44,7 @@ class Recorder:
     def ask(self, n: int = 1, context: Context = NO_CONTEXT) -> tuple[list[Document], list[Params]]:
         match answer := self._call("ask", n, context=context):
             case [[*documents], [*proposed]] if len(documents) == len(proposed) <= n:
-                points = [self._checked(x, context.fixed) for x in proposed]
+                points = [self.checked(x, context.fixed) for x in proposed]
             case _:
                 raise UserError(f"ask({n}) must return {n} documents and {n} points, not {answer!r:.80}")
         around = context.model_dump(include={"fixed", "pending"})
@@ -55,7 +55,7 @@ class Recorder:
         document = self.agent.report()
         if not isinstance(document, Mapping) or "x" not in document:
             return self._add("report", document, None, self._extent)
-        x = None if document["x"] is None else self._checked(document["x"], {})
+        x = None if document["x"] is None else self.checked(document["x"], {})
         return self._add("report", document, None, point_fields(self._space, x) | self._extent)
 
     def close(self, reason: str = "finished") -> None:
@@ -65,7 +65,7 @@ class Recorder:
         given = {"context": context} if method in self._aware else {}
         return getattr(self.agent, method)(*args, **given)
 
-    def _checked(self, x: object, fixed: Params) -> Params:
+    def checked(self, x: object, fixed: Params) -> Params:
         if not isinstance(x, Mapping):
             raise UserError(f"a point is a mapping of names to values, not {x!r:.60}")
         try:
@@ -76,8 +76,10 @@ class Recorder:
     def _add(self, stream: Stream, document: object, x: Params | None, own: Row) -> Document:
         if not isinstance(document, Mapping):
             raise UserError(f"a {stream} document is a mapping of names to values, not {document!r:.60}")
-        if (layout := getattr(self.agent, "layout", None)) != self._layout:
+        layout = getattr(self.agent, "layout", None)
+        if self._layout not in (None, layout):
             self._restart(layout)
+        self._layout = layout
         own = own if x is None else point_fields(self._space, x) | own
         try:
             row = own | dict(flatten({key: document[key] for key in document if key != "x"})) | own
@@ -93,7 +95,6 @@ class Recorder:
         start = Start(**ended.start.model_dump(exclude={"id", "time"}))
         self.runs.append(Run(start, [Entry(stream="tell", data=row) for row in ended.rows("tell")]))
         self._columns |= {"ask": Columns(), "report": Columns()}
-        self._layout = layout
 
 
 def takes_context(agent: object, method: str) -> bool:

@@ -6,8 +6,10 @@ import sys
 import typer
 
 from branchwork.cli import keep, look
+from branchwork.cli.agent import agent
 from branchwork.cli.run import run
 from branchwork.cli.split import split
+from branchwork.cli.suggest import suggest
 from branchwork.errors import BranchworkError, UserError
 
 app = typer.Typer(
@@ -22,6 +24,8 @@ app.command()(run)
 app.command("list")(look.list_campaigns)
 for command in (look.status, look.ledger, look.logs, keep.report, keep.export, keep.delete, split):
     app.command()(command)
+app.command()(agent)
+app.command()(suggest)
 
 
 class _Warnings(logging.Handler):

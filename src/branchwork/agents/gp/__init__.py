@@ -1,0 +1,1 @@
+"""Bayesian optimisation with Gaussian processes. Only `agent` loads without PyTorch."""
