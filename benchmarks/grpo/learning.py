@@ -25,9 +25,10 @@ RECIPE = Recipe(
     max_turn_tokens=16,
     micro_batch=8,
     warm_batch=16,
-    lr=2e-4,
-    groups=16,
-    group_size=4,
+    loss="dr_grpo",
+    lr=3e-4,
+    groups=32,
+    group_size=6,
     refills=0,
 )
 GENERATORS = {
@@ -76,7 +77,7 @@ def main():
     parser.add_argument("--split", choices=["val", "test"], default="test")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--warm-seconds", type=float, default=45)
-    parser.add_argument("--seconds", type=float, default=180, help="for GRPO, and again for the control")
+    parser.add_argument("--seconds", type=float, default=120, help="for GRPO, and again for the control")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 

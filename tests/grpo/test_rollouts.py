@@ -11,10 +11,17 @@ from branchwork.grpo.models import new_policy
 from branchwork.grpo.puzzles.frozenlake import FrozenLake
 from branchwork.grpo.rollouts import Start, demonstrate, roll_out
 from branchwork.grpo.turns import write_answer, write_call
-from support.puzzle_models import PUZZLES, RECIPE, assert_scored_alike, save_text_model, scripted
+from support.puzzle_models import PUZZLES, RECIPE, assert_scored_alike, qwen_policy, save_text_model, scripted
 
 STARTS = [Start(PUZZLES[seed % 4], seed) for seed in range(16)]
 LAKE = FrozenLake.parse("SFG\nFFF\nFFF")
+
+
+@pytest.fixture(params=["idefics3", "qwen2_5_vl", "qwen3_vl"])
+def seeing(request, picture_model):
+    if request.param == "idefics3":
+        return new_policy(RECIPE.replace(model=picture_model), (), seed=0)
+    return qwen_policy(request.param)
 
 
 def tokens_of(spans):
@@ -30,9 +37,7 @@ def play(policy, turns, starts=None, recipe=RECIPE):
 def tokens_read(policy, starts):
     read = []
     handle = policy.model.register_forward_pre_hook(
-        lambda _, __, inputs: read.append(
-            inputs["attention_mask"][:, -inputs["inputs_embeds"].shape[1] :].sum()
-        ),
+        lambda _, __, inputs: read.append(inputs["attention_mask"][:, -inputs["input_ids"].shape[1] :].sum()),
         with_kwargs=True,
     )
     with handle:
@@ -55,24 +60,21 @@ def test_they_match_with_absolute_positions_and_with_a_sliding_window(tmp_path, 
     assert_scored_alike(policy, roll_out(policy, starts, recipe))
 
 
-def test_they_match_with_pictures_and_each_is_encoded_once(picture_model):
-    policy = new_policy(RECIPE.replace(model=picture_model), (), seed=0)
+def test_they_match_with_pictures_and_each_is_encoded_once(seeing):
     turns = [write_call("Right"), write_call("Left"), write_call("Up"), write_answer(("Up",))]
     starts = [Start(LAKE), Start(LAKE), Start(FrozenLake.parse("FG\nFS"))]
-    with patch.object(policy.model, "get_image_features", wraps=policy.model.get_image_features) as encode:
-        rollouts = play(policy, turns, starts)
-        policy.log_probs([rollout.spans for rollout in rollouts])
+    with patch.object(seeing.model, "get_image_features", wraps=seeing.model.get_image_features) as encode:
+        rollouts = play(seeing, turns, starts)
+        seeing.log_probs([rollout.spans for rollout in rollouts])
     shown = [span.picture for rollout in rollouts for span in rollout.spans if span.picture]
     assert (len(shown), encode.call_count) == (9, len(set(shown)))
-    assert_scored_alike(policy, rollouts)
+    assert_scored_alike(seeing, rollouts)
 
 
-def test_a_sampled_picture_token_is_just_a_word(picture_model):
-    policy = new_policy(RECIPE.replace(model=picture_model), (), seed=0)
-    picture_token = policy.model.config.image_token_id
-    (rollout,) = play(policy, [(picture_token, 0), write_call("Right"), write_answer(("Up",))])
+def test_a_sampled_picture_token_breaks_nothing(seeing):
+    (rollout,) = play(seeing, [(seeing.picture_token, 0), write_call("Right"), write_answer(("Up",))])
     assert rollout.episode.ending == "answer"
-    np.testing.assert_allclose(policy.log_probs([rollout.spans])[0].detach(), rollout.log_probs, atol=1e-4)
+    np.testing.assert_allclose(seeing.log_probs([rollout.spans])[0].detach(), rollout.log_probs, atol=1e-4)
 
 
 def test_the_sampled_tokens_are_kept_though_their_text_encodes_otherwise(policy):

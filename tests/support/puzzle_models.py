@@ -9,6 +9,8 @@ import torch
 import transformers
 
 from branchwork.grpo import Generator, Recipe
+from branchwork.grpo.chat import Chat
+from branchwork.grpo.policy import Policy
 from branchwork.grpo.puzzles.items import read_tasks
 from branchwork.grpo.tiny import tiny_tokenizer
 
@@ -67,10 +69,41 @@ def save_picture_model(folder):
     return _save(folder, transformers.AutoModelForImageTextToText, config, processor)
 
 
-def _save(folder, auto_class, config, processor):
+def qwen_policy(model_type):
+    """Built in memory, since loading Qwen's processor would need torchvision, for videos."""
+    tokenizer = tiny_tokenizer(PUZZLES)
+    tokenizer.add_tokens(["<|image_pad|>"], special_tokens=True)
+    images = transformers.Qwen2VLImageProcessorPil(patch_size=8, min_pixels=16**2, max_pixels=48**2)
+    template = _PICTURE_TEMPLATE.replace("<image>", "[<|image_pad|>]")
+    with patch.object(transformers.Qwen2VLProcessor, "check_argument_for_proper_class"):
+        processor = transformers.Qwen2VLProcessor(images, tokenizer, chat_template=template)
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+    text = {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "head_dim": 8, "rope_parameters": rope}
+    vision = {
+        "depth": 2,
+        "num_heads": 2,
+        "patch_size": 8,
+        "out_hidden_size": 32,
+        "deepstack_visual_indexes": [0],
+    }
+    config = transformers.AutoConfig.for_model(
+        model_type,
+        text_config={**_SIZES, **text, "bos_token_id": 0, "eos_token_id": 0},
+        vision_config={"hidden_size": 32, "intermediate_size": 32, "initializer_range": 0.2, **vision},
+        image_token_id=processor.image_token_id,
+    )
+    model = _random(transformers.AutoModelForImageTextToText, config)
+    return Policy(model, Chat(processor, pictures=True, stop_tokens=()), torch.device("cpu"))
+
+
+def _random(auto_class, config):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        auto_class.from_config(config).save_pretrained(folder)
+        return auto_class.from_config(config)
+
+
+def _save(folder, auto_class, config, processor):
+    _random(auto_class, config).save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(folder)
 
@@ -80,8 +113,15 @@ def plain_log_probs(policy, rollout, temperature=1.0):
     """The model's tokens, scored by transformers alone: one row, no cache, pictures given as pixels."""
     tokens = torch.tensor([[token for span in rollout.spans for token in span.tokens]])
     own = torch.tensor([span.log_probs is not None for span in rollout.spans for _ in span.tokens])
-    pixels = [policy.chat.pixels(span.picture)["pixel_values"] for span in rollout.spans if span.picture]
-    pictures = {"pixel_values": torch.cat(pixels, dim=1)} if pixels else {}
+    shown = [policy.chat.pixels(span.picture) for span in rollout.spans if span.picture]
+    pictures = {}
+    if shown and "image_grid_thw" in shown[0]:
+        pictures = {
+            name: torch.cat([one[name] for one in shown]) for name in ("pixel_values", "image_grid_thw")
+        }
+        pictures["mm_token_type_ids"] = (tokens == policy.picture_token).int()
+    elif shown:
+        pictures = {"pixel_values": torch.cat([one["pixel_values"] for one in shown], dim=1)}
     logits = policy.model(input_ids=tokens, use_cache=False, **pictures).logits[0, :-1] / temperature
     return logits.log_softmax(dim=1).gather(1, tokens[0, 1:, None])[own[1:], 0].numpy()
 

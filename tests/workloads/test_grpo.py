@@ -5,6 +5,7 @@ import sys
 import pytest
 from pydantic import TypeAdapter
 
+from branchwork.config.loading import load_campaign, locate
 from branchwork.config.space import Space
 from branchwork.errors import UserError
 from branchwork.grpo import read_metrics, read_trajectories
@@ -119,8 +120,15 @@ def test_a_missing_extra_is_refused_at_once(monkeypatch):
 
 def test_checking_a_campaign_and_reading_its_logs_load_nothing_heavy():
     code = (
-        "import sys; from branchwork.workloads.grpo import GRPO; from branchwork.grpo import read_trajectories;"
+        "import sys; from branchwork.workloads.grpo import GRPO; import branchwork.grpo.logs;"
         "w = GRPO(generate={'train': 1, 'val': 1, 'test': 1}); w.check_items(w.make_splits(0)['val']);"
         "print({'torch', 'transformers', 'ray', 'prefect', 'PIL'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("name", "gpus"), [("sokoban", 0), ("sokoban-vlm", 2)])
+def test_the_examples_are_valid(name, gpus):
+    campaign = load_campaign(locate(f"example:{name}"))
+    GRPO(**campaign.workload.options).check_space(campaign.space)
+    assert (campaign.name, campaign.resources.train.gpus) == (name, gpus)

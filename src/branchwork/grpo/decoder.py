@@ -24,6 +24,8 @@ class Context:
     """The tokens that the model has read so far, as slots of the pool."""
 
     slots: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    position: int = 0
+    """Of the next token."""
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -44,6 +46,9 @@ class _Layout:
 
 class _PooledLayer(DynamicLayer):
     layout: _Layout
+
+    def __init__(self) -> None:
+        super().__init__()
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         self.keys, keys = self._exchange(self.keys, key_states)
@@ -90,23 +95,24 @@ class Decoder:
         past = max(len(context) for context, _ in requests)
         lengths = [sum(len(span.tokens) for span in spans) for _, spans in requests]
         slots = np.zeros((len(requests), past + max(lengths)), np.int64)
+        rows = [spans for _, spans in requests]
+        positions, ends = self._policy.positions(rows, [context.position for context, _ in requests])
         contexts = []
-        for row, (context, _), length in zip(slots, requests, lengths, strict=True):
+        for row, (context, _), length, end in zip(slots, requests, lengths, ends, strict=True):
             row[past - len(context) : past] = context.slots
             row[past : past + length] = range(self._used, self._used + length)
-            contexts.append(Context(row[past - len(context) : past + length]))
+            contexts.append(Context(row[past - len(context) : past + length], end))
             self._used += length
 
         device = self._policy.device
         layout = _Layout(torch.from_numpy(slots).to(device), past, self._used)
         for layer in self._layers:
             layer.layout = layout
-        mask = layout.slots > 0
         columns, last = (torch.tensor(lengths, device=device) - 1).unique(return_inverse=True)
         logits = self._policy.logits(
-            [spans for _, spans in requests],
-            attention_mask=mask,
-            position_ids=mask.cumsum(dim=1)[:, past:] - 1,
+            rows,
+            attention_mask=layout.slots > 0,
+            position_ids=positions,
             cache=self._cache,
             use_cache=True,
             logits_to_keep=columns,

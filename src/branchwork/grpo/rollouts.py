@@ -104,7 +104,7 @@ class _Player:
 
 
 def _play(decoder: Decoder, players: list[_Player], policy: Policy, temperature: float) -> None:
-    _read_common_opening(decoder, players, getattr(policy.model.config, "image_token_id", None))
+    _read_common_opening(decoder, players, policy.picture_token)
     while players := [player for player in players if not player.rollout.episode.ending]:
         # Mixing those who read a message with those who read one token would be mostly padding.
         writers = [player for player in players if player.turn]

@@ -31,7 +31,7 @@ def open_sampler(policy: Policy, recipe: Recipe, *, cpus: float, gpus: float) ->
         save_policy(policy, recipe, Path(folder))
         share = worker_share(count, cpus=cpus, gpus=gpus)
         actor = ray.remote(_Worker).options(num_cpus=share["cpus"], num_gpus=share["gpus"])
-        workers = [actor.remote(Path(folder), recipe, **share) for _ in range(count)]
+        workers: list[Any] = [actor.remote(Path(folder), recipe, **share) for _ in range(count)]
         try:
             yield _Pool(policy, workers)
         finally:

@@ -1,0 +1,65 @@
+"""Pictures as the inputs of an image-text model, whose vision encoder is frozen."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from branchwork.grpo.chat import Chat, Span
+from branchwork.grpo.puzzles.protocol import Puzzle
+
+
+class _Encoded(NamedTuple):
+    kind: type[Any]
+    features: Any
+    layers: Sequence[Any]
+    """What Qwen3-VL adds to the hidden states of its first layers."""
+    grid: Tensor | None
+
+
+class Pictures:
+    """Encodes a picture once, however often it is shown or trained on."""
+
+    def __init__(self, model: Any, chat: Chat) -> None:
+        self._model, self._chat = model, chat
+        self._encode = lru_cache(maxsize=2048)(self._run_encoder)
+        # Qwen's models place the tokens of a picture by row and column, and not one after another.
+        self._place = next((m.get_rope_index for m in model.modules() if hasattr(m, "get_rope_index")), None)
+        self.on_a_grid = self._place is not None
+
+    def inputs(self, rows: Sequence[Sequence[Span]]) -> dict[str, Any]:
+        """What stands in for the pixels of these rows' pictures, in a forward pass."""
+        encoded = [self._encode(span.picture) for row in rows for span in row if span.picture is not None]
+        if not encoded:
+            return {}
+        fields = {"pooler_output": _join([picture.features for picture in encoded])}
+        if layers := list(zip(*(picture.layers for picture in encoded), strict=True)):
+            fields["deepstack_features"] = [_join(layer) for layer in layers]
+        return {"mm_encoder_outputs": {"image": encoded[0].kind(**fields)}}
+
+    def positions(self, span: Span) -> NDArray[np.int64]:
+        """On a grid, each token's time, row and column, from the span's start: [axis, token]."""
+        if span.picture is None or self._place is None:
+            return np.tile(np.arange(len(span.tokens)), (3, 1))
+        tokens = torch.tensor([span.tokens])
+        kinds = (tokens == self._model.config.image_token_id).int()
+        placed, _ = self._place(tokens, kinds, image_grid_thw=self._encode(span.picture).grid)
+        return np.asarray(placed[:, 0])
+
+    @torch.no_grad()
+    def _run_encoder(self, picture: Puzzle) -> _Encoded:
+        inputs = self._chat.pixels(picture)
+        names = set(inputs).intersection(self._chat.processor.image_processor.model_input_names)
+        pixels = {name: inputs[name].to(self._model.device) for name in names}
+        output = self._model.get_image_features(**pixels, return_dict=True)
+        layers = output.get("deepstack_features", ())
+        return _Encoded(type(output), output.pooler_output, layers, inputs.get("image_grid_thw"))
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    """Some encoders give one tensor for a batch of pictures, and others a tensor for each."""
+    return torch.cat(list(parts)) if isinstance(parts[0], Tensor) else [one for part in parts for one in part]
