@@ -1,17 +1,33 @@
 """Where things run. None of it changes a campaign's results, so none of it is in the campaign file."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, NonNegativeInt, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from branchwork.config.base import first_fault
+from branchwork.config.units import Size
 from branchwork.errors import UserError
 
 ExecutorName = Literal["ray", "docker", "pool"]
 StepName = Literal["train", "evaluate"]
 STEPS: tuple[StepName, ...] = ("train", "evaluate")
+
+POOL, GPU_POOL = "branchwork", "branchwork-gpu"
+"""The work pools that `branchwork init` makes and prefect.yaml deploys to."""
+
+
+def _mounts(value: str | Sequence[str]) -> list[str]:
+    mounts = [part.strip() for part in value.split(",")] if isinstance(value, str) else list(value)
+    for mount in mounts:
+        if not re.fullmatch(r"(/[^:]*|\w[\w.-]+):/[^:]+(:r[ow])?", mount):
+            raise UserError(
+                f"{mount!r} is not a mount; write /host/folder:/container/folder, then :ro or :rw"
+            )
+    return mounts
 
 
 class Settings(BaseSettings):
@@ -24,6 +40,18 @@ class Settings(BaseSettings):
     train_executor: ExecutorName | None = None
     evaluate_executor: ExecutorName | None = None
     ray_address: str | None = None
+    pool: str = POOL
+    train_pool: str | None = None
+    evaluate_pool: str | None = None
+    gpu_pool: str | None = None
+    image: str = "branchwork:cpu"
+    gpu_image: str = "branchwork:cuda"
+    mounts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_mounts)] = ()
+    docker_network: str | None = None
+    docker_gpus: NonNegativeInt = 1
+    docker_socket: str | None = None
+    """Set for a process that is itself a container of the engine: the socket's path on the host."""
+    bundle_limit: Size = "50MB"
     record_limit: bool = True
     cache: Path = Path("~/.cache/branchwork")
 
@@ -39,4 +67,14 @@ class Settings(BaseSettings):
             raise UserError(f"{where}: {cause}") from None
 
     def executor_for(self, step: StepName, gpus: float) -> ExecutorName:
-        return {"train": self.train_executor, "evaluate": self.evaluate_executor}[step] or self.executor
+        """The GPU pool comes first, then the step's own executor or pool, then the general one."""
+        if gpus and self.gpu_pool:
+            return "pool"
+        own = {"train": self.train_executor, "evaluate": self.evaluate_executor}[step]
+        return own or ("pool" if self._own_pool(step) else self.executor)
+
+    def pool_for(self, step: StepName, gpus: float) -> str:
+        return (self.gpu_pool if gpus else None) or self._own_pool(step) or self.pool
+
+    def _own_pool(self, step: StepName) -> str | None:
+        return {"train": self.train_pool, "evaluate": self.evaluate_pool}[step]

@@ -19,7 +19,7 @@ class Log:
             if len(value := variables.get(name, "")) >= _SHORTEST_SECRET
         }
         self._kept, self._lock = bytearray(), threading.Lock()
-        self.written = 0
+        self.written = self._told = 0
 
     def write(self, chunk: bytes) -> None:
         with self._lock:
@@ -38,6 +38,17 @@ class Log:
         if cut:
             kept[LIMIT // 4 : LIMIT // 4] = f"\n[{cut:,} bytes left out]\n".encode()
         return self.redact(bytes(kept))
+
+    def news(self, *, ended: bool = False) -> str:
+        """What the last call left untold, in whole lines so that no secret is cut in two."""
+        with self._lock:
+            fresh = bytes(self._kept[self._told : LIMIT // 4])
+            complete = ended and self.written <= LIMIT // 4
+        if not complete:
+            fresh = fresh[: fresh.rfind(b"\n") + 1]
+        self._told += len(fresh)
+        rest = "[the log goes on in the store]" if ended and not complete else ""
+        return (self.redact(fresh).decode(errors="replace") + rest).rstrip()
 
     def tail(self) -> str:
         lines = self.content()[-4 * _TAIL_CHARACTERS :].decode(errors="replace").strip().splitlines()

@@ -22,6 +22,8 @@ class StepRequest(Frozen):
     parents: tuple[str, ...] = ()
     """The experiments whose checkpoints training starts from."""
     resources: StepResources
+    bundle: str | None = None
+    """The content hash of the campaign's folder, for a step that runs away from its driver."""
 
     @property
     def step(self) -> StepName:

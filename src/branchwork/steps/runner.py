@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,13 +16,21 @@ from branchwork.steps.request import StepRequest
 from branchwork.steps.workspace import Workspace
 from branchwork.store import Store, open_store
 
+Echo = Callable[[str], object]
+
 _TICK = 0.5
 
 
 def perform(
-    request: StepRequest, launcher: Launcher, variables: Mapping[str, str] = os.environ
+    request: StepRequest,
+    launcher: Launcher,
+    variables: Mapping[str, str] = os.environ,
+    echo: Echo | None = None,
 ) -> StepResult:
-    """A workload's failure is a result. A fault of the store or the disk is raised, and leaves none."""
+    """A workload's failure is a result. A fault of the store or the disk is raised, and leaves none.
+
+    `echo` is given the log as it grows, on this thread.
+    """
     store = open_store(request.store)
     if result := find_result(store, request.place):
         return result
@@ -31,7 +39,9 @@ def perform(
             workspace = Workspace(store, request, Path(scratch), Log(request.workload.env, variables))
             began = time.monotonic()
             with launcher.launch(workspace) as running:
-                fault = _watch(running, workspace)
+                fault = _watch(running, workspace, echo)
+            if echo and (news := workspace.log.news(ended=True)):
+                echo(news)
             result = save_result(store, request.place, workspace.collect(fault, time.monotonic() - began))
     except OSError as error:
         raise StoreError(f"{request.title} could not use its scratch folder: {error}") from error
@@ -40,11 +50,13 @@ def perform(
     return result
 
 
-def _watch(running: Running, workspace: Workspace) -> str | None:
+def _watch(running: Running, workspace: Workspace, echo: Echo | None) -> str | None:
     timeout = workspace.request.resources.timeout
     deadline = time.monotonic() + (seconds(timeout) if timeout else float("inf"))
     next_sync = 0.0
     while not running.wait(_TICK):
+        if echo and (news := workspace.log.news()):
+            echo(news)
         if (now := time.monotonic()) > deadline:
             return f"timed out after {timeout}"
         if now >= next_sync:

@@ -49,6 +49,11 @@ class StageKeys:
         return f"{self.root}/result.json"
 
     @property
+    def request(self) -> str:
+        """Written for a step that runs away from its driver."""
+        return f"{self.root}/request.json"
+
+    @property
     def log(self) -> str:
         return f"{self.root}/log.txt"
 
