@@ -39,6 +39,10 @@ def bundle_key(digest: str) -> str:
     return f"bundles/{digest}"
 
 
+def benchmark_key(run: str) -> str:
+    return f"benchmarks/{run}.csv"
+
+
 @dataclass(frozen=True)
 class StageKeys:
     root: str
