@@ -1,5 +1,6 @@
 """What the flow asks of a place to run steps."""
 
+import hashlib
 from typing import Protocol
 
 from branchwork.config.campaign import StepResources
@@ -27,3 +28,8 @@ class Executor(Protocol):
 
     def cancel(self) -> None:
         """End every step that is running, and start no more: each `run` raises `Cancelled`."""
+
+
+def campaign_tag(store: str, campaign: str) -> str:
+    """Marks a campaign's containers and runs. Two stores may hold campaigns of one name."""
+    return f"{campaign}-{hashlib.sha256(store.encode()).hexdigest()[:8]}"

@@ -14,24 +14,32 @@ from branchwork.errors import BranchworkError, UserError
 from branchwork.runtime.environment import variables as set_variables
 from branchwork.search.results import StepResult
 from branchwork.steps.launch import ProcessLauncher
+from branchwork.steps.remote import perform_in_bundle
 from branchwork.steps.request import StepRequest
 from branchwork.steps.runner import perform
 from branchwork.tasks.executors.protocol import Cancelled, WorkerLost
 
 
 @ray.remote(max_retries=0)
-def _step(request: StepRequest, folder: Path, variables: Mapping[str, str]) -> StepResult:
+def _step(request: StepRequest, folder: Path | None, variables: Mapping[str, str]) -> StepResult:
+    given = variables if folder else {**os.environ, **variables}
     # Ray's own variables stay out, so that a step which fans out starts a Ray of its own.
-    own = {name: value for name, value in variables.items() if not name.startswith("RAY_")}
+    own = {name: value for name, value in given.items() if not name.startswith("RAY_")}
     own["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "") if request.resources.gpus else ""
     with set_variables({name: value for name, value in own.items() if name.startswith("AWS_")}):
+        if folder is None:
+            return perform_in_bundle(request, own)
         return perform(request, ProcessLauncher(folder, own), own)
 
 
 class RayExecutor:
-    """Needs an open `ray_session`."""
+    """Needs an open `ray_session`.
 
-    def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
+    On this host, steps run in `folder` with exactly `variables`. With no folder they run in their bundle,
+    and `variables` are added to their node's.
+    """
+
+    def __init__(self, folder: Path | None, variables: Mapping[str, str]) -> None:
         self._folder, self._variables = folder, dict(variables)
         self._running: set[ray.ObjectRef[Any]] = set()
         self._cancelled, self._lock = False, threading.Lock()

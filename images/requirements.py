@@ -1,0 +1,10 @@
+"""Print what the image installs before Branchwork itself: python requirements.py pyproject.toml"""
+
+import sys
+import tomllib
+from pathlib import Path
+
+pyproject = tomllib.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
+project, builder = pyproject["project"], pyproject["build-system"]
+needed = {*project["dependencies"], *project["optional-dependencies"]["grpo"], *builder["requires"]}
+print(*sorted(needed), sep="\n")

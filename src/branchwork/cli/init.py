@@ -1,0 +1,66 @@
+"""`branchwork init`."""
+
+import re
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from branchwork.cli.options import StoreOption
+from branchwork.errors import UserError
+
+
+class PoolType(StrEnum):
+    docker = "docker"
+    process = "process"
+
+
+def init(
+    store: StoreOption = None,
+    kind: Annotated[
+        PoolType, typer.Option("--type", help="Whether workers start runs as containers or as processes.")
+    ] = PoolType.docker,
+    forward: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A variable that workers pass on to containers. Repeatable."),
+    ] = None,
+    cpu_slots: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Steps at once on the CPU pool.", show_default="4")
+    ] = None,
+    gpu_slots: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Steps at once on the GPU pool.", show_default="1")
+    ] = None,
+) -> None:
+    """Make the bucket, the work pools and their limits, for `prefect deploy --all`.
+
+    The BRANCHWORK_* variables that are set become the pools' settings. Run it again to change them.
+    """
+    from branchwork.config.settings import GPU_POOL, POOL, Settings
+    from branchwork.store.opening import open_store, probe
+    from branchwork.store.s3 import S3Store
+
+    opened = open_store(Settings.load(store=store).store)
+    settings = Settings.load(store=opened.url)
+    if kind is PoolType.docker and not isinstance(opened, S3Store):
+        raise UserError("containers share their state through S3: pass --store s3://bucket/prefix")
+    if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in forward or ()):
+        raise UserError("--forward takes a variable's name alone; its value is set where the worker runs")
+
+    from branchwork.deploy.pools import limit_steps, make_pool, named_server
+    from branchwork.deploy.templates import docker_template, process_template
+
+    with named_server() as client:
+        if isinstance(opened, S3Store):
+            opened.make_bucket()
+        probe(opened)
+        print(f"store {opened.url}: ready")
+        pools = ((POOL, settings.image, cpu_slots, 4), (GPU_POOL, settings.gpu_image, gpu_slots, 1))
+        for name, image, slots, default in pools:
+            in_docker = kind is PoolType.docker
+            template = (
+                docker_template(settings, image, forward or ()) if in_docker else process_template(settings)
+            )
+            make_pool(client, name, kind.value, template)
+            limit = limit_steps(client, name, slots, default)
+            print(f"pool {name}: {image if in_docker else 'processes'}, with a limit of {limit} on steps")
+    typer.echo(f"Next: prefect deploy --all, then prefect worker start --pool {POOL}", err=True)

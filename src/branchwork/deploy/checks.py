@@ -1,0 +1,123 @@
+"""What `branchwork doctor` looks at. A check returns what it found, or raises what to mend."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from branchwork.config.settings import STEPS, Settings
+from branchwork.errors import BranchworkError, StoreError, UserError
+from branchwork.runtime.cluster import ray_session
+from branchwork.runtime.machine import has_gpu
+from branchwork.store.opening import open_store, probe
+
+
+class Finding(NamedTuple):
+    subject: str
+    verdict: Literal["ok", "unused", "broken"]
+    """`unused` is a fault in something that these settings do not need."""
+    detail: str
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    from prefect.settings import get_current_settings
+
+    executors = {settings.executor_for(step, gpus) for step in STEPS for gpus in (0, 1)}
+    yield _finding("store", _store, settings, needed=True)
+    yield _finding(
+        "Prefect", _prefect, settings, needed=bool(get_current_settings().api.url) or "pool" in executors
+    )
+    yield _finding("pools", _pools, settings, needed="pool" in executors)
+    yield _finding("Docker", _docker, settings, needed="docker" in executors)
+    yield _finding("Ray", _ray, settings, needed="ray" in executors or bool(settings.ray_address))
+    yield _finding("GPUs", _gpus, settings, needed=has_gpu())
+
+
+def _finding(subject: str, check: Callable[[Settings], str], settings: Settings, *, needed: bool) -> Finding:
+    try:
+        return Finding(subject, "ok", check(settings))
+    except BranchworkError as error:
+        return Finding(subject, "broken" if needed else "unused", str(error))
+
+
+def _store(settings: Settings) -> str:
+    store = open_store(settings.store)
+    try:
+        probe(store)
+    except StoreError as error:
+        advice = "see that S3 is up at AWS_ENDPOINT_URL" if "://" in store.url else "name a writable folder"
+        raise StoreError(f"{error}; {advice}") from None
+    return f"{store.url} honours conditional creates"
+
+
+def _prefect(_: Settings) -> str:
+    from branchwork.deploy.pools import named_server
+
+    with named_server() as client:
+        return f"version {client.api_version()} answers at {client.api_url}"
+
+
+def _pools(settings: Settings) -> str:
+    """Only a GPU pool may lack a worker: many teams start one when they need it."""
+    from prefect.client.schemas.filters import WorkPoolFilter, WorkPoolFilterName
+    from prefect.client.schemas.objects import WorkPoolStatus
+
+    from branchwork.deploy.pools import named_server
+
+    ordinary = {settings.pool_for(step, 0) for step in STEPS}
+    names, found = sorted(ordinary | {settings.pool_for(step, 1) for step in STEPS}), []
+    with named_server() as client:
+        pools = {pool.name: pool for pool in client.read_work_pools()}
+        for name in names:
+            if name not in pools:
+                raise UserError(f"there is no work pool {name}; run `branchwork init`")
+            if not client.read_deployments(
+                work_pool_filter=WorkPoolFilter(name=WorkPoolFilterName(any_=[name]))
+            ):
+                raise UserError(f"the work pool {name} has no deployments; run `prefect deploy --all`")
+            ready = pools[name].status == WorkPoolStatus.READY
+            if not ready and name in ordinary:
+                raise UserError(
+                    f"the work pool {name} has no worker; run `prefect worker start --pool {name}`"
+                )
+            found.append(f"{name} has {'a' if ready else 'no'} worker")
+    return ", ".join(found)
+
+
+def _docker(settings: Settings) -> str:
+    from branchwork.tasks.executors.docker.engine import connect, provide_image, reaching_engine
+
+    with closing(connect()) as client, reaching_engine():
+        provide_image(client, settings.image, pull=False)
+        host = client.info()
+    if not host["MemoryLimit"] or not host["CpuCfsQuota"]:
+        raise UserError("the engine cannot limit CPU or memory; turn on the kernel's cgroups for both")
+    return f"version {host['ServerVersion']} has {host['NCPU']} CPUs and the image {settings.image}"
+
+
+def _ray(settings: Settings) -> str:
+    try:
+        with ray_session(settings.ray_address):
+            import ray
+
+            nodes, resources = sum(node["Alive"] for node in ray.nodes()), ray.cluster_resources()
+    except (UserError, OSError, RuntimeError, ValueError) as error:
+        advice = (
+            "start the cluster and make this machine a node of it, or unset BRANCHWORK_RAY_ADDRESS"
+            if settings.ray_address
+            else "see that the temporary folder is writable and has room"
+        )
+        raise UserError(f"{error}; {advice}") from None
+    cluster = f"{settings.ray_address} has {nodes} nodes," if settings.ray_address else "starts here, with"
+    return f"{cluster} {resources.get('CPU', 0):g} CPUs and {resources.get('GPU', 0):g} GPUs"
+
+
+def _gpus(_: Settings) -> str:
+    if not has_gpu():
+        raise UserError("no driver is loaded here; install one, or send GPU steps to BRANCHWORK_GPU_POOL")
+    import torch
+
+    if not torch.cuda.is_available():
+        raise UserError(
+            f"a driver is loaded, but torch {torch.__version__} finds no GPU; install its CUDA build"
+        )
+    return ", ".join(torch.cuda.get_device_name(gpu) for gpu in range(torch.cuda.device_count()))

@@ -1,0 +1,27 @@
+"""What a step's container runs. The request comes from the store, and the result goes back to it.
+
+python -m branchwork.tasks.entry STORE KEY
+"""
+
+import os
+import sys
+
+from branchwork.errors import BranchworkError
+from branchwork.steps.remote import load_request, perform_in_bundle
+from branchwork.store import open_store
+
+REFUSED = os.EX_CONFIG
+"""The exit status for a fault that another attempt would meet too. The last line of output names it."""
+
+
+def main(store: str, key: str) -> int:
+    try:
+        perform_in_bundle(load_request(open_store(store), key), echo=lambda text: print(text, flush=True))
+    except BranchworkError as error:
+        print(" ".join(str(error).splitlines()))
+        return REFUSED
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

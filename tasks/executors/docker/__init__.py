@@ -1,0 +1,1 @@
+"""Each step in a container of its own."""
