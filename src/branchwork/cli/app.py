@@ -7,6 +7,11 @@ import typer
 
 from branchwork.cli import keep, look
 from branchwork.cli.agent import agent
+from branchwork.cli.doctor import doctor
+from branchwork.cli.init import init
+from branchwork.cli.new import new, schema
+from branchwork.cli.play import play
+from branchwork.cli.bench import bench
 from branchwork.cli.run import run
 from branchwork.cli.split import split
 from branchwork.cli.suggest import suggest
@@ -20,12 +25,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command()(new)
 app.command()(run)
 app.command("list")(look.list_campaigns)
-for command in (look.status, look.ledger, look.logs, keep.report, keep.export, keep.delete, split):
+for command in (look.status, look.ledger, look.logs, keep.report, keep.export, keep.delete, schema, split):
     app.command()(command)
 app.command()(agent)
 app.command()(suggest)
+app.command()(play)
+app.command()(init)
+app.command()(doctor)
 
 
 class _Warnings(logging.Handler):
@@ -44,7 +53,7 @@ def main() -> None:
     logger.addHandler(_Warnings(logging.WARNING))
     logger.propagate = False
     try:
-        app()
+        app(prog_name="branchwork")
     except BranchworkError as error:
         _say(f"error: {error}", "red")
         sys.exit(error.exit_status)
