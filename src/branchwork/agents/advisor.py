@@ -1,13 +1,13 @@
 """What a campaign's driver asks for params: the inbox first, then the campaign's agent."""
 
 import logging
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from branchwork.agents.inbox import Advice, Inbox
 from branchwork.agents.member import Member, era, in_flight, observation_of, parent_of, per_trace
 from branchwork.agents.protocol import Context, identity
-from branchwork.agents.recorder import takes_context
 from branchwork.agents.streams import StreamWriter
 from branchwork.config.campaign import Campaign
 from branchwork.config.space import Params, check_params
@@ -32,28 +32,44 @@ class Advisor:
         self._writer = StreamWriter(store, campaign.name)
         self._era: int | None = None
         self._start_agents()
+        if (
+            outsider := campaign.async_agent
+        ) and ":" not in outsider.kind:  # a user's class lives on a worker
+            Member(outsider, campaign, folder, "async_agent", outsider.kind)
 
     def advise(self, history: History, slot: Slot) -> Advice | None:
         """None if the inbox has nothing for this slot and the agent has no more to propose."""
         self._catch_up(history)
+        self._raise_any_fault()
         advice = self._from_inbox(history, slot) or self._from_agent(history, slot)
         self._save(self._agent)
         return advice
 
     def observe(self, history: History) -> None:
-        """Tell the agents what is new. The proposing agent's documents are saved with its next ask."""
+        """Tell the agents what is new. A fault waits for `advise` or `close`, so that recording goes on.
+
+        The proposing agent's documents are saved with its next ask.
+        """
         self._catch_up(history)
         self._save(*self._observers)
 
     def close(self, history: History) -> None:
-        """End each agent's run with a report. An agent that has failed is not called again."""
-        members = [self._agent, *self._observers]
-        try:
-            self._catch_up(history)
-            for member in members:
+        """End the run of each sound agent with a report."""
+        self._catch_up(history)
+        for member in self._members:
+            with suppress(UserError):  # its guard keeps the fault
                 member.finish()
-        finally:
-            self._save(*members)
+        self._save(*self._members)
+        self._raise_any_fault()
+
+    @property
+    def _members(self) -> list[Member]:
+        return [self._agent, *self._observers]
+
+    def _raise_any_fault(self) -> None:
+        for member in self._members:
+            if member.guard.fault:
+                raise member.guard.fault
 
     def _start_agents(self) -> None:
         campaign = self._campaign
@@ -75,8 +91,8 @@ class Advisor:
         for experiment in reversed(list(news)):
             scored = observation_of(history, experiment, self._item_scores(experiment))
             self._told += 1
-            for member in [self._agent, *self._observers]:
-                if not member.guard.failed:
+            for member in self._members:
+                with suppress(UserError):  # its guard keeps the fault
                     member.tell(scored)
 
     def _item_scores(self, experiment: Experiment) -> tuple[float, ...]:
@@ -116,7 +132,7 @@ class Advisor:
         return params
 
     def _from_agent(self, history: History, slot: Slot) -> Advice | None:
-        if not self._has_asked and not takes_context(self._agent.recorder.agent, "ask"):
+        if not self._has_asked and self._agent.keeps_its_own_place:
             self._replay_asks(history)
         self._has_asked = True
         parent = parent_of(history, slot.parents)
@@ -125,10 +141,10 @@ class Advisor:
         return None if params is None else Advice(params=params, source=self._agent.name)
 
     def _replay_asks(self, history: History) -> None:
-        """Wind an agent that keeps its own place, in a list or a random stream, on to where it was."""
+        """Wind the agent on to where it was, for as long as it repeats its earlier proposals."""
         agent, space = self._agent, self._campaign.space
         for earlier in (p for p in history.proposals.values() if p.source == agent.name):
-            if agent.ask(Context(id=earlier.id, fixed=per_trace(space, earlier.params))) != earlier.params:
+            if agent.ask(Context(fixed=per_trace(space, earlier.params))) != earlier.params:
                 return
 
     def _save(self, *members: Member) -> None:

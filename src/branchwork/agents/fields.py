@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from branchwork.agents.protocol import Document
-from branchwork.config.space import Choice, Params, Range, Space
+from branchwork.config.space import Choice, Params, Range, Space, check_params
 from branchwork.errors import UserError
 
 Row = dict[str, Any]
@@ -82,6 +82,16 @@ def _plain(name: str, value: Any) -> Any:
 def native(x: Mapping[str, Any]) -> dict[str, Any]:
     """A point with Python's numbers in place of NumPy's."""
     return {name: value.item() if isinstance(value, np.generic) else value for name, value in x.items()}
+
+
+def checked_point(space: Space, x: object, fixed: Params) -> Params:
+    """An agent's point, with the `fixed` values in place of its own."""
+    if not isinstance(x, Mapping):
+        raise UserError(f"a point is a mapping of names to values, not {x!r:.60}")
+    try:
+        return check_params(space, native(x) | fixed)
+    except UserError as error:
+        raise UserError(f"its point does not fit the space: {error}") from None
 
 
 def point_fields(space: Space, x: Mapping[str, JsonValue] | None, prefix: str = "x") -> Row:

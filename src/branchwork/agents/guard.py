@@ -26,24 +26,20 @@ class Guard:
     def __init__(self, name: str, timeout: str | None) -> None:
         self._name, self._timeout = name, timeout
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
-        self._fault: UserError | None = None
+        self.fault: UserError | None = None
         if timeout:
             Thread(target=_serve, args=[self._jobs], name=f"agent {name}", daemon=True).start()
             weakref.finalize(self, self._jobs.put, None)
 
-    @property
-    def failed(self) -> bool:
-        return self._fault is not None
-
     def call(self, doing: str, work: Callable[[], T]) -> T:
         """After one fault the agent's state is unknown, and every later call repeats the error."""
-        if self._fault:
-            raise self._fault
+        if self.fault:
+            raise self.fault
         try:
             return self._within_limit(work, self._timeout) if self._timeout else work()
         except (Exception, SystemExit) as error:
-            self._fault = UserError(f"the agent {self._name} failed in {doing}: {_cause(error)}")
-            raise self._fault from error
+            self.fault = UserError(f"the agent {self._name} failed in {doing}: {_cause(error)}")
+            raise self.fault from error
 
     def build(self, work: Callable[[], T]) -> T:
         """As `call`, but for errors in the campaign file, which already say where they are."""

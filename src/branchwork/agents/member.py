@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from branchwork.agents.protocol import Context, Observation, Parent, Pending
-from branchwork.agents.recorder import Recorder
+from branchwork.agents.recorder import Recorder, takes_context
 from branchwork.agents.registry import agent_seed, build_agent, guard_for
 from branchwork.config.campaign import Campaign, Plugin
 from branchwork.config.space import Params, Space
@@ -21,6 +21,11 @@ class Member:
             agent, campaign.space, name=name, seed=agent_seed(campaign, place), goal=campaign.goal
         )
 
+    @property
+    def keeps_its_own_place(self) -> bool:
+        """Whether it asks without a context, and so starts its list or random stream anew when rebuilt."""
+        return not takes_context(self.recorder.agent, "ask")
+
     def tell(self, observation: Observation) -> None:
         self.guard.call("tell", partial(self.recorder.tell, *observation))
 
@@ -29,10 +34,8 @@ class Member:
         return points[0] if points else None
 
     def finish(self) -> None:
-        """Report and close the run, unless the agent has already failed."""
-        if not self.guard.failed:
-            self.guard.call("report", self.recorder.report)
-            self.recorder.close()
+        self.guard.call("report", self.recorder.report)
+        self.recorder.close()
 
 
 def parent_of(history: History, parents: Sequence[str]) -> Parent | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from branchwork.agents.fields import checked_point
 from branchwork.agents.inbox import Advice, Inbox
 from branchwork.agents.member import Member, era, in_flight, observation_of, parent_of, per_trace
 from branchwork.agents.protocol import Context, Observation, Pending, identity
@@ -63,8 +64,8 @@ def respond(store: Store, history: History) -> Advice | None:
         return None
     for experiment in relevant:
         agent.tell(_unpacked(agent, history, experiment))
-    point = agent.ask(_next_context(history, relevant[-1], waiting))
-    advice = None if point is None else Advice(params=_planned(agent, point), source=agent.name, token=token)
+    params = _new_params(agent, history, relevant[-1], waiting)
+    advice = None if params is None else Advice(params=params, source=agent.name, token=token)
     if advice and not inbox.post(advice):
         return None  # another run was quicker
     try:
@@ -88,9 +89,20 @@ def _unpacked(agent: Member, history: History, experiment: Experiment) -> Observ
     )
 
 
-def _planned(agent: Member, point: Params) -> Params:
-    params = _hook(agent, "measurement_plan", dict)(point)
-    return agent.guard.call("measurement_plan", partial(agent.recorder.checked, params, {}))
+def _new_params(agent: Member, history: History, newest: Experiment, waiting: list[Advice]) -> Params | None:
+    """An agent that keeps its own place is asked on, past what it proposed in earlier runs."""
+    context = _next_context(history, newest, waiting)
+    earlier = [p.params for p in history.proposals.values()] + [advice.params for advice in waiting]
+    for _ in range(len(earlier) + 1 if agent.keeps_its_own_place else 1):
+        if (point := agent.ask(context)) is None:
+            return None
+        planned = _hook(agent, "measurement_plan", dict)(point)
+        params = agent.guard.call(
+            "measurement_plan", partial(checked_point, history.campaign.space, planned, {})
+        )
+        if params not in earlier:
+            break
+    return params
 
 
 def _next_context(history: History, newest: Experiment, waiting: list[Advice]) -> Context:

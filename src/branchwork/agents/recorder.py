@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import validate_call
 
-from branchwork.agents.fields import Columns, Row, flatten, native, point_fields
+from branchwork.agents.fields import Columns, Row, checked_point, flatten, native, point_fields
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Goal, score_or_none
 from branchwork.agents.streams import STREAMS, Entry, Run, Start, Stop, Stream, place_fields
 from branchwork.config.space import Params, Space, check_params
@@ -44,7 +44,7 @@ class Recorder:
     def ask(self, n: int = 1, context: Context = NO_CONTEXT) -> tuple[list[Document], list[Params]]:
         match answer := self._call("ask", n, context=context):
             case [[*documents], [*proposed]] if len(documents) == len(proposed) <= n:
-                points = [self.checked(x, context.fixed) for x in proposed]
+                points = [checked_point(self._space, x, context.fixed) for x in proposed]
             case _:
                 raise UserError(f"ask({n}) must return {n} documents and {n} points, not {answer!r:.80}")
         around = context.model_dump(include={"fixed", "pending"})
@@ -55,7 +55,7 @@ class Recorder:
         document = self.agent.report()
         if not isinstance(document, Mapping) or "x" not in document:
             return self._add("report", document, None, self._extent)
-        x = None if document["x"] is None else self.checked(document["x"], {})
+        x = None if document["x"] is None else checked_point(self._space, document["x"], {})
         return self._add("report", document, None, point_fields(self._space, x) | self._extent)
 
     def close(self, reason: str = "finished") -> None:
@@ -64,14 +64,6 @@ class Recorder:
     def _call(self, method: str, *args: Any, context: Context) -> Any:
         given = {"context": context} if method in self._aware else {}
         return getattr(self.agent, method)(*args, **given)
-
-    def checked(self, x: object, fixed: Params) -> Params:
-        if not isinstance(x, Mapping):
-            raise UserError(f"a point is a mapping of names to values, not {x!r:.60}")
-        try:
-            return check_params(self._space, native(x) | fixed)
-        except UserError as error:
-            raise UserError(f"its point does not fit the space: {error}") from None
 
     def _add(self, stream: Stream, document: object, x: Params | None, own: Row) -> Document:
         if not isinstance(document, Mapping):

@@ -14,7 +14,7 @@ CANDIDATES = 512
 STEPS = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)
 """How far each round looks around the best candidates so far."""
 ELITE = 8
-SAFE = 0.9
+SAFE = 0.93
 """The chance of success below which a point is a last resort."""
 
 

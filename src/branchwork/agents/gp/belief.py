@@ -86,12 +86,12 @@ def _targets(successes: Sequence[Observation], sign: float) -> Array:
 
 
 def _standardised(values: Array) -> Array:
-    """The bad tail is drawn in on a log scale, so that one diverged run does not flatten the rest."""
+    """The bad tail is put on a log scale and cut off, so that a diverged run cannot flatten the rest."""
     values = values - np.median(values)
     if not values.any():
         return values
     scale = values.max() or np.abs(values[values != 0]).min()
-    values = np.where(
-        values < 0, np.log(scale) - np.log(scale + np.abs(values)), np.maximum(values, 0) / scale
-    )
+    tail = np.log(scale) - np.log(scale + np.abs(values))
+    values = np.where(values < 0, tail, np.maximum(values, 0) / scale)
+    values = np.maximum(values, np.quantile(values, 0.25, method="higher") - 4)
     return np.asarray((values - values.mean()) / values.std())

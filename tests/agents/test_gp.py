@@ -1,0 +1,124 @@
+import math
+import random
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+
+from branchwork.agents import GP, Context, Parent, Random, Sobol
+from branchwork.agents.gp import belief
+
+SQUARE = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}}
+
+
+def bowl(x):
+    return (x["a"] - 0.3) ** 2 + (x["b"] - 0.6) ** 2
+
+
+def primed(score, count, space=SQUARE, **options):
+    agent = GP(space, **options)
+    for x in Sobol(space, seed=9).ask(count)[1]:
+        agent.tell(x, score(x))
+    return agent
+
+
+def step(agent, score, n=1):
+    points = agent.ask(n)[1]
+    for x in points:
+        agent.tell(x, score(x))
+    return points
+
+
+def test_it_finds_the_best_of_log_integer_and_categorical_params():
+    space = {
+        "lr": {"low": 1e-5, "high": 1, "log": True},
+        "layers": {"low": 1, "high": 6, "type": "int"},
+        "kind": {"choices": ["a", "b", "c"]},
+    }
+
+    def loss(x):
+        return (math.log10(x["lr"]) + 3) ** 2 + (x["layers"] - 4) ** 2 / 2 + 2 * (x["kind"] != "b")
+
+    agent = GP(space, goal="minimize")
+    for _ in range(12):
+        step(agent, loss, 2)
+    report = agent.report()
+    assert (report["favourite.layers"], report["favourite.kind"]) == (4, "b")
+    assert report["y"] < 0.05
+
+
+def test_a_batch_is_spread_out():
+    points = primed(lambda x: math.sin(9 * x["a"]) * math.cos(7 * x["b"]), 8).ask(4)[1]
+    assert min(math.dist(p.values(), q.values()) for p, q in combinations(points, 2)) > 0.03
+
+
+def test_an_ask_shows_its_acquisition_and_which_parameter_matters():
+    [document], _ = primed(lambda x: math.sin(6 * x["a"]), 16).ask(1)
+    assert math.isfinite(document["acquisition"])
+    assert document["lengthscale"]["a"] * 3 < document["lengthscale"]["b"]
+
+
+@pytest.mark.parametrize("failure", [None, math.nan, math.inf])
+def test_it_stays_out_of_a_failing_quarter_that_the_scores_lead_into(failure):
+    def score(x):
+        return failure if x["a"] > 0.75 else x["a"] - (x["b"] - 0.5) ** 2
+
+    points = primed(score, 16).ask(3)[1]
+    assert all(x["a"] <= 0.75 for x in points)
+    assert points[0]["a"] > 0.6
+
+
+@pytest.mark.parametrize("outlier", [1e6, 1.7e308])
+def test_one_diverged_run_does_not_hide_the_rest(outlier):
+    agent = primed(bowl, 16, goal="minimize")
+    agent.tell({"a": 0.99, "b": 0.99}, outlier)
+    assert min(bowl(step(agent, bowl)[0]) for _ in range(4)) < 0.02
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_the_scores_unit_does_not_matter(scale):
+    [plain], [scaled] = (primed(lambda x, k=k: -k * bowl(x), 10).ask(1)[1] for k in (1, scale))
+    assert scaled == pytest.approx(plain, abs=0.02)
+
+
+def test_constant_scores_keep_it_filling_the_space():
+    agent = GP(SQUARE)
+    assert [step(agent, lambda x: 1.0)[0] for _ in range(12)] == Sobol(SQUARE).ask(12)[1]
+
+
+def test_with_inheritance_it_follows_the_gain_and_not_the_score():
+    """Deep children score highest whatever their rate, and the best rate falls with depth."""
+    space = {"lr": {"low": 1e-5, "high": 1, "log": True}}
+    agent = GP(space)
+    for i, x in enumerate(Random(space).ask(48)[1]):
+        parent = Parent(id=str(i), score=10.0 * (i % 4), depth=i % 4)
+        gain = math.exp(-((math.log10(x["lr"]) + 1 + parent.depth) ** 2))
+        agent.tell(x, parent.score + gain, Context(parent=parent))
+    for depth in (0, 3):
+        context = Context(parent=Parent(id="new", score=10.0 * depth, depth=depth), pending=())
+        [x] = agent.ask(1, context)[1]
+        assert math.log10(x["lr"]) == pytest.approx(-1 - depth, abs=0.5)
+
+
+def test_a_long_history_is_cut_to_the_best_and_the_newest(monkeypatch):
+    monkeypatch.setattr(belief, "MOST", 10)
+    agent = GP(SQUARE, goal="minimize")
+    for x in sorted(Sobol(SQUARE).ask(40)[1], key=bowl):
+        agent.tell(x, bowl(x))
+    report = agent.report()
+    assert {name: report[f"favourite.{name}"] for name in SQUARE} == report["x"]
+
+
+def test_it_leaves_global_state_alone():
+    def state():
+        return (
+            random.getstate(),
+            str(np.random.get_state()),
+            torch.get_rng_state().tolist(),
+            torch.get_num_threads(),
+        )
+
+    before = state()
+    primed(lambda x: None if x["a"] > 0.8 else bowl(x), 10).ask(2)
+    assert state() == before
