@@ -1,0 +1,38 @@
+"""The files that a workload left for the report. One that cannot be read is named, and left out."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from branchwork.report.charts import leader
+from branchwork.search.history import History
+from branchwork.store import Store
+from branchwork.store.layout import CampaignKeys, Stage
+
+Content = TypeVar("Content")
+
+
+class Artifacts:
+    def __init__(self, store: Store, history: History) -> None:
+        self._store, self._history = store, history
+        self.faults: list[str] = []
+
+    def read(self, id: str, stage: Stage, name: str, parse: Callable[[bytes], Content]) -> Content | None:
+        key = f"{CampaignKeys(self._history.campaign.name).stage(id, stage).artifacts}/{name}"
+        if (content := self._store.get(key)) is None:
+            self.faults.append(f"{key} is missing.")
+            return None
+        try:
+            return parse(content)
+        except (ValueError, LookupError, TypeError, OSError):  # what JSON, pydantic and Parquet raise
+            self.faults.append(f"{key} is damaged, or from a newer Branchwork.")
+            return None
+
+    def along_training(
+        self, name: str, parse: Callable[[bytes], Sequence[Content]]
+    ) -> dict[str, Sequence[Content]]:
+        """The logs of all the training that went into the leader, along first parents, root first."""
+        history, last = self._history, leader(self._history)
+        ids = [last] if last else []
+        while ids and history.campaign.search.inherit and (parents := history.proposals[ids[0]].parents):
+            ids.insert(0, parents[0])
+        return {id: log for id in ids if (log := self.read(id, "train", name, parse))}
