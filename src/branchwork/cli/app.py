@@ -7,11 +7,11 @@ import typer
 
 from branchwork.cli import keep, look
 from branchwork.cli.agent import agent
+from branchwork.cli.bench import bench
 from branchwork.cli.doctor import doctor
 from branchwork.cli.init import init
 from branchwork.cli.new import new, schema
 from branchwork.cli.play import play
-from branchwork.cli.bench import bench
 from branchwork.cli.run import run
 from branchwork.cli.split import split
 from branchwork.cli.suggest import suggest
@@ -32,6 +32,7 @@ for command in (look.status, look.ledger, look.logs, keep.report, keep.export, k
     app.command()(command)
 app.command()(agent)
 app.command()(suggest)
+app.command()(bench)
 app.command()(play)
 app.command()(init)
 app.command()(doctor)

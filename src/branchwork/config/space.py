@@ -103,7 +103,7 @@ def _one_kind(value: Any, _: object) -> Range | Choice:
         return value
     if not isinstance(value, Mapping):
         raise UserError(f"write {{low: ..., high: ...}} or {{choices: [...]}}, not {value!r:.60}")
-    kind = Range if {"low", "high"} & value.keys() and "choices" not in value else Choice
+    kind = Choice if "choices" in value or any(isinstance(v, list) for v in value.values()) else Range
     return kind.model_validate(value)
 
 
