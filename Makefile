@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CONDA := $(firstword $(foreach tool,micromamba conda,$(shell command -v $(tool))))
 
-.PHONY: setup run test test-all lint format minio constraints
+.PHONY: setup run test test-all stack lint format minio compose constraints
 
 setup: .venv/ready
 
@@ -18,8 +18,11 @@ run: setup
 test: setup minio
 	$(BIN)/pytest -m 'not slow'
 
-test-all: setup minio
+test-all: setup minio compose
 	$(BIN)/pytest --durations=15
+
+stack: setup minio
+	$(BIN)/python images/stack.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check
@@ -31,12 +34,16 @@ format: setup
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-# Without MinIO, and without a way to install it, the S3 tests skip and say so.
+# $(call provide,PROGRAM,PACKAGE) installs a program that is not on the path into .tools, from conda-forge.
+# Without micromamba or conda, the tests that need it skip and say so.
+provide = $(if $(CONDA),command -v $(1) >/dev/null || test -x .tools/$@/bin/$(1) || \
+	$(CONDA) create --yes --quiet --prefix '$(CURDIR)/.tools/$@' --override-channels -c conda-forge $(2))
+
 minio:
-ifneq ($(CONDA),)
-	@command -v minio >/dev/null || test -x .tools/minio/bin/minio || \
-		$(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools/minio --override-channels -c conda-forge minio-server
-endif
+	@$(call provide,minio,minio-server)
+
+compose:
+	@$(call provide,docker-compose,docker-compose)
 
 # Pins what .venv holds now. `+cpu` is cut so that the pin also admits a CUDA build.
 constraints:

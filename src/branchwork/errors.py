@@ -39,5 +39,5 @@ def require_extra(extra: str, *modules: str) -> None:
     """Refuse, without importing anything, when an optional dependency is absent."""
     if missing := [name for name in modules if find_spec(name) is None]:
         raise UserError(
-            f"{' and '.join(missing)} must be installed: run pip install '.[{extra}]' in a clone of Branchwork"
+            f"{' and '.join(missing)} must be installed: in a clone of Branchwork, pip install '.[{extra}]'"
         )

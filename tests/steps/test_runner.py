@@ -84,9 +84,15 @@ def test_a_command_gets_the_contracts_request_in_the_campaigns_folder(step, tmp_
 def test_checkpoints_reach_children_best_first_and_evaluation(step):
     for experiment, weight in (("e1", 1), ("e2", 2)):
         step(f"Path(request['checkpoint'], 'w').write_text('{weight}')", experiment=experiment)
-    merge = "Path(request['checkpoint'], 'w').write_text(''.join(Path(p, 'w').read_text() for p in request['parents']))"
+    merge = """
+    weights = [Path(parent, "w").read_text() for parent in request["parents"]]
+    Path(request["checkpoint"], "w").write_text("".join(weights))
+    """
     step(merge, experiment="e3", parents=("e2", "e1"))
-    score = "json.dump({'scores': [int(Path(request['checkpoint'], 'w').read_text())]}, open(request['result'], 'w'))"
+    score = """
+    weight = int(Path(request["checkpoint"], "w").read_text())
+    Path(request["result"]).write_text(json.dumps({"scores": [weight]}))
+    """
     assert step(score, "val", "e3").scores == (21,)
 
 

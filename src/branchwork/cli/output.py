@@ -1,6 +1,5 @@
 """The terminal. Users' text is printed as text: no markup, and no escape that a terminal would obey."""
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -9,12 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from branchwork.report.controls import plain
 
-
-def plain(text: object) -> str:
-    """Control characters spelled out, such as `\\x1b`; line feeds and tabs stay."""
-    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], str(text))
+__all__ = ["console", "plain", "say", "table"]
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -63,7 +63,7 @@ def _show_plan(job: "Job") -> None:
         "Workload": f"{campaign.workload.kind}, to {campaign.goal}",
         "Data": ", ".join(f"{count} {split}" for split, count in counts.items()) or "none",
         "Space": f"{', '.join(campaign.space) or 'empty'}; proposed by {campaign.agent.kind}",
-        "Search": f"{search.traces} traces, {search.scheduler.kind}, the last {search.merge_share:.0%} merging",
+        "Search": f"{search.traces} traces, {search.scheduler.kind}, {search.merge_share:.0%} for merges",
         "Budget": budget_text(campaign.budget),
         "It would": action,
     }

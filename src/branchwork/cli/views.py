@@ -28,7 +28,7 @@ def status_view(status: Status) -> RenderableType:
         "Driver": status.driver,
         "Reason": status.reason,
         "Budget": f"{budget_text(status.budget)}; ran for {spell_seconds(status.seconds)}",
-        "Recorded": f"{status.recorded}: {status.accepted} accepted, {status.rejected} rejected, {status.failed} failed",
+        "Recorded": f"{status.accepted} accepted, {status.rejected} rejected, {status.failed} failed",
         "In flight": " ".join(status.in_flight),
         "Best": status.best and f"{status.best}, {number(status.best_score)} on validation",
         "Winner": status.winner and f"{status.winner}  {params_text(status.params or {})}",

@@ -19,8 +19,9 @@ def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, plac
     module, _, name = built_in.get(kind, kind).partition(":")
     if not name:
         raise UserError(f"{place}: unknown kind {kind!r}; {suggestion(kind, [*built_in, 'module:Class'])}")
-    if kind not in built_in and folder is not None and str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    if folder is not None and str(folder) not in sys.path:
+        # A built-in's options may name a user's class too, but no file there should shadow its imports.
+        sys.path.insert(len(sys.path) if kind in built_in else 0, str(folder))
     try:
         found = getattr(import_module(module), name)
     except Exception as error:

@@ -27,9 +27,8 @@ def params_text(params: Params) -> str:
 
 
 def budget_text(budget: Budget) -> str:
-    return " or ".join(
-        filter(None, (budget.experiments and f"{budget.experiments} experiments", budget.time))
-    )
+    limits = (f"{budget.experiments} experiments" if budget.experiments else None, budget.time)
+    return " or ".join(limit for limit in limits if limit)
 
 
 def error_summary(error: str) -> str:

@@ -13,9 +13,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
+import psutil
+
 from branchwork.errors import UserError
 from branchwork.runtime.environment import variables
 from branchwork.runtime.machine import available_cpus
+from branchwork.runtime.processes import bound_to_this_process
 
 _ANY_SESSION = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -24,6 +27,9 @@ _ANY_SESSION = {
 _PRIVATE_SESSION = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
     "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or fractional steps restart their workers
+    "RAY_enable_worker_prestart": "0",  # these would lack the runtime_env, and go unused
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",  # by default steps would yield to everything else on the machine
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process, so sessions share it
 }
@@ -48,6 +54,8 @@ def ray_session(
                 stack.callback(lambda: keeper.submit(ray.shutdown).result())
                 options = _joining(address) if address else _private(home, cpus, gpus)
                 keeper.submit(_init, home, options).result()
+                if not address:
+                    stack.enter_context(bound_to_this_process(_agents(), home))
         yield
 
 
@@ -72,6 +80,12 @@ def _private(home: Path, cpus: float | None, gpus: float | None) -> dict[str, An
         "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
         "_temp_dir": str(home) if len(os.fsencode(home)) < 35 else None,  # socket paths are short
     }
+
+
+def _agents() -> list[psutil.Process]:
+    """The raylet dies with its driver, but its agents would spend a minute trying to report that."""
+    raylets = (child for child in psutil.Process().children() if child.name() == "raylet")
+    return [agent for raylet in raylets for agent in raylet.children()]
 
 
 def _init(home: Path, options: dict[str, Any]) -> None:

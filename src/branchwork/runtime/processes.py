@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -10,6 +10,7 @@ from typing import IO
 import psutil
 
 _GUARD = Path(__file__).with_name("_guard.py")
+_UNDERTAKER = Path(__file__).with_name("_undertaker.py")
 
 
 @contextmanager
@@ -37,6 +38,19 @@ def guarded(
         with suppress(BrokenPipeError), process.stdin:
             process.stdin.write(b"!")
         process.wait()
+
+
+@contextmanager
+def bound_to_this_process(processes: Iterable[psutil.Process], scratch: Path) -> Iterator[None]:
+    """If this process is killed within the block, those processes end and `scratch` is removed."""
+    command = [sys.executable, "-P", str(_UNDERTAKER), str(scratch), *(str(each.pid) for each in processes)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
+    ) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 def tree_memory(process: subprocess.Popen[bytes]) -> int:
