@@ -1,4 +1,4 @@
-"""A real Docker engine and Branchwork's image, made with nothing to pull. The slow parts are kept in .tools/."""
+"""A real Docker engine and Branchwork's image, with nothing to pull. Its data is kept in .tools/."""
 
 import hashlib
 import os
@@ -69,6 +69,7 @@ def build_plain_image(client):
 def build_image(client):
     """From images/, on wheels that this machine's pip fetches."""
     requirements = _run(sys.executable, "images/requirements.py", "pyproject.toml")
+    requirements += "async-timeout"  # for Debian's Python 3.11.2; pip judges markers by this interpreter
     digest = hashlib.sha256(requirements.encode() + (ROOT / "constraints.txt").read_bytes()).hexdigest()
     base = f"branchwork-test-wheels:{digest[:12]}"
     if not client.images.list(base):

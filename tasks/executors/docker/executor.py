@@ -111,7 +111,8 @@ class DockerExecutor:
             raise BranchworkError(f"in the container of {request.title}: {last_line}")
         result = find_result(self._store, request.place)
         if ending.out_of_memory and (result is None or result.error):
-            error = f"{request.step} {out_of_memory(request.resources)}\n{last_line}".strip()
+            tail = str(result.error).partition("\n")[2] if result else last_line
+            error = f"{request.step} {out_of_memory(request.resources)}\n{tail}".strip()
             failure = StepResult(error=error, seconds=time.monotonic() - began)
             save_result(self._store, request.place, failure)
             return failure
