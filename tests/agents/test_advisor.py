@@ -118,7 +118,7 @@ def asks(answer):
     [
         (asks("1 / 0"), r"ask: ZeroDivisionError: division by zero \(mine_\w+.py, line \d+\)"),
         (asks("sys.exit(3)"), "ask: SystemExit: 3"),
-        (asks("threading.Event().wait()"), "ask: no answer within 2s"),
+        (asks("threading.Event().wait()"), "ask: no answer within 3s"),
         (asks("None"), "ask: ask.1. must return 1 documents and 1 points, not None"),
         (asks("super().ask(2)"), "ask: ask.1. must return 1 documents"),
         (asks("([{}], [0.5])"), "ask: a point is a mapping"),
@@ -131,7 +131,7 @@ def test_a_faulty_agent_is_named_and_what_is_in_flight_is_still_recorded(
     folder_store, own_agent, method, message
 ):
     kind = own_agent(method)
-    trial = Trial(folder_store, agent={"kind": kind, "timeout": "2s"})
+    trial = Trial(folder_store, agent={"kind": kind, "timeout": "3s" if "wait()" in method else "1m"})
     with pytest.raises(UserError, match=f"the agent {re.escape(kind)} failed in {message}"):
         trial.run(5)
     trial.record()

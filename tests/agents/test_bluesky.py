@@ -19,7 +19,7 @@ class Beamline:
         self.engine.subscribe(lambda _, event: self.readings.append(event["data"]), "event")
 
     def evaluate(self, uid, suggestions):
-        counts = {data["motor"]: data["detector"] for data in self.readings if "detector" in data}
+        counts = {data["motor_setpoint"]: data["detector"] for data in self.readings if "detector" in data}
         return [{"_id": point["_id"], "counts": counts[point["motor"]]} for point in suggestions]
 
     def problem(self, agent):

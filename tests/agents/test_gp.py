@@ -82,6 +82,12 @@ def test_the_scores_unit_does_not_matter(scale):
     assert scaled == pytest.approx(plain, abs=0.02)
 
 
+def test_it_tells_noisy_scores_from_exact_ones():
+    noise = random.Random(0)
+    assert primed(lambda x: noise.gauss(-bowl(x), 0.1), 48).report()["noise"] > 0.15
+    assert primed(lambda x: -bowl(x), 32).report()["noise"] < 0.05
+
+
 def test_constant_scores_keep_it_filling_the_space():
     agent = GP(SQUARE)
     assert [step(agent, lambda x: 1.0)[0] for _ in range(12)] == Sobol(SQUARE).ask(12)[1]

@@ -19,10 +19,11 @@ def test_a_grid_fills_in_integers_and_gives_the_roots_different_trace_values():
     assert pairs(Sequential(SPACE, grid={"lr": [0.1, 0.2]}), 5) == [(1, 0.1), (2, 0.1), (1, 0.2), (2, 0.2)]
 
 
-def test_a_trace_takes_its_own_part_of_the_grid_less_what_was_told():
+def test_a_trace_takes_its_own_part_of_the_grid_less_what_was_told(caplog):
     agent = Sequential(SPACE, grid={"lr": [0.1, 0.2, 0.3]})
     agent.tell({"layers": 2, "lr": 0.2}, 1)
     assert pairs(agent, 5, fixed={"layers": 2}) == [(2, 0.1), (2, 0.3)]
+    assert "and 3 for others" in caplog.text
 
 
 def test_a_listed_point_that_suits_no_trace_takes_the_traces_values():

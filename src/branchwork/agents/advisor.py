@@ -8,6 +8,7 @@ from pathlib import Path
 from branchwork.agents.inbox import Advice, Inbox
 from branchwork.agents.member import Member, era, in_flight, observation_of, parent_of, per_trace
 from branchwork.agents.protocol import Context, identity
+from branchwork.agents.registry import build_agent
 from branchwork.agents.streams import StreamWriter
 from branchwork.config.campaign import Campaign
 from branchwork.config.space import Params, check_params
@@ -32,10 +33,9 @@ class Advisor:
         self._writer = StreamWriter(store, campaign.name)
         self._era: int | None = None
         self._start_agents()
-        if (
-            outsider := campaign.async_agent
-        ) and ":" not in outsider.kind:  # a user's class lives on a worker
-            Member(outsider, campaign, folder, "async_agent", outsider.kind)
+        outsider = campaign.async_agent
+        if outsider and ":" not in outsider.kind:  # a user's own class may exist only on the worker
+            build_agent(outsider, campaign, folder, "async_agent")
 
     def advise(self, history: History, slot: Slot) -> Advice | None:
         """None if the inbox has nothing for this slot and the agent has no more to propose."""
@@ -89,11 +89,11 @@ class Advisor:
         self._era = era(history)
         news = islice(reversed(history.experiments.values()), len(history.experiments) - self._told)
         for experiment in reversed(list(news)):
-            scored = observation_of(history, experiment, self._item_scores(experiment))
+            scores = self._item_scores(experiment)
             self._told += 1
             for member in self._members:
                 with suppress(UserError):  # its guard keeps the fault
-                    member.tell(scored)
+                    member.tell(observation_of(history, experiment, () if member is self._agent else scores))
 
     def _item_scores(self, experiment: Experiment) -> tuple[float, ...]:
         if not self._observers or experiment.merit is None:

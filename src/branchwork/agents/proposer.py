@@ -82,7 +82,7 @@ class Proposer(ABC):
         return {"last": self._told[-1].context.id if self._told else None, "known": len(self._told)}
 
     def _point(self, units: Iterable[float], context: Context) -> Params:
-        """From a corner-to-corner position in the unit cube."""
+        """The point at a position in the unit cube."""
         pairs = zip(self._space.items(), units, strict=True)
         return {name: dimension.from_unit(float(unit)) for (name, dimension), unit in pairs} | context.fixed
 

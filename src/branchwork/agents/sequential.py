@@ -1,5 +1,6 @@
 """The `sequential` agent: a given list of points, or a grid."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,6 +12,8 @@ from branchwork.config.space import Choice, Params, Range, Space, check_params
 from branchwork.errors import UserError, suggestion
 
 _MOST_VALUES = 10_000
+
+logger = logging.getLogger(__name__)
 
 
 class Sequential(Proposer):
@@ -34,18 +37,26 @@ class Sequential(Proposer):
             raise UserError("give either points or grid")
         self._points = None if points is None else _checked_points(space, points)
         self._axes = _axes(space, grid or {}) if points is None else {}
+        self._warned = False
 
     def _propose(self, context: Context) -> tuple[Params, Document] | None:
         """A point with the trace's fixed values if one is left, or else one with those put in its place."""
         done = Counter(identity(x) for x in [o.x for o in self._told] + [p.x for p in self._pending])
-        altered = None
+        altered, left = None, 0
         for position, x in enumerate(self._sequence()):
             if done[key := identity(x)]:
                 done[key] -= 1
-            elif x | context.fixed == x:
+                continue
+            if x | context.fixed == x:
                 return x, {"position": position}
-            elif self._points and altered is None and identity(x | context.fixed) not in done:
+            left += 1
+            if self._points and altered is None and identity(x | context.fixed) not in done:
                 altered = x | context.fixed, {"position": position}
+        if left and not altered and not self._warned:
+            logger.warning(
+                "sequential has no point for the trace with %s, and %d for others", context.fixed, left
+            )
+            self._warned = True
         return altered
 
     def _sequence(self) -> Iterator[Params]:

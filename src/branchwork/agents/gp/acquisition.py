@@ -10,12 +10,13 @@ from branchwork.agents.protocol import Context, Document, Pending
 from branchwork.config.space import Choice, Params
 
 CANDIDATES = 512
-"""In each round of the search."""
+"""Uniform draws at the start of the search. Each round then adds half as many."""
 STEPS = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)
 """How far each round looks around the best candidates so far."""
 ELITE = 8
 SAFE = 0.93
 """The chance of success below which a point is a last resort."""
+RISK_PENALTY = 1000
 
 
 class Acquisition:
@@ -33,17 +34,14 @@ class Acquisition:
     def ranked(self, seed: int) -> Iterator[Params]:
         """Candidates, best first: uniform draws, then ever closer neighbours of the best."""
         generator = np.random.default_rng(seed)
-        positions = generator.random((CANDIDATES, self._chosen.shape[1]))
-        positions = self._pinned(
-            np.vstack([positions, self._near(self._chosen, self._expected, 0.05, generator)])
-        )
+        anywhere = generator.random((CANDIDATES, self._chosen.shape[1]))
+        familiar = self._near(self._chosen, self._expected, 0.05, generator)
+        positions = self._pinned(np.vstack([anywhere, familiar]))
         values = self._values(positions)
         for step in STEPS:
             neighbours = self._pinned(self._near(positions, values, step, generator))
-            positions, values = (
-                np.vstack([positions, neighbours]),
-                np.hstack([values, self._values(neighbours)]),
-            )
+            positions = np.vstack([positions, neighbours])
+            values = np.hstack([values, self._values(neighbours)])
         for index in np.argsort(-values, kind="stable"):
             yield self._belief.encoding.point(positions[index]) | self._context.fixed
 
@@ -58,7 +56,7 @@ class Acquisition:
     def _values(self, positions: Array) -> Array:
         features = self._features(positions)
         chance = np.maximum(self._belief.chance_of_success(features), 1e-12)
-        risk = 1000 * np.maximum(SAFE - chance, 0)
+        risk = RISK_PENALTY * np.maximum(SAFE - chance, 0)
         improvement = self._model.log_expected_improvement(features, float(self._expected.max()))
         return np.asarray(improvement + np.log(chance) - risk)
 
@@ -71,6 +69,5 @@ class Acquisition:
         centres = generator.choice(positions[np.argsort(-values, kind="stable")[:ELITE]], CANDIDATES // 2)
         moved = np.clip(centres + step * generator.standard_normal(centres.shape), 0, 1)
         redrawn = np.where(generator.random(centres.shape) < 0.2, generator.random(centres.shape), centres)
-        return np.where(
-            [isinstance(axis, Choice) for axis in self._belief.encoding.space.values()], redrawn, moved
-        )
+        is_choice = [isinstance(axis, Choice) for axis in self._belief.encoding.space.values()]
+        return np.where(is_choice, redrawn, moved)

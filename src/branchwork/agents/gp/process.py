@@ -37,10 +37,10 @@ class Process:
     """A Matérn 5/2 kernel with a lengthscale for each column, over targets of about unit variance."""
 
     def __init__(self, features: Array, targets: Array) -> None:
-        """The hyperparameters start at their priors' modes."""
+        """The noise starts well above its prior's mode, where a fit would stay even on noisy scores."""
         self.features, self._targets = features, targets
         columns = features.shape[1]
-        length, noise = 0.3 * math.sqrt(columns), 1e-3
+        length = 0.3 * math.sqrt(columns)
         kernel = MaternKernel(
             ard_num_dims=columns,
             lengthscale_prior=_about(length, 1.0),
@@ -51,7 +51,7 @@ class Process:
                 torch.from_numpy(features),
                 torch.from_numpy(targets)[:, None],
                 likelihood=GaussianLikelihood(
-                    noise_prior=_about(noise, 3.0), noise_constraint=_above(1e-6, noise)
+                    noise_prior=_about(1e-3, 3.0), noise_constraint=_above(1e-6, 0.1)
                 ),
                 covar_module=ScaleKernel(
                     kernel, outputscale_prior=_about(1.0, 1.5), outputscale_constraint=_above(1e-3, 1.0)
