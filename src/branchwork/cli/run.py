@@ -33,7 +33,8 @@ def run(
     if dry_run:
         _show_plan(job)
         return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         with live_progress() as listener:
             status = session.drive(job, listener)

@@ -1,0 +1,98 @@
+"""The manual's snippets run, and its commands, campaign files and links are real."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from branchwork.cli.app import app
+from branchwork.config.campaign import Campaign
+from branchwork.config.loading import parse_campaign
+from branchwork.report.status import Status
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+COMMANDS = typer.main.get_command(app).commands
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return [code for kind, code in FENCE.findall(page.read_text()) if kind == language]
+
+
+def typed(code):
+    """The words of each `branchwork` command in a console block."""
+    lines = re.findall(r"^\$ (?:\S*/)?(branchwork .*)", code.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(re.split(r" [|>] ", line)[0], comments=True) for line in lines]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_commands_parse_and_campaign_files_load(page):
+    for _, name, *arguments in (words for code in blocks(page, "console") for words in typed(code)):
+        assert COMMANDS[name].make_context(name, arguments)
+    for code in blocks(page, "yaml"):
+        if re.search(r"^name:", code, re.MULTILINE):
+            assert parse_campaign(code.encode(), page.name)
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("commands.md", COMMANDS),
+        ("commands.md", Status.model_fields),
+        ("campaign-file.md", Campaign.model_fields),
+    ],
+    ids=["commands", "status", "keys"],
+)
+def test_the_references_are_complete(page, names):
+    text = (ROOT / "docs" / page).read_text()
+    assert [name for name in names if not re.search(rf"`{name}\b", text)] == []
+
+
+def run(command, folder):
+    """As in an activated environment."""
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", ["extending.md"])
+def test_the_python_of_a_page_runs(page, tmp_path):
+    snippets = blocks(ROOT / "docs" / page, "python")
+    assert snippets
+    run([sys.executable, "-c", "\n".join(snippets)], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("prefect_api")
+def test_the_tutorial_runs_as_written(tmp_path):
+    for kind, code in FENCE.findall((ROOT / "docs/tutorial.md").read_text()):
+        if saved_as := re.match(r"# (\S+)\n", code):
+            (tmp_path / saved_as[1]).write_text(code)
+            continue
+        for command in typed(code) if kind == "console" else [["python", "-c", code]]:
+            printed = run(command, tmp_path)
+    assert "e0007 started" in printed
+    assert " failed " not in printed
+    assert len((tmp_path / "winner/checkpoint/weights.txt").read_text().split()) == 11
