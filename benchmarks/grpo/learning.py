@@ -9,6 +9,7 @@ held-out puzzle. Choose settings with `--split val`, and only then look at the t
 import argparse
 import time
 from statistics import mean, stdev
+from typing import NamedTuple
 
 import torch
 
@@ -38,13 +39,23 @@ GENERATORS = {
 SAMPLES = 2  # sampled rollouts on each held-out puzzle
 
 
-def spend(seconds, step, lr):
-    """Take steps for so much CPU time, which also drives the learning rate's schedule."""
-    start, steps = time.process_time(), 0
+class Arm(NamedTuple):
+    name: str
+    steps: int
+    seconds: float
+    sampled: float
+    greedy: float
+
+
+def for_steps(steps):
+    """How far along each step of a run is, which drives the learning rate."""
+    return ((step + 0.5) / steps for step in range(steps))
+
+
+def for_cpu_seconds(seconds):
+    start = time.process_time()
     while (progress := (time.process_time() - start) / seconds) < 1:
-        step(lr * schedule(progress))
-        steps += 1
-    return steps
+        yield progress
 
 
 def success(policy, recipe, tasks, seed=None):
@@ -52,40 +63,45 @@ def success(policy, recipe, tasks, seed=None):
 
 
 def run_seed(seed, arguments):
-    """Yield each arm's name, steps, sampled success and greedy success."""
     recipe = RECIPE.replace(puzzle=arguments.puzzle)
     splits = GENERATORS[recipe.puzzle].splits(recipe.puzzle, seed)
     tasks, held_out = (read_tasks(recipe.puzzle, splits[name]) for name in ("train", arguments.split))
     repeated = [task for task in held_out for _ in range(SAMPLES)]
     policy = new_policy(recipe, [task.start for task in tasks], seed)
 
-    def arm(name, step, seconds, lr):
+    def arm(name, step, lr, run):
         trainer = Trainer(policy, recipe, tasks, derive_seed(seed, name))
-        steps = spend(seconds, lambda lr: step(trainer, lr), lr)
-        return name, steps, success(policy, recipe, repeated, seed), success(policy, recipe, held_out)
+        start, steps = time.process_time(), 0
+        for progress in run:
+            step(trainer, lr * schedule(progress))
+            steps += 1
+        seconds = time.process_time() - start
+        return Arm(
+            name, steps, seconds, success(policy, recipe, repeated, seed), success(policy, recipe, held_out)
+        )
 
-    yield arm("warm start", Trainer.imitate, arguments.warm_seconds, recipe.warm_lr)
+    yield arm("warm start", Trainer.imitate, recipe.warm_lr, for_steps(arguments.warm_steps))
     warm = {name: weight.detach().clone() for name, weight in policy.weights().items()}
-    yield arm("+ GRPO", Trainer.reinforce, arguments.seconds, recipe.lr)
+    yield (grpo := arm("+ GRPO", Trainer.reinforce, recipe.lr, for_steps(arguments.steps)))
     policy.set_weights(warm)
-    yield arm("+ supervised", Trainer.imitate, arguments.seconds, recipe.warm_lr)
+    yield arm("+ supervised", Trainer.imitate, recipe.warm_lr, for_cpu_seconds(grpo.seconds))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("puzzle", choices=GENERATORS)
     parser.add_argument("--split", choices=["val", "test"], default="test")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--warm-seconds", type=float, default=45)
-    parser.add_argument("--seconds", type=float, default=120, help="for GRPO, and again for the control")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
+    parser.add_argument("--warm-steps", type=int, default=250)
+    parser.add_argument("--steps", type=int, default=70, help="of GRPO; the control gets their CPU time")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 
     sampled = {}
-    print(f"{'seed':<6}{'arm':<14}{'steps':>6}{'sampled %':>11}{'greedy %':>10}")
+    print(f"{'seed':<6}{'arm':<14}{'steps':>6}{'CPU s':>7}{'sampled %':>11}{'greedy %':>10}")
     for seed in arguments.seeds:
-        for name, steps, share, greedy in run_seed(seed, arguments):
-            print(f"{seed:<6}{name:<14}{steps:>6}{share:>11.1f}{greedy:>10.1f}", flush=True)
+        for name, steps, seconds, share, greedy in run_seed(seed, arguments):
+            print(f"{seed:<6}{name:<14}{steps:>6}{seconds:>7.0f}{share:>11.1f}{greedy:>10.1f}", flush=True)
             sampled.setdefault(name, []).append(share)
     warm = sampled.pop("warm start")
     for name, shares in sampled.items():

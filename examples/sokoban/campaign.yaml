@@ -11,7 +11,7 @@ workload:
   max_turn_tokens: 16
   warm_steps: 1000
   warm_batch: 16
-  steps: 15
+  steps: 12
   loss: dr_grpo
   groups: 32
   group_size: 6

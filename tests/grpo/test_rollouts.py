@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from branchwork.errors import UserError
-from branchwork.grpo.chat import Span
+from branchwork.grpo.chat import Span, length
 from branchwork.grpo.decoder import Context, Decoder
 from branchwork.grpo.models import new_policy
 from branchwork.grpo.puzzles.frozenlake import FrozenLake
@@ -95,7 +95,9 @@ def test_only_the_models_tokens_are_scored_and_its_eos_is_one_though_it_also_pad
 
 def test_a_demonstration_is_the_rollout_that_writes_the_solution(policy):
     (rollout,) = play(policy, [write_call("Right"), write_call("Right"), write_answer(("Right", "Right"))])
-    assert tokens_of(demonstrate(policy.chat, LAKE)) == tokens_of(rollout.spans)
+    full = length(rollout.spans)
+    assert tokens_of(demonstrate(policy.chat, LAKE, full)) == tokens_of(rollout.spans)
+    assert tokens_of(demonstrate(policy.chat, LAKE, full - 1)) == tokens_of(rollout.spans[:-2])
 
 
 def test_a_turn_that_runs_out_of_tokens_is_closed_and_corrected(policy):
@@ -107,7 +109,7 @@ def test_a_turn_that_runs_out_of_tokens_is_closed_and_corrected(policy):
 
 def test_no_token_is_read_twice_and_equal_rollouts_are_computed_once(policy):
     (rollout,), alone = tokens_read(policy, [Start(LAKE)])
-    assert alone == sum(map(len, tokens_of(rollout.spans))) - 1
+    assert alone == length(rollout.spans) - 1
     assert tokens_read(policy, [Start(LAKE)] * 8)[1] == alone
 
 
@@ -135,9 +137,11 @@ def test_tokens_are_drawn_in_proportion_to_their_probability(policy):
 def test_the_context_limit_ends_a_rollout(policy, limit):
     (rollout,) = play(policy, [write_call("Down")] * 4, recipe=RECIPE.replace(max_context=limit))
     assert rollout.episode.ending == "context"
-    assert sum(map(len, tokens_of(rollout.spans))) <= limit
+    assert length(rollout.spans) <= limit
 
 
 def test_a_prompt_beyond_the_context_is_refused(policy):
     with pytest.raises(UserError, match="the context holds 3"):
         roll_out(policy, STARTS, RECIPE.replace(max_context=3))
+    with pytest.raises(UserError, match="the context holds 3"):
+        demonstrate(policy.chat, LAKE, 3)

@@ -1,9 +1,10 @@
 import pytest
 
 from branchwork.grpo.models import new_policy
+from branchwork.grpo.rollouts import roll_out
 from branchwork.grpo.trainer import Trainer
 from branchwork.grpo.workers import open_sampler, worker_share
-from support.puzzle_models import RECIPE, TASKS
+from support.puzzle_models import RECIPE, TASKS, assert_scored_alike
 
 
 @pytest.mark.parametrize(
@@ -16,14 +17,19 @@ def test_workers_fit_in_the_steps_reservation(count, cpus, gpus, share):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("ray_cluster")
-def test_two_workers_with_fresh_weights_train_a_lora_just_as_one_process_does(warm_checkpoint):
+def test_two_workers_roll_out_with_fresh_weights_at_each_lora_step(warm_checkpoint):
     recipe = RECIPE.replace(model=str(warm_checkpoint), lora_rank=4, workers=2)
-    alone, helped = (Trainer(new_policy(recipe, (), seed=0), recipe, TASKS, seed=0) for _ in range(2))
-    with open_sampler(helped.policy, recipe, cpus=2, gpus=0) as sampler:
+    policy = new_policy(recipe, (), seed=0)
+    trainer = Trainer(policy, recipe, TASKS, seed=0)
+
+    def compared(starts, version):
+        remote, local = sampler(starts, version), roll_out(policy, starts, recipe)
+        assert [rollout.episode for rollout in remote] == [rollout.episode for rollout in local]
+        assert_scored_alike(policy, remote)
+        return remote
+
+    with open_sampler(policy, recipe, cpus=2, gpus=0) as sampler:
         for _ in range(3):
-            (_, expected), (metrics, groups) = alone.reinforce(3e-3), helped.reinforce(3e-3, sampler)
-            assert metrics["gradient_norm"] > 0
-            for ours, theirs in zip(groups, expected, strict=True):
-                for rollout, twin in zip(ours.rollouts, theirs.rollouts, strict=True):
-                    assert rollout.episode == twin.episode
-                    assert rollout.log_probs == pytest.approx(twin.log_probs, abs=2e-3)
+            _, groups = trainer.reinforce(3e-3, compared)
+            with pytest.raises(AssertionError):  # so stale weights would be noticed
+                assert_scored_alike(policy, groups[0].rollouts)

@@ -31,6 +31,11 @@ class Span(NamedTuple):
     """Of a turn, as sampled. Only spans that have them are trained on."""
 
 
+def length(spans: Sequence[Span]) -> int:
+    """How many tokens they hold."""
+    return sum(len(span.tokens) for span in spans)
+
+
 class Chat:
     """Wraps a tokenizer, or the processor of an image-text model."""
 
@@ -60,22 +65,17 @@ class Chat:
         tokens = (*self.tokenizer.encode(text, add_special_tokens=False), end)
         return Span(tokens, log_probs=(0.0,) * len(tokens))
 
-    def process(self, text: str, picture: Puzzle) -> Any:
-        """The processor's tokens and pixels for a text that shows one picture."""
-        image = Image.open(io.BytesIO(picture.png()))
-        # By default some processors enlarge a picture and cut it into tiles: 17 times the tokens.
-        whole = (
-            {"do_image_splitting": False}
-            if hasattr(self.processor.image_processor, "do_image_splitting")
-            else {}
-        )
-        return self.processor(
-            text=[text], images=[[image]], add_special_tokens=False, return_tensors="pt", **whole
-        )
-
     def pixels(self, picture: Puzzle) -> Any:
         """The inputs of the vision encoder for one picture."""
-        return self.process("".join(self._frame(True, True)), picture)
+        return self._process("".join(self._frame(True, True)), picture)
+
+    def _process(self, text: str, picture: Puzzle) -> Any:
+        """The processor's tokens and pixels for a text that shows one picture."""
+        image = Image.open(io.BytesIO(picture.png()))
+        options = {"add_special_tokens": False, "return_tensors": "pt"}
+        if hasattr(self.processor.image_processor, "do_image_splitting"):
+            options["do_image_splitting"] = False  # or a board is enlarged and tiled: 17 times the tokens
+        return self.processor(text=[text], images=[[image]], **options)
 
     def _decode(self, tokens: tuple[int, ...]) -> str:
         return str(self.tokenizer.decode([token for token in tokens if token not in self.stop_tokens]))
@@ -85,7 +85,8 @@ class Chat:
         before, after = self._frame(first, self.pictures and board is not None)
         if board is not None:
             if self.pictures:
-                return Span(tuple(self.process(before + text + after, board)["input_ids"][0].tolist()), board)
+                (tokens,) = self._process(before + text + after, board)["input_ids"].tolist()
+                return Span(tuple(tokens), board)
             text += board.text() + "\n"
         return Span(tuple(self.tokenizer.encode(before + text + after, add_special_tokens=False)))
 
@@ -104,7 +105,5 @@ class Chat:
     def _message(self, role: str, text: str, with_picture: bool = False) -> dict[str, Any]:
         if self.processor is self.tokenizer:
             return {"role": role, "content": text}
-        return {
-            "role": role,
-            "content": [{"type": "text", "text": text}, *[{"type": "image"}] * with_picture],
-        }
+        pictures = [{"type": "image"}] if with_picture else []
+        return {"role": role, "content": [{"type": "text", "text": text}, *pictures]}

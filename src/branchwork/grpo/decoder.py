@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
-from branchwork.grpo.chat import Span
+from branchwork.grpo.chat import Span, length
 from branchwork.grpo.policy import Policy
 
 
@@ -36,19 +36,18 @@ Request = tuple[Context, tuple[Span, ...]]
 
 @dataclass
 class _Layout:
-    """Where the tokens of the coming forward pass lie. Slot 0 is padding."""
+    """Where the tokens of the coming forward pass lie, in every layer's pool. Slot 0 is padding."""
 
     slots: Tensor
     """[row, column]: the past, padded on the left, then the new tokens, padded on the right."""
-    past: int
-    used: int
+    past: int = 0
+    used: int = 1
 
 
 class _PooledLayer(DynamicLayer):
-    layout: _Layout
-
-    def __init__(self) -> None:
+    def __init__(self, layout: _Layout) -> None:
         super().__init__()
+        self.layout = layout
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         self.keys, keys = self._exchange(self.keys, key_states)
@@ -76,9 +75,10 @@ class Decoder:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._layers = [_PooledLayer() for _ in range(policy.config.num_hidden_layers)]
-        self._cache = Cache(layers=list(self._layers))
-        self._used = 1
+        self._layout = _Layout(slots=torch.empty(0))
+        self._cache = Cache(
+            layers=[_PooledLayer(self._layout) for _ in range(policy.config.num_hidden_layers)]
+        )
 
     @torch.no_grad()
     def read(self, requests: Sequence[Request]) -> tuple[list[Context], Tensor]:
@@ -92,22 +92,20 @@ class Decoder:
         return [contexts[row] for row in order], logits[order]
 
     def _forward(self, requests: list[Request]) -> tuple[list[Context], Tensor]:
+        layout, device = self._layout, self._policy.device
         past = max(len(context) for context, _ in requests)
-        lengths = [sum(len(span.tokens) for span in spans) for _, spans in requests]
+        lengths = [length(spans) for _, spans in requests]
         slots = np.zeros((len(requests), past + max(lengths)), np.int64)
         rows = [spans for _, spans in requests]
         positions, ends = self._policy.positions(rows, [context.position for context, _ in requests])
         contexts = []
-        for row, (context, _), length, end in zip(slots, requests, lengths, ends, strict=True):
+        for row, (context, _), new, end in zip(slots, requests, lengths, ends, strict=True):
             row[past - len(context) : past] = context.slots
-            row[past : past + length] = range(self._used, self._used + length)
-            contexts.append(Context(row[past - len(context) : past + length], end))
-            self._used += length
+            row[past : past + new] = range(layout.used, layout.used + new)
+            contexts.append(Context(row[past - len(context) : past + new], end))
+            layout.used += new
 
-        device = self._policy.device
-        layout = _Layout(torch.from_numpy(slots).to(device), past, self._used)
-        for layer in self._layers:
-            layer.layout = layout
+        layout.slots, layout.past = torch.from_numpy(slots).to(device), past
         columns, last = (torch.tensor(lengths, device=device) - 1).unique(return_inverse=True)
         logits = self._policy.logits(
             rows,

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
-from branchwork.grpo.chat import Chat, Span
+from branchwork.grpo.chat import Chat, Span, length
 from branchwork.grpo.pictures import Pictures
 
 Weights = Mapping[str, Tensor]
@@ -36,6 +36,10 @@ class Policy:
         for name, weight in self.weights().items():
             weight.copy_(weights[name])
 
+    def context_limit(self, wanted: int) -> int:
+        """As many tokens as are wanted, if the model can hold them."""
+        return min(wanted, getattr(self.config, "max_position_embeddings", wanted))
+
     def tensor(self, rows: Sequence[Sequence[Any]], dtype: DTypeLike) -> Tensor:
         """Rows of any lengths as one tensor on the device, padded on the right with zeros."""
         lengths = np.array([len(row) for row in rows])
@@ -45,7 +49,7 @@ class Policy:
 
     def positions(self, rows: Rows, starts: Sequence[int]) -> tuple[Tensor, list[int]]:
         """Each token's position, [row, column] or [axis, row, column], and where each row goes on."""
-        lengths = np.array([sum(len(span.tokens) for span in row) for row in rows])
+        lengths = np.array([length(row) for row in rows])
         # Padding repeats a row's last position, since the next ones may lie beyond the model's last.
         positions = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1) + np.array(starts)[:, None]
         if self._pictures.on_a_grid:

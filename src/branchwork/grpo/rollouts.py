@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from branchwork.errors import UserError
-from branchwork.grpo.chat import Chat, Span
+from branchwork.grpo.chat import Chat, Span, length
 from branchwork.grpo.decoder import Context, Decoder
 from branchwork.grpo.episode import Episode
 from branchwork.grpo.policy import Policy
@@ -42,9 +42,7 @@ class Rollout:
 
 def roll_out(policy: Policy, starts: Sequence[Start], recipe: Recipe) -> list[Rollout]:
     """Play every start to its end. Each has its own random stream, so batching changes nothing."""
-    context_limit = min(
-        recipe.max_context, getattr(policy.config, "max_position_embeddings", recipe.max_context)
-    )
+    context_limit = policy.context_limit(recipe.max_context)
     rollouts = []
     for first in range(0, len(starts), recipe.rollout_batch):
         batch = starts[first : first + recipe.rollout_batch]
@@ -54,13 +52,19 @@ def roll_out(policy: Policy, starts: Sequence[Start], recipe: Recipe) -> list[Ro
     return rollouts
 
 
-def demonstrate(chat: Chat, puzzle: Puzzle) -> list[Span]:
-    """The episode in which the solver makes its moves one by one, and then answers."""
+def demonstrate(chat: Chat, puzzle: Puzzle, context_limit: int) -> list[Span]:
+    """The episode in which the solver makes its moves one by one, and then answers; as much as fits."""
     moves = solution(puzzle)
     episode = Episode(puzzle, max_turns=len(moves))
     spans = [chat.opening(episode.prompt)]
     for text in [*map(write_call, moves), write_answer(moves)]:
         spans.append(chat.turn(text))
+        if length(spans) > context_limit:
+            if len(spans) == 2:
+                raise UserError(
+                    f"one turn needs {length(spans)} tokens, and the context holds {context_limit}"
+                )
+            return spans[:-2]
         if message := episode.respond(text):
             spans.append(chat.reply(message, after=spans[-1].tokens[-1]))
     return spans
@@ -108,9 +112,8 @@ def _play(decoder: Decoder, players: list[_Player], policy: Policy, temperature:
     while players := [player for player in players if not player.rollout.episode.ending]:
         # Mixing those who read a message with those who read one token would be mostly padding.
         writers = [player for player in players if player.turn]
-        batch = (
-            writers if 2 * len(writers) >= len(players) else [player for player in players if not player.turn]
-        )
+        readers = [player for player in players if not player.turn]
+        batch = max(writers, readers, key=len)
         contexts, logits = decoder.read([(player.context, player.unread) for player in batch])
         tokens, log_probs = _sample(logits / temperature, [player.rng for player in batch])
         for player, context, token, log_prob in zip(batch, contexts, tokens, log_probs, strict=True):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from branchwork.data import BatchPlanner
-from branchwork.grpo.chat import Span
+from branchwork.grpo.chat import length
 from branchwork.grpo.losses import group_advantages, objective, token_weights
 from branchwork.grpo.policy import Policy
 from branchwork.grpo.puzzles.items import Task
@@ -56,14 +56,15 @@ class Trainer:
         )
         self.reference: dict[str, Tensor] = {}
         self.version = 0
-        self._demonstrate = cache(partial(demonstrate, policy.chat))
+        limit = policy.context_limit(recipe.max_context)
+        self._demonstrate = cache(partial(demonstrate, policy.chat, context_limit=limit))
 
     def imitate(self, lr: float) -> Metrics:
         """One supervised step on the solver's episodes."""
         episodes = [self._demonstrate(task.start) for task in next(self.planners["warm"]).payload]
         tokens = sum(len(span.log_probs or ()) for spans in episodes for span in spans)
         total = 0.0
-        for batch in self._micro_batches(episodes, _length):
+        for batch in self._micro_batches(episodes, length):
             loss = -self.policy.log_probs(batch).sum() / tokens
             loss.backward()
             total += loss.item()
@@ -133,11 +134,12 @@ class Trainer:
         counts = torch.tensor([len(rollout.log_probs) for rollout in rollouts], device=policy.device)
         rewards = torch.tensor([group.totals for group in groups], device=policy.device)
         advantages = group_advantages(rewards, recipe.loss).flatten()
-        weights = token_weights(counts, recipe.loss, recipe.max_turns * recipe.max_turn_tokens)
+        longest = min(recipe.max_turns * recipe.max_turn_tokens, recipe.max_context)
+        weights = token_weights(counts, recipe.loss, longest)
         copies = _count_copies(rollouts, recipe.group_size)
 
         sums = torch.zeros(3, device=policy.device)
-        for rows in self._micro_batches(list(copies), lambda row: _length(rollouts[row].spans)):
+        for rows in self._micro_batches(list(copies), lambda row: length(rollouts[row].spans)):
             spans = [rollouts[row].spans for row in rows]
             with torch.no_grad():
                 reference = policy.log_probs(spans, recipe.temperature, self.reference) if recipe.kl else None
@@ -166,14 +168,10 @@ class Trainer:
         self.version += 1
         return {"lr": lr, "gradient_norm": norm.item()}
 
-    def _micro_batches(self, rows: list[T], length: Callable[[T], int]) -> Iterator[list[T]]:
+    def _micro_batches(self, rows: list[T], key: Callable[[T], int]) -> Iterator[list[T]]:
         """Rows of like length together, which wastes the least on padding."""
-        rows, size = sorted(rows, key=length), self.recipe.micro_batch
+        rows, size = sorted(rows, key=key), self.recipe.micro_batch
         return (rows[first : first + size] for first in range(0, len(rows), size))
-
-
-def _length(spans: list[Span]) -> int:
-    return sum(len(span.tokens) for span in spans)
 
 
 def _count_copies(rollouts: list[Rollout], group_size: int) -> Counter[int]:

@@ -48,14 +48,14 @@ def train(
     warm_steps = 0 if parents else recipe.warm_steps
 
     for step in range(journal.count("warm"), warm_steps):
-        journal.add("warm", trainer.imitate(recipe.warm_lr * schedule((step + 0.5) / warm_steps)))
+        lr = recipe.warm_lr * schedule((step + 0.5) / warm_steps)
+        journal.add("warm", trainer.imitate(lr))
     if not journal.count("grpo"):
         trainer.start_reinforcing()
     with open_sampler(policy, recipe, cpus=cpus, gpus=gpus) as sampler:
         for step in range(journal.count("grpo"), recipe.steps):
-            journal.add(
-                "grpo", *trainer.reinforce(recipe.lr * schedule((step + 0.5) / recipe.steps), sampler)
-            )
+            lr = recipe.lr * schedule((step + 0.5) / recipe.steps)
+            journal.add("grpo", *trainer.reinforce(lr, sampler))
 
     journal.write_metrics()
     save_policy(policy, recipe, checkpoint)
@@ -74,16 +74,12 @@ def _first_policy(
     for parent in parents:
         for name in FIXED:
             if (was := getattr(read_recipe(parent), name)) != (wanted := getattr(recipe, name)):
-                raise UserError(
-                    f"{parent} was trained with {name} {was!r}, which cannot change to {wanted!r}"
-                )
+                raise UserError(f"{parent} has {name} {was!r}, which cannot change to {wanted!r}")
     policy = load_policy(parents[0], device)
     for parent in parents[1:]:
         other = load_policy(parent, device)
         if other.chat.tokenizer.get_vocab() != policy.chat.tokenizer.get_vocab():
-            raise UserError(
-                f"{parents[0]} and {parent} have different vocabularies, so they cannot be merged"
-            )
+            raise UserError(f"{parents[0]} and {parent} have different vocabularies and cannot be merged")
         policy.set_weights(merge_weights(policy.weights(), other.weights()))
     return policy
 

@@ -58,7 +58,9 @@ class _Worker:
         self._policy.set_weights(safetensors.torch.load(weights))
 
     def roll_out(self, starts: Sequence[Start]) -> list[Rollout]:
-        return roll_out(self._policy, starts, self._recipe)
+        rollouts = roll_out(self._policy, starts, self._recipe)
+        torch.cuda.empty_cache()  # the trainer takes turns with one of the workers on its GPU
+        return rollouts
 
 
 class _Pool:
@@ -75,6 +77,7 @@ class _Pool:
             weights = ray.put(safetensors.torch.save(self._policy.weights()))
             ray.get([worker.set_weights.remote(weights) for worker in self._workers])
             self._version = version
+        torch.cuda.empty_cache()
         size = math.ceil(len(starts) / len(self._workers))
         parts = [
             worker.roll_out.remote(starts[place * size : (place + 1) * size])
