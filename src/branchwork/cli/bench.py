@@ -88,15 +88,15 @@ def _check_writable(flag: str, path: Path, *, is_folder: bool) -> None:
 
 
 def _run(request: "BenchRequest", ray_address: str | None) -> "BenchResults":
-    from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from branchwork.cli.output import console
     from branchwork.metabbo.bench.fanout import run_bench
 
-    console = Console(stderr=True)
+    stderr = console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
-        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+        *columns, console=stderr, transient=True, refresh_per_second=2, disable=not stderr.is_terminal
     ) as bar:
         task = bar.add_task("jobs", total=None)
         return run_bench(
@@ -105,11 +105,13 @@ def _run(request: "BenchRequest", ray_address: str | None) -> "BenchResults":
 
 
 def _print_table(summaries: "list[Summary]") -> None:
+    from branchwork.cli.output import console, table
+
     rows = [
         {
             "optimizer": summary.optimizer,
             "targets": f"{summary.targets_reached:.3f}",
-            "95% interval": "{:.3f} to {:.3f}".format(*summary.interval),
+            "95% interval": "{:.3f}–{:.3f}".format(*summary.interval),
             "area": f"{summary.area:.3f}",
             "rank": f"{summary.mean_rank:.2f}",
             "won/lost": "" if summary is summaries[0] else f"{summary.wins}/{summary.losses}",
@@ -119,10 +121,8 @@ def _print_table(summaries: "list[Summary]") -> None:
         }
         for summary in summaries
     ]
-    columns = [[title, *(row[title] for row in rows)] for title in rows[0] if any(row[title] for row in rows)]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    for line in zip(*padded, strict=True):
-        typer.echo("  ".join(line).rstrip())
+    titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    console().print(table(titles, ([row[title] for title in titles] for row in rows)))
 
 
 def _optional(value: float | None, style: str) -> str:

@@ -46,7 +46,11 @@ class Contender:
         from branchwork.metabbo.learned.steered import Steered, load_policy
 
         built = optimizer_class(self.kind)()
-        return Steered(built, load_policy(built, self.checkpoint).to(device)) if self.checkpoint else built
+        return (
+            Steered(built, load_policy(built, self.checkpoint).to(device).eval())
+            if self.checkpoint
+            else built
+        )
 
 
 def optimizer(name: str, device: str = "cpu") -> "Optimizer[Any]":

@@ -40,9 +40,12 @@ def grid(functions: Iterable[int], instances: Iterable[int], dim: int, variants:
     ]
 
 
-def named_split(name: SplitName, dim: int, variants: int = 0) -> dict[str, list[Item]]:
-    """Validation holds other instances of the training functions. Test items are never distorted."""
+def named_split(
+    name: SplitName, dim: int, variants: int = 0, skip: Iterable[int] = ()
+) -> dict[str, list[Item]]:
+    """Validation is other instances of the training functions. Variants and `skip` leave the test alone."""
     trained, tested = _TRAINED_AND_TESTED[name]
+    trained = tuple(sorted(set(trained) - set(skip)))
     return {
         "train": grid(trained, _TRAIN_INSTANCES, dim, variants),
         "val": grid(trained, _VAL_INSTANCES, dim, variants),

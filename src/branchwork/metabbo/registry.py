@@ -17,8 +17,8 @@ DESIGNED = {
 }
 LEARNED = {
     "lde": "branchwork.metabbo.learned.lde:LDE",
-    "gleet": "branchwork.metabbo.learned.gleet:GLEET",
-    "pilot": "branchwork.metabbo.learned.pilot:Pilot",
+    "gleet": "branchwork.metabbo.learned.gleet.swarm:GLEET",
+    "pilot": "branchwork.metabbo.learned.pilot.flight:Pilot",
 }
 _METHODS = ("start", "ask", "tell")
 _LEARNED_METHODS = ("spaces", "period", "observe", "steer", "policy")

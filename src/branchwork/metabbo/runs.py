@@ -19,11 +19,11 @@ _HELD_EVALUATIONS = 2048
 
 class Runs:
     def __init__(self, optimizer: Optimizer[Any], problems: ProblemBatch, budget: int, seed: int) -> None:
-        if budget < 1:
-            raise UserError(f"the budget should be at least 1 evaluation, not {budget}")
+        if budget < 1 or budget % 1:
+            raise UserError(f"the budget should be a whole number of at least 1, not {budget}")
         generator = torch.Generator(problems.device).manual_seed(seed)
         self.optimizer, self.problems = optimizer, problems
-        self.arena = Arena(problems.runs, problems.dim, budget, generator)
+        self.arena = Arena(problems.runs, problems.dim, int(budget), generator)
         self.state = optimizer.start(self.arena)
         self.evaluations = 0
 

@@ -22,7 +22,7 @@ from branchwork.errors import UserError
 from branchwork.metabbo.checkpoint import Checkpoint, Provenance, merge
 from branchwork.metabbo.contenders import UNTRAINED, Contender
 from branchwork.metabbo.devices import Device, require_device
-from branchwork.metabbo.items import Dimension, Item, SplitName, named_split
+from branchwork.metabbo.items import Dimension, Function, Item, SplitName, named_split
 from branchwork.metabbo.outcomes import Outcomes
 from branchwork.metabbo.registry import check_learned
 from branchwork.metabbo.targets import milestones
@@ -41,6 +41,8 @@ class MetaBBO(Frozen):
     dim: Dimension = 10
     variants: int = Field(0, ge=0, le=100)
     """Distorted copies of each training and validation problem."""
+    skip: tuple[Function, ...] = ()
+    """Functions to leave out of training and validation."""
     evaluations: int = Field(20_000, ge=200)
     """The budget of one run."""
     runs: PositiveInt = 3
@@ -60,6 +62,8 @@ class MetaBBO(Frozen):
     @model_validator(mode="after")
     def _check_training(self) -> Self:
         self._config({}, "training")
+        if self.skip and not named_split(self.split, self.dim, skip=self.skip)["train"]:
+            raise UserError("skip: no training function is left")
         return self
 
     def check_space(self, space: Space) -> None:
@@ -78,7 +82,7 @@ class MetaBBO(Frozen):
         _parsed(items)
 
     def make_splits(self, seed: int) -> dict[str, list[dict[str, int]]]:
-        splits = named_split(self.split, self.dim, self.variants)
+        splits = named_split(self.split, self.dim, self.variants, self.skip)
         return {
             name: [item.model_dump(exclude_defaults=True) for item in items] for name, items in splits.items()
         }

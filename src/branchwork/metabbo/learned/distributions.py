@@ -30,6 +30,32 @@ class Gaussian:
 
 
 @dataclass(frozen=True)
+class StudentT:
+    """A Gaussian whose sigmas all share one random factor.
+
+    A hundred Gaussian draws always spread alike, and so say next to nothing about what sigma should be.
+    """
+
+    mean: Tensor  # (runs, individuals)
+    sigma: Tensor
+    freedom: int = 6
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        chi = _noise(self.mean.new_empty(len(self.mean), self.freedom), generator)
+        return self.mean.addcmul(
+            self.sigma * chi.square().mean(1, keepdim=True).rsqrt(), _noise(self.mean, generator)
+        )
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """Like the entropy, up to a constant."""
+        distance = ((actions - self.mean) / self.sigma).square().sum(1)
+        return -self.entropy() - (self.freedom + self.mean.shape[1]) / 2 * (distance / self.freedom).log1p()
+
+    def entropy(self) -> Tensor:
+        return self.sigma.log().sum(1)
+
+
+@dataclass(frozen=True)
 class HerdGaussian:
     """Each individual's own noise, plus one draw that all share.
 

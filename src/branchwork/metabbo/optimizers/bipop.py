@@ -54,7 +54,7 @@ class BIPOP:
         overdue = (
             ~regimes.is_large & (regimes.last_large_age > 0) & (2 * regimes.age > regimes.last_large_age)
         )
-        ended = (state.strategies.gaussians.finished | overdue).nonzero().flatten()
+        ended = (state.strategies.finished | overdue).nonzero().flatten()
         if len(ended):
             following = _next_regimes(take(regimes, ended), state.strategies.generations.z.shape[1])
             put(regimes, ended, following)

@@ -46,6 +46,18 @@ class Strategies:
         gaussians = Gaussians.around(arena, random_means(arena, runs), sigma, blocks)
         return cls(arena, gaussians, Generations.empty(arena, runs, most_blocks))
 
+    @property
+    def finished(self) -> Tensor:
+        return self.gaussians.finished
+
+    @property
+    def step(self) -> Tensor:
+        return self.gaussians.step
+
+    @property
+    def shape(self) -> Tensor:
+        return self.gaussians.C
+
     def sample(self) -> Tensor:
         gaussians, drawn = self.gaussians, self.generations
         z = self.arena.normal(*drawn.z[:, 0].shape)

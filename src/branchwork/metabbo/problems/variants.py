@@ -42,12 +42,13 @@ def _distortion(item: Item) -> tuple[Array, Array, Array, Array]:
     matrix, bend, power = np.eye(dim), np.zeros((1, dim)), np.ones(1)
     if item.variant:
         rng = np.random.default_rng(derive_seed(item.variant, "variant", item.function, item.instance, dim))
-        zoom, stretch = rng.uniform(-0.4, 0.2), rng.uniform(0, 0.7)
+        zoom, stretch = rng.uniform(-0.4, 0.2), rng.uniform(0, 1)
         matrix = np.diag(10 ** (zoom + stretch * rng.uniform(-1, 1, dim)))
-        power = 2 ** rng.uniform(-1, 0.3, 1)
+        power = 2 ** rng.uniform(-0.8, 0.3, 1)
         if rng.random() < _TURNED_SHARE:
             first, second = (orthonormal(rng.normal(size=(dim, dim))) for _ in range(2))
             matrix = first @ matrix @ second
             if rng.random() < _BENT_SHARE:
-                bend[0, 1:] = rng.uniform(-0.3, 0.3, dim - 1)  # none on the first, so the map is one-to-one
+                # None on the first variable, so that the map is one-to-one.
+                bend[0, 1:] = 10 ** rng.uniform(-1.3, 0.3) * rng.uniform(-1, 1, dim - 1)
     return x_opt, matrix, bend, power

@@ -6,6 +6,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from branchwork.config.base import Frozen
 
+Reward = Literal["targets", "population", "fall"]
+
 
 class Training(Frozen):
     episodes: PositiveInt = 20
@@ -15,7 +17,7 @@ class Training(Frozen):
     """Environments on each problem. With several, each is judged against the others' luck."""
     hold: PositiveInt = 1
     """Periods for which an action is held in training. Longer holds give a clearer signal for less work."""
-    reward: Literal["targets", "fall"] = "targets"
+    reward: Reward = "targets"
     steps: PositiveInt | None = None
     """Between updates; None is a whole episode."""
     epochs: PositiveInt = 3
@@ -40,7 +42,15 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "gae_lambda": 1.0,
         "max_grad_norm": 0.1,
     },
-    "pilot": {"problems": 32, "repeats": 8, "minibatches": 8, "lr": 2e-3},
+    "pilot": {
+        "problems": 32,
+        "repeats": 8,
+        "epochs": 4,
+        "minibatches": 8,
+        "lr": 2e-3,
+        "gamma": 0.998,
+        "gae_lambda": 0.97,
+    },
 }
 
 
