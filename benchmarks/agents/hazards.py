@@ -1,9 +1,8 @@
 """`gp` beside `random` where part of the space fails, and where children inherit.
 
-python benchmarks/agents/hazards.py [--seeds 10]
+python benchmarks/agents/hazards.py
 """
 
-import argparse
 import math
 import random
 import statistics
@@ -67,22 +66,18 @@ def best_with_inheritance(cls, seed):
     return max(head.score for head in heads.values())
 
 
+def compare(title, trial, seeds):
+    for cls in (GP, Random):
+        found = [trial(cls, seed) for seed in range(seeds)]
+        spread = f"{min(found):.3f} to {max(found):.3f}"
+        print(f"{title}, {cls.__name__}: mean {statistics.mean(found):.3f}, {spread}", flush=True)
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=0)
-    args = parser.parse_args()
-    seeds = range(args.first_seed, args.first_seed + args.seeds)
-    trials = {
-        f"share failing, {name}": partial(share_that_fails, fails=f) for name, f in FAILING_QUARTERS.items()
-    }
-    trials["share failing, the top of a slope"] = share_that_fails_on_a_slope
-    trials["best score with inheritance"] = best_with_inheritance
-    for title, trial in trials.items():
-        for cls in (GP, Random):
-            found = [trial(cls, seed) for seed in seeds]
-            spread = f"{min(found):.3f} to {max(found):.3f}"
-            print(f"{title}, {cls.__name__}: mean {statistics.mean(found):.3f}, {spread}", flush=True)
+    compare("best score with inheritance", best_with_inheritance, seeds=10)
+    for name, fails in FAILING_QUARTERS.items():
+        compare(f"share failing, {name}", partial(share_that_fails, fails=fails), seeds=5)
+    compare("share failing, the top of a slope", share_that_fails_on_a_slope, seeds=5)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Median regret after 40 experiments with 4 in flight, and the cost of an ask, beside Optuna's samplers.
 
-python benchmarks/agents/regret.py [--seeds 20] [--agents gp,random]
+python benchmarks/agents/regret.py [--seeds 20] [--agents gp,random] [--problems branin]
 """
 
 import argparse
@@ -77,6 +77,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--agents", default=",".join(AGENTS))
+    parser.add_argument("--problems", default=",".join(PROBLEMS))
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     torch.set_num_threads(1)
@@ -84,7 +85,8 @@ def main():
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     print("agent, problem, median regret, quartiles, CPU seconds an ask with 200 observations")
     for name in args.agents.split(","):
-        for title, problem in PROBLEMS.items():
+        for title in args.problems.split(","):
+            problem = PROBLEMS[title]
             regrets = [regret(AGENTS[name](problem.space, seed), problem) for seed in seeds]
             low, median, high = statistics.quantiles(regrets, method="inclusive")
             cost = statistics.median(seconds_an_ask(AGENTS[name], problem, seed) for seed in seeds[:3])
