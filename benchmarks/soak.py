@@ -21,6 +21,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from branchwork import api
+from branchwork.config.settings import Settings
 from branchwork.errors import StoreError
 from branchwork.runtime.environment import variables
 from branchwork.runtime.orchestrator import prefect_server
@@ -136,14 +137,14 @@ def small_disk(folder: Path):
 
 
 def main(folder: Path, experiments: int, kills: int) -> None:
-    rng = random.Random(0)
+    rng, cache = random.Random(0), Settings().cache.expanduser()
     troubles = [("kill_driver", "kill_worker", "kill_store")[n % 3] for n in range(kills)] + ["fill_disk"]
     rng.shuffle(troubles)
     moments = sorted(rng.sample(range(1, int(0.95 * experiments)), len(troubles)))
     with (
         small_disk(folder / "disk") as disk,
         Minio(disk) as minio,
-        prefect_server(Path("~/.cache/branchwork").expanduser(), {}) as (url, wait_for_prefect),
+        prefect_server(cache, {"PREFECT__SERVER_WEBSERVER_ONLY": "1"}) as (url, wait_for_prefect),
         variables(minio.variables | {"PREFECT_API_URL": url}),
     ):
         wait_for_prefect()

@@ -37,3 +37,9 @@ def test_the_digest_follows_content_order_and_placement():
     layouts = [([1, 2], [3], [4]), ([1, 2], [3], [5]), ([2, 1], [3], [4]), ([1], [2, 3], [4])]
     digests = {Splits.from_items({"train": a, "val": b, "test": c}).digest for a, b, c in layouts}
     assert len(digests) == len(layouts)
+
+
+def test_a_script_that_uses_splitlines_sees_one_item_a_line():
+    items = ["a\u2028b", "c\x85d\u2029", "é\x0b\x1c\r"]
+    lines = Splits.from_items({"train": items, "val": [1], "test": [2]}).jsonl("train").decode().splitlines()
+    assert [json.loads(line) for line in lines] == items

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from branchwork.api.session import Place, drive, prepare_file, read_campaign, resolve_store
+from branchwork.api.session import Place, drive, outcome, prepare_file, read_campaign, resolve_store
 from branchwork.report.status import Status, status_of
 from branchwork.search.events import Event
 from branchwork.search.history import History
@@ -33,7 +33,9 @@ def run(
         if progress and (line := narrate(history, event)):
             progress(line)
 
-    return drive(prepare_file(file, store, experiments, executor), listener)
+    job = prepare_file(file, store, experiments, executor)
+    drive(job, listener)
+    return outcome(job)
 
 
 def status(name: str, *, store: Place | None = None) -> Status:

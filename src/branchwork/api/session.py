@@ -36,7 +36,8 @@ def prepare_file(source: Place, store: Place | None, experiments: int | None, ex
     )
 
 
-def drive(job: "Job", listener: "Listener") -> Status:
+def drive(job: "Job", listener: "Listener") -> bool:
+    """Run the campaign to its end. False if it was there already."""
     from branchwork.driving.driver import take_over
     from branchwork.runtime.orchestrator import prefect_session
 
@@ -46,7 +47,10 @@ def drive(job: "Job", listener: "Listener") -> Status:
                 from branchwork.flows.local import run_here  # slow to load, so after the server's launch
 
                 run_here(driver, wait_for_prefect)
-            return status_of(job.store, driver.history)
+        return driver is not None
+
+
+def outcome(job: "Job") -> Status:
     finished = Ledger.of(job.store, job.campaign.name, packed=True)
     if job.store.get(finished.keys.report) is None:  # its driver died at the very end
         from branchwork.report.page import save_report

@@ -37,11 +37,12 @@ def run(
         signal.signal(stop, signal.default_int_handler)
     try:
         with live_progress() as listener:
-            status = session.drive(job, listener)
+            if not session.drive(job, listener):
+                say(f"{job.campaign.name} is already finished; a larger --experiments extends it.")
     except KeyboardInterrupt:
         say(f"Stopped, with all finished work kept. To go on: {shlex.join(['branchwork', *sys.argv[1:]])}")
         raise typer.Exit(130) from None
-    console().print(status_view(status), soft_wrap=True)
+    console().print(status_view(session.outcome(job)), soft_wrap=True)
 
 
 def _show_plan(job: "Job") -> None:

@@ -73,8 +73,11 @@ class Splits:
         return _sha256(part.encode() for part in parts)
 
     def jsonl(self, name: str) -> bytes:
-        """One split as JSON Lines."""
-        return b"\n".join(row.line for row in self._rows[split_name(name)]) + b"\n"
+        """One split as JSON Lines, with no other character at which a script might see a line end."""
+        text = b"\n".join(row.line for row in self._rows[split_name(name)]) + b"\n"
+        for separator in "\x85\u2028\u2029":
+            text = text.replace(separator.encode(), b"\\u%04x" % ord(separator))
+        return text
 
     def write(self, folder: str | Path) -> None:
         """Write a split folder. It replaces an untouched earlier split, and nothing else."""

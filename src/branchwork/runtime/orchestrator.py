@@ -44,7 +44,8 @@ def prefect_session(cache: Path) -> Iterator[Callable[[], None]]:
             yield _check_named_server
             return
         password = f"branchwork:{secrets.token_hex(16)}"  # other users of this machine can reach loopback
-        extra = {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_SERVER_API_AUTH_STRING": password}
+        # Nobody will read its events, and storing them holds up the record limit for seconds at a time.
+        extra = {"PREFECT__SERVER_WEBSERVER_ONLY": "1", "PREFECT_SERVER_API_AUTH_STRING": password}
         with prefect_server(cache, extra) as (url, wait), _client_of(url, password):
             yield wait
 

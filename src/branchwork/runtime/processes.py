@@ -22,7 +22,7 @@ def guarded(
     If this process is killed, the command's whole tree ends and the folder `scratch` is removed.
     """
     process = subprocess.Popen(
-        [sys.executable, "-P", _GUARD, scratch, *command],
+        [sys.executable, "-I", "-S", _GUARD, scratch, *command],
         cwd=cwd,
         env=env,
         stdin=subprocess.PIPE,

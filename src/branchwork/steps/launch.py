@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,11 @@ from branchwork.runtime.machine import thread_limits
 from branchwork.runtime.processes import guarded, tree_memory
 from branchwork.steps.workspace import Workspace
 from branchwork.workloads.command import Command
+
+# When a whole run is being killed, the workload may die first. That is no failure of its own, so a worker
+# waits to see whether it is next before it writes one down.
+_SHUTDOWN_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+_SHUTDOWN_SECONDS = 2
 
 
 class Running(Protocol):
@@ -75,7 +81,11 @@ class _Process:
     def wait(self, seconds: float) -> bool:
         self.reader.join(seconds)  # the guard closes the pipe last, as it exits
         if not self.reader.is_alive():
-            self.fault = describe_exit(self._process.wait())
+            status = self._process.wait()
+            status = 128 - status if status < 0 else status
+            if status - 128 in _SHUTDOWN_SIGNALS:
+                time.sleep(_SHUTDOWN_SECONDS)
+            self.fault = describe_exit(status)
             return True
         if self._memory and tree_memory(self._process) > size_in_bytes(self._memory):
             self.fault = f"ran out of memory: its limit is {self._memory}"

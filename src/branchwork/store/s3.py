@@ -10,6 +10,8 @@ import boto3
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.loaders import create_loader
+from botocore.session import get_session
 
 from branchwork.errors import StoreError, UserError
 from branchwork.store.protocol import check_key
@@ -25,6 +27,8 @@ _CONFIG = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
+_LOADER = create_loader()
+"""Shared, since reading S3's description takes most of the time that a small step costs."""
 _ABSENT = ("NoSuchKey", "404")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 _BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied", "ExpiredToken", "403")
@@ -38,7 +42,9 @@ class S3Store:
         if not self._bucket:
             raise UserError(f"{url!r} names no bucket; write s3://bucket/prefix")
         try:
-            self._client = boto3.Session().client("s3", config=_CONFIG)
+            session = get_session()  # a new one, since keys may have changed and sessions are not thread-safe
+            session.register_component("data_loader", _LOADER)
+            self._client = boto3.Session(botocore_session=session).client("s3", config=_CONFIG)
         except (BotoCoreError, ValueError) as error:
             raise UserError(f"cannot open {url}: {error}") from None
 
