@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from branchwork.errors import UserError
+from branchwork.errors import BranchworkError, UserError
 from branchwork.runtime.environment import variables
 from branchwork.runtime.machine import available_cpus
 from branchwork.runtime.processes import bound_to_this_process
@@ -94,4 +94,7 @@ def _init(home: Path, options: dict[str, Any]) -> None:
 
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     with variables({"HOME": str(home)} if options["address"] == "local" else {}):
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        try:
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        except Exception as error:  # its time-out, on a very busy machine, is a bare Exception
+            raise BranchworkError(f"Ray did not start: {error}") from error
