@@ -33,11 +33,6 @@ SPACE = {
 }
 SECONDS_TO_NEXT_FRAME = """new Promise(done =>
     requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000))))"""
-SORT_BY_SCORE = """() => {
-    const start = performance.now() / 1000;
-    document.querySelectorAll("#experiments thead th")[2].click();
-    return start;
-}"""
 
 
 def outcome(proposal: Proposed) -> list[float] | str:
@@ -49,12 +44,15 @@ def outcome(proposal: Proposed) -> list[float] | str:
     return [rng.gauss(level, 0.03) for _ in range(4)]
 
 
-def open_and_sort(browser, file: Path) -> tuple[float, float]:
+def time_opening(browser, file: Path) -> tuple[float, float]:
+    """Wall seconds, and the CPU seconds of the tab's process, which a busy machine changes little."""
     with browser.new_page() as page:
         page.goto(file.as_uri())
-        opened = page.evaluate(SECONDS_TO_NEXT_FRAME)
-        start = page.evaluate(SORT_BY_SCORE)
-        return opened, page.evaluate(SECONDS_TO_NEXT_FRAME) - start
+        wall = page.evaluate(SECONDS_TO_NEXT_FRAME)
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable")
+        metrics = devtools.send("Performance.getMetrics")["metrics"]
+    return wall, next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
 
 
 def main() -> None:
@@ -74,9 +72,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         report = (args.out or Path(scratch, "report.html")).absolute()
         report.write_bytes(html)
-        opens, sorts = zip(*(open_and_sort(browser, report) for _ in range(5)), strict=True)
-    print(f"opens in {median(opens):.2f} s (worst of 5: {max(opens):.2f} s), sorts in {median(sorts):.2f} s")
-    sys.exit(max(opens) > LIMIT_SECONDS)
+        walls, cpus = zip(*(time_opening(browser, report) for _ in range(5)), strict=True)
+    print(f"opens in {median(walls):.2f} s and {median(cpus):.2f} CPU s; slowest of 5: {max(walls):.2f} s")
+    sys.exit(max(walls) > LIMIT_SECONDS)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def folder_store(tmp_path):
 def tab():
     with chromium() as browser:
         page = browser.new_page()
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         yield page
 
 

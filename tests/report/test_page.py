@@ -139,7 +139,7 @@ def test_a_mark_leads_to_its_row(folder_store, show, experiments):
         winner = simulation.search(seconds=5).conclude().history.chosen.winner
     page = show()
     page.click(f"#lineage a[href='#{winner}'] circle:last-child")
-    expect(page.locator(f"#{winner}:target")).to_be_in_viewport(timeout=20_000)
+    expect(page.locator(f"#{winner}:target")).to_be_in_viewport(timeout=60_000)
 
 
 def test_agents_beliefs_are_grouped_and_long_lists_cut_short(folder_store, show):

@@ -1,5 +1,7 @@
 """Where the report's marks, edges and ticks fall."""
 
+from datetime import timedelta
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -108,3 +110,12 @@ def test_a_merge_has_two_edges_and_the_winner_s_ancestry_crosses_traces():
 def test_the_timeline_uses_as_many_slots_as_were_in_flight():
     spans = timeline_of(history_of([1] * 5, parallel=2, search={"merge": 0})).spans
     assert [span[:3] for span in spans] == [(0, 10, 0), (0, 20, 1), (10, 30, 0), (20, 40, 1), (30, 50, 0)]
+
+
+def test_work_in_flight_runs_up_to_now_only_while_the_campaign_runs():
+    with Simulation(MemoryStore()) as simulation:
+        simulation.propose()
+    history = simulation.history
+    history.last = history.last.replace(time=history.last.time - timedelta(hours=1))
+    assert timeline_of(history).spans[0].end == 0
+    assert timeline_of(history, running=True).spans[0].end >= 3600

@@ -44,7 +44,7 @@ def render_report(store: Store, history: History) -> str:
         lineage=lineage_of(history),
         scores=scores_of(history),
         markers=[charts.marker_of(history, id) for id in history.proposals],
-        timeline=timeline_of(history) if history.proposals else None,
+        timeline=timeline_of(history, running=status.state == "running") if history.proposals else None,
         beliefs={name: beliefs_of(report) for name, report in latest_reports(store, campaign.name).items()},
     )
 

@@ -74,8 +74,11 @@ def _ancestry(history: History) -> set[str | None]:
 
 
 def _curve(parent: Node, child: Node, bowed: bool) -> str:
-    """An edge leaves its parent's row at once, so that it passes through no later experiment there."""
-    start, end = f"M{parent.x:.2f} {parent.y}", f"{child.x:.2f} {child.y}"
+    """A quadratic curve, bent so that it passes through no other experiment on the child's lane."""
     if bowed:
-        return f"{start}Q{(parent.x + child.x) / 2:.2f} {child.y - 2 * _RISE} {end}"
-    return f"{start}Q{parent.x + (child.x - parent.x) / 4:.2f} {child.y} {end}"
+        x, y = (parent.x + child.x) / 2, child.y - 2 * _RISE
+    elif abs(parent.y - child.y) > _DROP:  # from another lane
+        x, y = child.x, parent.y
+    else:
+        x, y = parent.x + (child.x - parent.x) / 4, child.y
+    return f"M{parent.x:.2f} {parent.y}Q{x:.2f} {y} {child.x:.2f} {child.y}"
