@@ -9,7 +9,10 @@ from branchwork.search.history import History
 
 
 def number(value: float | None, sign: str = "") -> str:
-    return "" if value is None else f"{value:{sign}.4g}"
+    """To four figures, except that 12345 is easier to read than 1.234e+04."""
+    if value is None:
+        return ""
+    return f"{value:{sign}.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:{sign}.4g}"
 
 
 def interval(estimate: Estimate, sign: str = "") -> str:
