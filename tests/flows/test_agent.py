@@ -1,5 +1,6 @@
 """The asynchronous agent on a real Prefect server, from record's own event to the ledger."""
 
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -9,27 +10,25 @@ from prefect.events import DeploymentEventTrigger, emit_event
 from prefect.flow_engine import run_flow
 
 from branchwork.agents import load_runs
+from branchwork.config.loading import parse_yaml
 from branchwork.flows.agent import agent
 from branchwork.search.results import StepResult, save_result
 from branchwork.store import open_store
-from branchwork.tasks.record import RECORDED_EVENT, record, reset_record_limit
+from branchwork.tasks.record import record, reset_record_limit
 from support.simulation import Simulation
 from support.waiting import wait_for
 
-TRIGGER = {
-    "expect": [RECORDED_EVENT],
-    "match": {"branchwork.async-agent": "true"},
-    "parameters": {
-        "name": "{{ event.resource['branchwork.campaign'] }}",
-        "store": "{{ event.resource['branchwork.store'] }}",
-    },
-}
+
+def shipped_trigger():
+    project = parse_yaml((Path(__file__).parents[2] / "prefect.yaml").read_bytes(), "prefect.yaml")
+    [[trigger]] = [entry["triggers"] for entry in project["deployments"] if entry["name"] == "agent"]
+    return DeploymentEventTrigger(**trigger)
 
 
 @pytest.fixture
 def triggered(prefect_api):
     """Deploys the flow, and gives a function that lists the runs that its trigger has started."""
-    deployment = agent.to_deployment(uuid4().hex, triggers=[DeploymentEventTrigger(**TRIGGER)]).apply()
+    deployment = agent.to_deployment(uuid4().hex, triggers=[shipped_trigger()]).apply()
     with get_client(sync_client=True) as client:
         yield lambda: client.read_flow_runs(deployment_filter=DeploymentFilter(id={"any_": [deployment]}))
         client.delete_resource_owned_automations(f"prefect.deployment.{deployment}")
