@@ -16,7 +16,7 @@ P = ParamSpec("P")
 
 
 def failing_plainly(body: Callable[P, None]) -> Callable[P, State[None]]:
-    """An error that names its cause becomes the run's message, with no traceback."""
+    """An error that names its cause becomes the run's whole message, which a campaign reads of its steps."""
 
     @wraps(body)
     def run(*args: P.args, **kwargs: P.kwargs) -> State[None]:

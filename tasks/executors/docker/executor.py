@@ -114,8 +114,8 @@ class DockerExecutor:
             tail = str(result.error).partition("\n")[2] if result else last_line
             error = f"{request.step} {out_of_memory(request.resources)}\n{tail}".strip()
             failure = StepResult(error=error, seconds=time.monotonic() - began)
-            save_result(self._store, request.place, failure)
-            return failure
+            self._store.delete(request.place.result)  # only the engine knows the cause, so ours replaces it
+            return save_result(self._store, request.place, failure)
         if result is None:
             raise WorkerLost(f"its container exited with status {ending.status}. {last_line}".strip())
         return result
