@@ -3,6 +3,7 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from branchwork.data.names import SPLIT_NAMES
 from branchwork.driving.driver import Driver
 from branchwork.store.layout import split_key, split_manifest_key
 
@@ -12,6 +13,6 @@ def split(driver: Driver) -> None:
     store, splits = driver.job.store, driver.job.splits
     if splits is None or store.get(split_manifest_key(splits.digest)):
         return
-    for name in ("train", "val", "test"):
+    for name in SPLIT_NAMES:
         store.put(split_key(splits.digest, name), splits.jsonl(name))
     store.put(split_manifest_key(splits.digest), splits.manifest.model_dump_json(indent=2).encode())

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import validate_call
 
-from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Goal, score_or_none
-from branchwork.config.campaign import Count
+from branchwork.agents.protocol import NO_CONTEXT, Context, Document, score_or_none
+from branchwork.config.campaign import Count, Goal
 from branchwork.config.space import Params, Space
 
 

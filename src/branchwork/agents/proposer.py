@@ -11,12 +11,12 @@ from branchwork.agents.protocol import (
     NO_CONTEXT,
     Context,
     Document,
-    Goal,
     Observation,
     Pending,
     identity,
     score_or_none,
 )
+from branchwork.config.campaign import Goal
 from branchwork.config.space import Choice, Params, Space, check_params
 from branchwork.runtime.seeds import derive_seed
 

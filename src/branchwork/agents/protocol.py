@@ -3,15 +3,13 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from branchwork.config.base import Frozen
 from branchwork.config.space import Params
 
 Document = Mapping[str, Any]
 """Numbers, booleans, text, arrays of those and None, by name. It may nest."""
-
-Goal = Literal["maximize", "minimize"]
 
 
 class Parent(Frozen):

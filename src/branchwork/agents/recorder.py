@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import validate_call
 
 from branchwork.agents.fields import Columns, Row, checked_point, flatten, native, point_fields
-from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Goal, score_or_none
+from branchwork.agents.protocol import NO_CONTEXT, Context, Document, score_or_none
 from branchwork.agents.streams import STREAMS, Entry, Run, Start, Stop, Stream, place_fields
+from branchwork.config.campaign import Goal
 from branchwork.config.space import Params, Space, check_params
 from branchwork.errors import UserError
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import JsonValue, validate_call
 
 from branchwork.agents.proposer import Proposer, points_of
-from branchwork.agents.protocol import Context, Document, Goal, identity
+from branchwork.agents.protocol import Context, Document, identity
+from branchwork.config.campaign import Goal
 from branchwork.config.space import Choice, Params, Range, Space, check_params
 from branchwork.errors import UserError, suggestion
 

@@ -11,8 +11,9 @@ from uuid import uuid4
 from pydantic import Field, ValidationError
 
 from branchwork.agents.fields import Row, point_of
-from branchwork.agents.protocol import Context, Goal, Observation, Parent
+from branchwork.agents.protocol import Context, Observation, Parent
 from branchwork.config.base import Frozen
+from branchwork.config.campaign import Goal
 from branchwork.config.space import Space
 from branchwork.errors import StoreError
 from branchwork.store import Store

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import validate_call
 
-from branchwork.agents.protocol import Context, Document, Goal
+from branchwork.agents.protocol import Context, Document
 from branchwork.agents.sampling import Sobol
-from branchwork.config.campaign import Count
+from branchwork.config.campaign import Count, Goal
 from branchwork.config.space import Choice, Params, Range, Space
 from branchwork.runtime.seeds import derive_seed
 

@@ -19,6 +19,7 @@ def check_name(name: str) -> str:
     return name
 
 
+Goal = Literal["maximize", "minimize"]
 Count = Annotated[int, Field(gt=0, strict=True)]
 
 
@@ -131,7 +132,7 @@ class Campaign(Frozen):
     seed: int = Field(0, description="Every other seed derives from this one.")
     data: Data | None = None
     workload: WorkloadSpec
-    goal: Literal["maximize", "minimize"] = "maximize"
+    goal: Goal = "maximize"
     space: Space = Field({}, description="The parameters open to search.")
     agent: Plugin = Field(
         Plugin(kind="sobol"), description="random, sobol, sequential, gp, tpe or module:Class."

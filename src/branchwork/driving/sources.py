@@ -13,6 +13,7 @@ from branchwork.config.campaign import Campaign
 from branchwork.config.loading import load_campaign, locate, parse_campaign
 from branchwork.config.settings import Settings
 from branchwork.data import Splits
+from branchwork.data.names import SPLIT_NAMES
 from branchwork.driving.job import Job, prepare
 from branchwork.errors import StoreError, UserError
 from branchwork.search.ledger import Ledger
@@ -90,7 +91,7 @@ def for_todays_data(job: Job, token: str, now: datetime) -> Job:
 
 def _splits(store: Store, digest: str) -> Splits:
     items = {}
-    for split in ("train", "val", "test"):
+    for split in SPLIT_NAMES:
         if (content := store.get(key := split_key(digest, split))) is None:
             raise StoreError(f"the data {store.url}/{key} is missing")
         items[split] = map(json.loads, content.splitlines())

@@ -6,8 +6,7 @@ rollouts/val.parquet      the greedy rollouts of an evaluation; likewise test.pa
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from branchwork.grpo.episode import Episode, Turn
 from branchwork.grpo.puzzles.protocol import Moves, Puzzle
 from branchwork.grpo.rewards import Reward
 from branchwork.grpo.turns import Call
+from branchwork.runtime.drafts import replacing
 
 _FORMAT = 1
 
@@ -109,15 +109,6 @@ def read_trajectories(source: Path | bytes) -> list[Trajectory]:
     table = pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source).read()
     _check_format(int(table.schema.metadata[b"format"]))
     return [Trajectory.model_validate(row) for row in table.to_pylist()]
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which then takes the place of `path` in one step."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.tmp")
-    yield partial
-    partial.replace(path)
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,6 @@
 """Making policies, and keeping them as checkpoints in Hugging Face's and peft's own formats."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from branchwork.grpo.policy import Policy, Weights
 from branchwork.grpo.puzzles.protocol import Puzzle
 from branchwork.grpo.recipe import TINY, Recipe, read_recipe, write_recipe
 from branchwork.grpo.tiny import tiny_model, tiny_tokenizer
+from branchwork.runtime.tensors import seeded
 
 CPU = torch.device("cpu")
 _PROJECTIONS = (torch.nn.Linear, transformers.Conv1D)
@@ -38,14 +38,14 @@ def new_policy(recipe: Recipe, puzzles: Iterable[Puzzle], seed: int, device: tor
         trained = {module for module in model.get_decoder().modules() if isinstance(module, _PROJECTIONS)}
         targets = [name for name, module in model.named_modules() if module in trained]
         config = LoraConfig(r=recipe.lora_rank, lora_alpha=2 * recipe.lora_rank, target_modules=targets)
-        with _seeded(seed):
+        with seeded(seed):
             model = get_peft_model(model, config)
     return _policy(model, processor, recipe, device)
 
 
 def fresh_tiny(tokenizer: Any, recipe: Recipe, seed: int, device: torch.device = CPU) -> Policy:
     """`tiny` with this vocabulary and random weights."""
-    with _seeded(seed):
+    with seeded(seed):
         return _policy(tiny_model(tokenizer), tokenizer, recipe, device)
 
 
@@ -65,7 +65,7 @@ def load_policy(folder: Path, device: torch.device = CPU) -> Policy:
     if recipe.lora_rank:
         from peft import PeftModel
 
-        with _seeded(0):
+        with seeded(0):
             model = PeftModel.from_pretrained(model, folder, is_trainable=True)
     return _policy(model, processor, recipe, device)
 
@@ -118,11 +118,3 @@ def _policy(model: Any, processor: Any, recipe: Recipe, device: torch.device) ->
     return Policy(
         model, Chat(processor, pictures=sees and recipe.view != "text", stop_tokens=stop_tokens), device
     )
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """transformers and peft draw from torch's global generator, so borrow it and put it back."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield

@@ -11,13 +11,14 @@ import safetensors.torch
 import torch
 
 from branchwork.errors import UserError
-from branchwork.grpo.logs import record, replacing, write_metrics, write_trajectories
+from branchwork.grpo.logs import record, write_metrics, write_trajectories
 from branchwork.grpo.models import choose_device, load_policy, merge_weights, new_policy, save_policy
 from branchwork.grpo.policy import Policy
 from branchwork.grpo.puzzles.items import Task, read_tasks
 from branchwork.grpo.recipe import FIXED, Recipe, read_recipe
 from branchwork.grpo.trainer import Group, Metrics, Trainer
 from branchwork.grpo.workers import open_sampler
+from branchwork.runtime.drafts import replacing
 
 _SHOWN = ("loss", "reward", "success", "filtered")
 

@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 
 from branchwork.config.base import Frozen, explain
 from branchwork.errors import UserError
+from branchwork.runtime.drafts import replacing
 
 FILE_NAME = "policy.safetensors"
 SHIPPED = Path(__file__).parent / "weights"
@@ -71,11 +72,8 @@ def merge(parents: Sequence[Checkpoint]) -> Checkpoint:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], note: str) -> None:
-    """Atomically: a reader finds the old file or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.tmp")
-    save_file(dict(arrays), draft, metadata={"branchwork": note})
-    draft.replace(path)
+    with replacing(path) as draft:
+        save_file(dict(arrays), draft, metadata={"branchwork": note})
 
 
 def read_arrays(path: Path) -> tuple[Arrays, str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from branchwork.config.base import Frozen
-from branchwork.config.campaign import Budget
+from branchwork.config.campaign import Budget, Goal
 from branchwork.config.space import Params
 from branchwork.search.events import Baseline, Estimate
 from branchwork.search.history import History
@@ -21,7 +21,7 @@ class Status(Frozen):
     reason: str | None
     """Why it failed or was interrupted, where that is known."""
     driver: str | None
-    goal: Literal["maximize", "minimize"]
+    goal: Goal
     budget: Budget
     seconds: float
     """Running time, up to the last entry of the ledger."""

@@ -4,8 +4,8 @@ from branchwork.config.base import Frozen
 from branchwork.config.campaign import StepResources, WorkloadSpec
 from branchwork.config.settings import StepName
 from branchwork.config.space import Params
+from branchwork.data.names import SplitName
 from branchwork.store.layout import CampaignKeys, Stage, StageKeys
-from branchwork.workloads.protocol import SplitName
 
 
 class StepRequest(Frozen):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from branchwork.errors import StoreError
+from branchwork.runtime.drafts import DRAFT_SUFFIX
 from branchwork.store.protocol import Store, check_key
 
 
@@ -44,7 +45,7 @@ class Mirror:
 
     def push(self) -> None:
         """Send what changed. A file named `*.tmp`, or caught in the middle of a write, waits."""
-        names = [name for name in _files_in(self._folder) if not name.endswith(".tmp")]
+        names = [name for name in _files_in(self._folder) if not name.endswith(DRAFT_SUFFIX)]
         sent = [self._push(name) for name in names]
         if all(sent):  # an old checkpoint goes only once the new one is in
             for name in self._sent.keys() - names:

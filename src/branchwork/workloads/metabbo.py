@@ -27,6 +27,7 @@ from branchwork.metabbo.outcomes import Outcomes
 from branchwork.metabbo.registry import check_learned
 from branchwork.metabbo.targets import milestones
 from branchwork.metabbo.training.config import Training, training_for
+from branchwork.runtime.drafts import replacing
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
 
 if TYPE_CHECKING:
@@ -164,7 +165,5 @@ def _parsed(items: Sequence[Any]) -> list[Item]:
 
 
 def _write_json(path: Path, **content: object) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.tmp")
-    draft.write_text(json.dumps({"format": 1, **content}))
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_text(json.dumps({"format": 1, **content}))

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from branchwork.config.base import Frozen
 from branchwork.config.space import Params
+from branchwork.data.names import SplitName
 
-SplitName = Literal["train", "val", "test"]
 _Scores = Annotated[tuple[float, ...], Field(min_length=1)]
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from pydantic import validate_call
 
 from branchwork.agents.fields import point_fields
-from branchwork.agents.protocol import Context, Document, Goal
+from branchwork.agents.protocol import Context, Document
 from branchwork.agents.sampling import Sobol
-from branchwork.config.campaign import Count
+from branchwork.config.campaign import Count, Goal
 from branchwork.config.space import Params, Space
 from branchwork.runtime.seeds import derive_seed
 

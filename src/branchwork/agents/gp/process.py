@@ -1,8 +1,6 @@
 """One Gaussian process on BoTorch, with arrays in and out."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
@@ -18,19 +16,9 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from gpytorch.priors import LogNormalPrior
 
 from branchwork.agents.gp.encoding import Array
+from branchwork.runtime.tensors import one_thread
 
 FIT_STEPS = 15
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The matrices are small, and the other cores are busy with experiments."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class Process:
@@ -59,7 +47,7 @@ class Process:
                 outcome_transform=None,
             ).eval()
 
-    @_one_thread()
+    @one_thread()
     def fit(self) -> Self:
         """The most probable hyperparameters, from one fixed start, so the same data give the same model."""
         likelihood = ExactMarginalLogLikelihood(self._model.likelihood, self._model).train()
@@ -82,14 +70,14 @@ class Process:
     def noise(self) -> float:
         return math.sqrt(self._model.likelihood.noise.item())
 
-    @_one_thread()
+    @one_thread()
     @torch.no_grad()
     def predict(self, features: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation."""
         posterior = self._model.posterior(torch.from_numpy(features)[:, None])
         return posterior.mean.numpy().ravel(), posterior.variance.clamp_min(1e-12).sqrt().numpy().ravel()
 
-    @_one_thread()
+    @one_thread()
     @torch.no_grad()
     def log_expected_improvement(self, features: Array, best: float) -> Array:
         """Ament et al. 2023, "Unexpected improvements to expected improvement"."""

@@ -6,10 +6,11 @@ from itertools import product
 
 from branchwork.metabbo.bench.request import BenchRequest, Mode
 from branchwork.metabbo.contenders import Contender
-from branchwork.metabbo.devices import one_thread, require_device
+from branchwork.metabbo.devices import require_device
 from branchwork.metabbo.items import Item, grid
 from branchwork.metabbo.outcomes import Outcomes
 from branchwork.runtime.seeds import derive_seed
+from branchwork.runtime.tensors import one_thread
 
 RUNS_PER_JOB = 64
 _PROBLEMS_PER_BATCH = 8

@@ -10,11 +10,11 @@ from branchwork.errors import UserError
 from branchwork.metabbo.checkpoint import Checkpoint
 from branchwork.metabbo.learned.protocol import Decision, Learnable
 from branchwork.metabbo.optimizers.protocol import Arena
+from branchwork.runtime.tensors import seeded
 
 
 def load_policy(optimizer: Learnable[Any], checkpoint: Checkpoint) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):  # layers draw from torch's global generator, which is put back
-        torch.default_generator.manual_seed(checkpoint.provenance.origin)
+    with seeded(checkpoint.provenance.origin):
         policy = optimizer.policy()
     if checkpoint.weights is not None:
         try:

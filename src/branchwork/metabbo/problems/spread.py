@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from branchwork.errors import UserError, suggestion
-from branchwork.metabbo.devices import one_thread
 from branchwork.metabbo.outcomes import Floats
 from branchwork.metabbo.problems.batch import Combine, in_process
 from branchwork.metabbo.problems.protocol import Objective, Problem
 from branchwork.runtime.cluster import ray_session
 from branchwork.runtime.machine import available_cpus
+from branchwork.runtime.tensors import one_thread
 
 VectorMode = Literal["tensor", "subproc", "ray"]
 
