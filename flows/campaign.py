@@ -34,7 +34,8 @@ def search(driver: Driver, executors: Executors) -> None:
     while True:
         if len(flight) < slots and (id := next(interrupted, None) or driver.propose()):
             trained = train.submit(executors, driver.request(id, "train"))
-            flight.add(id, trained, evaluate.submit(executors, driver.request(id, "val"), trained))
+            scored = evaluate.submit(executors, driver.request(id, "val"), trained, return_state=False)
+            flight.add(id, trained, scored)
         elif flight:
             flight.wait()
             record(driver, flight.take_ended)

@@ -90,7 +90,7 @@ def for_todays_data(job: Job, token: str, now: datetime) -> Job:
 
 
 def _splits(store: Store, digest: str) -> Splits:
-    items = {}
+    items: dict[str, Iterator[object]] = {}
     for split in SPLIT_NAMES:
         if (content := store.get(key := split_key(digest, split))) is None:
             raise StoreError(f"the data {store.url}/{key} is missing")

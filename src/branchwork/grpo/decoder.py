@@ -46,7 +46,7 @@ class _Layout:
 
 class _PooledLayer(DynamicLayer):
     def __init__(self, layout: _Layout) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.layout = layout
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:

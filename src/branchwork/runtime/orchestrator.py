@@ -80,8 +80,10 @@ def _client_of(url: str, password: str) -> Iterator[None]:
     from prefect.events.worker import EventsWorker
     from prefect.settings import temporary_settings
 
-    updates = {"api.url": url, "api.auth_string": password, "logging.to_api.enabled": False}
-    with temporary_settings(updates), variables({"no_proxy": f"127.0.0.1,{os.environ.get('no_proxy', '')}"}):
+    with (
+        temporary_settings({"api.url": url, "api.auth_string": password, "logging.to_api.enabled": False}),
+        variables({"no_proxy": f"127.0.0.1,{os.environ.get('no_proxy', '')}"}),
+    ):
         try:
             yield
         finally:

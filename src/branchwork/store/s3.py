@@ -64,7 +64,7 @@ class S3Store:
             else:
                 self._client.create_bucket(
                     Bucket=self._bucket,
-                    CreateBucketConfiguration={"LocationConstraint": region},  # type: ignore[typeddict-item]
+                    CreateBucketConfiguration={"LocationConstraint": region},
                 )
 
     def get(self, key: str) -> bytes | None:

@@ -27,7 +27,7 @@ def put(table: Table, rows: Tensor, source: Table) -> None:
 def _map(change: Callable[..., Tensor], first: Any, *others: Any) -> Any:
     if isinstance(first, Tensor):
         return change(first, *others)
-    if is_dataclass(first):
+    if is_dataclass(first) and not isinstance(first, type):
         columns = zip(*(vars(table).values() for table in (first, *others)), strict=True)
         return type(first)(*(_map(change, *column) for column in columns))
     return first

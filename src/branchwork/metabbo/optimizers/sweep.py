@@ -89,4 +89,5 @@ def _around_vertex(t: Tensor, f: Tensor) -> Tensor:
     (a, b, c), (fa, fb, fc) = t.gather(1, three).split(1, 1), f.gather(1, three).split(1, 1)
     left, right = (b - a) * (fb - fc), (b - c) * (fb - fa)
     vertex = (b - 0.5 * ((b - a) * left - (b - c) * right) / (left - right)).nan_to_num_(0).clamp_(a, c)
-    return (vertex + (c - a) / 10 * torch.arange(-1, 2, device=t.device)).clamp_(0, 1)
+    trio: Tensor = vertex + (c - a) / 10 * torch.arange(-1, 2, device=t.device)
+    return trio.clamp_(0, 1)

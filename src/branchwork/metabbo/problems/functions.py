@@ -177,7 +177,7 @@ def katsuura(x: Tensor, p: Instances) -> Tensor:
     teeth = torch.zeros_like(z)
     for j in range(1, 33):
         teeth.add_(z.mul_(2).sub_(z.round()).abs(), alpha=0.5**j)
-    exponent = (teeth * (1 + (dim - 1) * ramp(x))).log1p_().sum(-1) * (10 / dim**1.2)
+    exponent: Tensor = (teeth * (1 + (dim - 1) * ramp(x))).log1p_().sum(-1) * (10 / dim**1.2)
     return 10 / dim**2 * exponent.expm1_() + penalty(x)
 
 

@@ -24,7 +24,7 @@ def _uniform(count: int, seed: int) -> Array:
         slot = last // 67108865
         last, table[slot] = table[slot], seed
         drawn.append(last)
-    return np.array(drawn) / _MODULUS
+    return np.asarray(np.array(drawn) / _MODULUS)
 
 
 def _normal(count: int, seed: int) -> Array:
@@ -80,7 +80,7 @@ def _optimal_point(function: int, dim: int, seed: int, rotation: Array) -> Array
             point = np.copysign(_SCHWEFEL_OPTIMUM / 2, uniform - 0.5)
         case 24:
             point = np.copysign(1.25, _normal(dim, seed))
-    return point
+    return np.asarray(point)
 
 
 def _gallagher_peaks(function: int, dim: int, seed: int) -> dict[str, Array]:

@@ -11,7 +11,8 @@ from branchwork.metabbo.learned.gleet import kernel
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """From and to `(swarms, particles, width)`."""
     if q.is_cpu and q.dtype == torch.float32 and q.shape == k.shape and q.shape[1] <= kernel.LANES:
-        attended: Tensor = _Compiled.apply(q.contiguous(), k.contiguous(), v.contiguous())
+        dense = q.contiguous(), k.contiguous(), v.contiguous()
+        attended: Tensor = _Compiled.apply(*dense)  # type: ignore[no-untyped-call]
         return attended
     return reference(q, k, v)
 
