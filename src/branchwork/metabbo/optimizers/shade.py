@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from branchwork.metabbo.optimizers.de import Population
-from branchwork.metabbo.optimizers.protocol import Arena
+from branchwork.metabbo.optimizers.protocol import Arena, pick
 
 _SPREAD = 0.1
 
@@ -26,8 +26,10 @@ class Archive:
         capacity = self.x.shape[1]
         slots = self.count + beaten.cumsum(1) - 1
         slots = torch.where(slots < capacity, slots, arena.integers(capacity, *slots.shape))
-        runs, members = beaten.nonzero(as_tuple=True)
-        self.x[runs, slots[runs, members]] = parents[runs, members]
+        # Where two newcomers draw one slot the later takes it, however many threads are at work.
+        members = torch.arange(beaten.shape[1], device=beaten.device).where(beaten, -1)
+        takers = slots.new_full(self.x.shape[:2], -1).scatter_reduce_(1, slots.relu(), members, "amax")
+        self.x = torch.where(takers[..., None] >= 0, pick(parents, takers.relu()), self.x)
         self.count = (self.count + beaten.sum(1, keepdim=True)).clamp_(max=capacity)
 
     def shrink(self, capacity: int) -> None:
