@@ -23,6 +23,7 @@ for name in [n for n in os.environ if n.startswith(("BRANCHWORK_", "PREFECT_", "
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     DO_NOT_TRACK="1",
+    OMP_NUM_THREADS="1",  # on tensors this small, threads spend their time waiting for each other
     PREFECT_HOME=str(ROOT / ".tools/prefect"),
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     BRANCHWORK_CACHE=str(ROOT / ".tools/cache"),

@@ -18,6 +18,7 @@ from branchwork.report.status import Status
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NEEDS_MORE = re.compile(r"load_runs|bluesky")
 COMMANDS = typer.main.get_command(app).commands
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -77,10 +78,12 @@ def run(command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["extending.md"])
+@pytest.mark.parametrize("page", ["agents.md", "data.md", "extending.md", "grpo.md", "metabbo.md"])
 def test_the_python_of_a_page_runs(page, tmp_path):
-    snippets = blocks(ROOT / "docs" / page, "python")
+    """But for those that go on from a finished campaign or a beamline, which tests/agents has."""
+    snippets = [code for code in blocks(ROOT / "docs" / page, "python") if not NEEDS_MORE.search(code)]
     assert snippets
+    (tmp_path / "questions.jsonl").write_text("".join(f'{{"number": {n}}}\n' for n in range(1000)))
     run([sys.executable, "-c", "\n".join(snippets)], tmp_path)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from logging import getLogger
 from pathlib import Path
 
 from prefect import get_run_logger
@@ -25,7 +26,11 @@ class Executors:
     def slots(self, campaign: Campaign) -> int:
         """How many experiments to keep in flight."""
         fits = {step: self._by_step[step].capacity(getattr(campaign.resources, step)) for step in STEPS}
-        return campaign.search.parallel or fits["train"]
+        slots = campaign.search.parallel or fits["train"]
+        if slots > fits["train"]:
+            message = "search.parallel is %d, but resources.train leaves room for %d, so the others will wait"
+            getLogger(__name__).warning(message, slots, fits["train"])
+        return slots
 
     def run(self, request: StepRequest) -> StepResult:
         """A step whose result is in the store is not run again."""

@@ -125,6 +125,10 @@ def test_it_leaves_global_state_alone():
             torch.get_num_threads(),
         )
 
-    before = state()
-    primed(lambda x: None if x["a"] > 0.8 else bowl(x), 10).ask(2)
-    assert state() == before
+    torch.set_num_threads(2)
+    try:
+        before = state()
+        primed(lambda x: None if x["a"] > 0.8 else bowl(x), 10).ask(2)
+        assert state() == before
+    finally:
+        torch.set_num_threads(1)

@@ -1,18 +1,8 @@
 import pytest
-import torch
 
 from branchwork.grpo import train
 from branchwork.grpo.models import load_policy
 from support.puzzle_models import ITEMS, RECIPE, save_picture_model
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """Such small models gain nothing from threads, which stall each other on a busy machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

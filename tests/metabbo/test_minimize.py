@@ -65,3 +65,13 @@ def test_an_ioh_problem_is_a_problem():
 
     assert theirs.state.evaluations == 333
     assert outcomes.errors[0] == pytest.approx(theirs.state.current_best.y - theirs.optimum.y)
+
+
+def test_the_function_keeps_its_threads():
+    seen, before = set(), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        minimize(lambda x: seen.add(torch.get_num_threads()) or x.sum(), [(0, 1)] * 2, 50)
+    finally:
+        torch.set_num_threads(before)
+    assert seen == {2}

@@ -197,7 +197,8 @@ def test_a_forwarded_value_is_never_stored(step):
     assert not any(b"hunter2" in step.store.get(key) for key in step.store.keys(""))
 
 
-def test_threads_are_sized_to_the_reservation(step):
+def test_threads_are_sized_to_the_reservation(step, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     assert step("sys.exit(os.environ['OMP_NUM_THREADS'])", cpus=0.25).error.endswith("\n1")
 
 

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from branchwork.errors import UserError
 from branchwork.metabbo.contenders import Contender
+from branchwork.metabbo.optimizers.protocol import Arena, Optimizer
 from branchwork.metabbo.outcomes import Floats
 from branchwork.metabbo.problems.batch import WORST, ProblemBatch
 from branchwork.metabbo.problems.custom import from_function
 from branchwork.metabbo.problems.spread import VectorMode, combiner
 from branchwork.metabbo.runs import Runs
+from branchwork.runtime.tensors import one_thread
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,24 @@ class Minimum:
     x: Floats
     value: float
     evaluations: int
+
+
+@dataclass(frozen=True)
+class _OnOneThread:
+    """One run is too small to gain from threads, which would only contend with the function's own."""
+
+    optimizer: Optimizer[Any]
+
+    def start(self, arena: Arena) -> Any:
+        return self.optimizer.start(arena)
+
+    @one_thread()
+    def ask(self, state: Any) -> Tensor:
+        return self.optimizer.ask(state)
+
+    @one_thread()
+    def tell(self, state: Any, points: Tensor, values: Tensor) -> None:
+        self.optimizer.tell(state, points, values)
 
 
 def minimize(
@@ -39,7 +60,7 @@ def minimize(
     NaN and infinity rank last. For a slow `f`, modes `subproc` and `ray` spread points over `workers`.
     """
     problem = from_function(f, bounds, batched=batched)
-    built = Contender.named(optimizer).build()
+    built = _OnOneThread(Contender.named(optimizer).build())
     best, lowest = None, WORST
     with combiner(mode, workers) as combine:
         batch = ProblemBatch([problem], torch.device("cpu"), combine)
