@@ -70,5 +70,6 @@ def test_the_winner_of_a_campaign_plays(tmp_path):
     workload = {"kind": "grpo", **RECIPE.replace(warm_steps=60).model_dump(), "generate": LAKES.model_dump()}
     campaign = {"name": "lakes", "workload": workload, "search": {"traces": 1}, "budget": {"experiments": 1}}
     (tmp_path / "campaign.yaml").write_text(json.dumps(campaign))
-    assert api.run(tmp_path / "campaign.yaml", store=tmp_path / "store").test_score > 0.3
+    status = api.run(tmp_path / "campaign.yaml", store=tmp_path / "store")
+    assert status.test_score > status.baselines["untrained"].score.mean
     assert "[turn 1] " in play("lakes", "--store", tmp_path / "store")
