@@ -17,19 +17,33 @@ def test_it_finds_the_minimum_of_a_closure_within_uneven_bounds():
         x -= centre  # writing into the argument does no harm
         return float(((x / [1e-3, 100, 1]) ** 2).sum())
 
-    found = minimize(f, [(0, 5e-3), (100, 1000), (-5, 5)], 2000)
+    found = minimize(f, [(0, 5e-3), (100, 1000), (-5, 5)], 3000)
 
-    assert len(calls) == found.evaluations == 2000
+    assert len(calls) == found.evaluations == 3000
     np.testing.assert_allclose(found.x, centre, rtol=1e-4)
     assert found.value == f(found.x.copy())
 
 
-def test_a_minimum_on_a_bound_is_reached_exactly():
-    assert minimize(lambda x: x.sum(1), [(1, 2)] * 4, 1000, batched=True).x.tolist() == [1] * 4
+@pytest.mark.parametrize(("budget", "name"), [(1999, "bipop"), (2000, "pilot")])
+def test_the_default_optimizer_suits_the_budget(budget, name):
+    def points(**options):
+        seen = []
+        minimize(lambda x: seen.append(x.tolist()) or abs(x).sum(), [(-1, 2)] * 2, budget, **options)
+        return seen
+
+    assert points() == points(optimizer=name)
 
 
-def test_more_variables_than_bbob_has():
-    assert minimize(lambda x: (x - 1).square().sum(1), [(-5, 5)] * 80, 10_000, batched=True).value < 1
+@pytest.mark.parametrize("name", ["bipop", "pilot"])
+def test_a_minimum_on_a_bound_is_reached_exactly(name):
+    found = minimize(lambda x: x.sum(1), [(1, 2)] * 4, 1000, batched=True, optimizer=name)
+    assert found.x.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("name", ["bipop", "pilot"])
+def test_more_variables_than_bbob_has(name):
+    found = minimize(lambda x: (x - 1).square().sum(1), [(-5, 5)] * 80, 10_000, batched=True, optimizer=name)
+    assert found.value < 1
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ from branchwork.metabbo.problems.spread import VectorMode, combiner
 from branchwork.metabbo.runs import Runs
 from branchwork.runtime.tensors import one_thread
 
+_PILOTS_LEAST_BUDGET = 1000  # a variable; well below it, bipop does better on the validation problems
+
 
 @dataclass(frozen=True)
 class Minimum:
@@ -48,7 +50,7 @@ def minimize(
     bounds: Iterable[Iterable[float]],
     budget: int,
     *,
-    optimizer: str = "pilot",
+    optimizer: str | None = None,
     seed: int = 0,
     batched: bool = False,
     mode: VectorMode = "tensor",
@@ -58,8 +60,11 @@ def minimize(
 
     `f` takes a NumPy point and returns a number; with `batched`, a tensor `(n, dim)` and n numbers.
     NaN and infinity rank last. For a slow `f`, modes `subproc` and `ray` spread points over `workers`.
+    The default optimizer is `pilot`, or `bipop` for fewer than 1,000 evaluations a variable.
     """
     problem = from_function(f, bounds, batched=batched)
+    if optimizer is None:
+        optimizer = "pilot" if budget >= _PILOTS_LEAST_BUDGET * len(problem.bounds) else "bipop"
     built = _OnOneThread(Contender.named(optimizer).build())
     best, lowest = None, WORST
     with combiner(mode, workers) as combine:
