@@ -1,6 +1,6 @@
 import pytest
 
-from branchwork.report.wording import error_summary, number
+from branchwork.report.wording import error_summary, experiments_text, number
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,11 @@ def test_numbers_read_easily(value, text):
 def test_an_errors_summary_is_its_cause_and_last_line():
     error = "train exited with status 1\nTraceback (most recent call last):\n  ...\nKeyError: 'lr'"
     assert error_summary(error) == "train exited with status 1: KeyError: 'lr'"
+
+
+def test_one_experiment_is_singular():
+    assert [experiments_text(count) for count in range(3)] == [
+        "0 experiments",
+        "1 experiment",
+        "2 experiments",
+    ]

@@ -35,6 +35,7 @@ def test_listing_and_deleting_stop_at_the_folder(store):
     for key in ("a/2", "a/1", "a/deep/é %+?.txt", "ab/1"):
         store.put(key, b"x")
     assert store.keys("a") == ["a/1", "a/2", "a/deep/é %+?.txt"]
+    assert store.keys("a", after="a/1") == store.keys("a", after="a/15") == ["a/2", "a/deep/é %+?.txt"]
     assert (store.folders(""), store.folders("a")) == (["a", "ab"], ["deep"])
     assert store.keys("none") == store.folders("none") == []
     store.delete("a")
@@ -46,7 +47,7 @@ def test_a_listing_goes_past_a_page(store):
     keys = [f"many/{number:04}" for number in range(1001)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(store.put, keys, [b""] * len(keys)))
-    assert store.keys("many") == keys
+    assert store.keys("many") == store.keys("many", after="many/0") == keys
 
 
 def test_files_go_up_and_come_down(store, tmp_path):

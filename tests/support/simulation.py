@@ -95,8 +95,8 @@ class MemoryStore:
     def create(self, key, value):
         return self.values.setdefault(key, value) == value
 
-    def keys(self, prefix):
-        return sorted(key for key in list(self.values) if key.startswith(f"{prefix}/"))
+    def keys(self, prefix, after=""):
+        return sorted(key for key in list(self.values) if key.startswith(f"{prefix}/") and key > after)
 
     def folders(self, prefix):
         below = (key.removeprefix(f"{prefix}/").partition("/") for key in self.keys(prefix))

@@ -89,6 +89,7 @@ def _export_tables(runs: Runs, folder: Path) -> None:
 def _known_at(runs: Runs, experiment: str) -> Rows:
     """An experiment is asked for again if a crash kept the first answer from the ledger: the last counts."""
     from branchwork.cli.output import say
+    from branchwork.report.wording import experiments_text
 
     asks = [
         (run, i) for run in runs.values() for i, row in enumerate(run.rows("ask")) if row["id"] == experiment
@@ -98,7 +99,7 @@ def _known_at(runs: Runs, experiment: str) -> Rows:
     run, ask = asks[-1]
     observations, context = run.behind(ask)
     flying = len(context.pending or ())
-    say(f"{run.start.agent} knew {len(observations)} experiments, with {flying} in flight.")
+    say(f"{run.start.agent} knew {experiments_text(len(observations))}, with {flying} in flight.")
     return run.rows("tell")[: len(observations)]
 
 

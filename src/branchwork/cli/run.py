@@ -48,7 +48,7 @@ def run(
 def _show_plan(job: "Job") -> None:
     from branchwork.cli.output import plain
     from branchwork.driving.opening import opening
-    from branchwork.report.wording import budget_text
+    from branchwork.report.wording import budget_text, experiments_text
     from branchwork.search.ledger import Ledger
 
     campaign, search = job.campaign, job.campaign.search
@@ -58,7 +58,7 @@ def _show_plan(job: "Job") -> None:
     elif opened.fresh or not history.exists:
         action = "start over" if opened.fresh else "start"
     else:
-        action = f"resume after {len(history.experiments)} experiments"
+        action = f"resume after {experiments_text(len(history.experiments))}"
     counts = dict(job.splits.manifest.counts) if job.splits else {}
     plan = {
         "Campaign": f"{campaign.name}, in {job.store.url}",

@@ -29,8 +29,12 @@ def params_text(params: Params) -> str:
     return " ".join(f"{name}={value_text(value)}" for name, value in params.items())
 
 
+def experiments_text(count: int) -> str:
+    return "1 experiment" if count == 1 else f"{count} experiments"
+
+
 def budget_text(budget: Budget) -> str:
-    limits = (f"{budget.experiments} experiments" if budget.experiments else None, budget.time)
+    limits = (experiments_text(budget.experiments) if budget.experiments else None, budget.time)
     return " or ".join(limit for limit in limits if limit)
 
 
@@ -45,7 +49,8 @@ def narrate(history: History, event: Event) -> str | None:
     match event:
         case Opened(campaign=campaign):
             verb = "starting over" if event.fresh else "starting"
-            doing = f"resuming after {len(history.experiments)} experiments" if history.proposals else verb
+            resuming = f"resuming after {experiments_text(len(history.experiments))}"
+            doing = resuming if history.proposals else verb
             return f"{campaign.name}: {doing}, with a budget of {budget_text(campaign.budget)}"
         case Proposed():
             origin = f"from {' + '.join(event.parents)}" if event.parents else "as a root"

@@ -45,10 +45,10 @@ class Ledger:
 
     def read(self, *, packed: bool = False) -> "Ledger":
         """Catch up with the store. `packed` trusts the packs instead of fetching the entries in them."""
-        length = max(numbered(self.store, self.keys.ledger), default=0)
         while packed and not self._unpacked and (pack := self.store.get(self.keys.pack(self._length + PACK))):
             for line in pack.splitlines(keepends=True):
                 self._take(line, self.keys.pack(self._length // PACK * PACK + PACK))
+        length = max(numbered(self.store, self.keys.ledger, self.keys.entry(self._length)), default=0)
         keys = [self.keys.entry(number) for number in range(self._length + 1, length + 1)]
         with ThreadPoolExecutor(8) as pool:
             fetch = pool.map if self.store.url.startswith("s3://") else map

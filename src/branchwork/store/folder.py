@@ -42,15 +42,16 @@ class FolderStore:
                 return path.read_bytes() == value
         return True
 
-    def keys(self, prefix: str) -> list[str]:
+    def keys(self, prefix: str, after: str = "") -> list[str]:
         with self._reaching(prefix) as top:
             skip = len(self.url) + 1
-            return sorted(
+            found = (
                 f"{folder}/{name}"[skip:]
                 for folder, _, names in os.walk(top)
                 for name in names
                 if not name.startswith(_DRAFT)
             )
+            return sorted(key for key in found if key > after)
 
     def folders(self, prefix: str) -> list[str]:
         with self._reaching(prefix) as top:

@@ -21,9 +21,9 @@ def check_exists(store: Store, name: str) -> None:
         raise UserError(f"there is no campaign {name!r} in {store.url}; {suggestion(name, names)}")
 
 
-def numbered(store: Store, prefix: str) -> list[int]:
+def numbered(store: Store, prefix: str, after: str = "") -> list[int]:
     """The numbers of the ledger entries or leases below `prefix`."""
-    stems = (key.rpartition("/")[2].removesuffix(".json") for key in store.keys(prefix))
+    stems = (key.rpartition("/")[2].removesuffix(".json") for key in store.keys(prefix, after))
     return [int(stem) for stem in stems if stem.isdecimal()]
 
 

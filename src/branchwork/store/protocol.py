@@ -20,8 +20,8 @@ class Store(Protocol):
     def create(self, key: str, value: bytes) -> bool:
         """Write unless the key exists. True if it now holds `value`; of racing values, one wins."""
 
-    def keys(self, prefix: str) -> list[str]:
-        """Every key below the folder `prefix`, sorted."""
+    def keys(self, prefix: str, after: str = "") -> list[str]:
+        """Every key below the folder `prefix`, sorted; or only those that sort after the key `after`."""
 
     def folders(self, prefix: str) -> list[str]:
         """The names of the folders directly below `prefix`, sorted."""

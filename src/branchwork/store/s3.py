@@ -87,8 +87,9 @@ class S3Store:
             time.sleep(0.05 * 2**attempt)  # the winner is still writing
         raise StoreError(f"the store {self.url} neither creates {key} nor has it")
 
-    def keys(self, prefix: str) -> list[str]:
-        names = (entry["Key"] for page in self._pages(prefix) for entry in page.get("Contents", ()))
+    def keys(self, prefix: str, after: str = "") -> list[str]:
+        pages = self._pages(prefix, after=after)
+        names = (entry["Key"] for page in pages for entry in page.get("Contents", ()))
         return sorted(name.removeprefix(self._prefix) for name in names if not name.endswith("/"))
 
     def folders(self, prefix: str) -> list[str]:
@@ -111,10 +112,14 @@ class S3Store:
             return True
         return False
 
-    def _pages(self, prefix: str, delimiter: str = "") -> Iterator["ListObjectsV2OutputTypeDef"]:
+    def _pages(
+        self, prefix: str, delimiter: str = "", after: str = ""
+    ) -> Iterator["ListObjectsV2OutputTypeDef"]:
         with self._reaching(prefix) as name:
+            folder = f"{name}/" if prefix else name
+            start = max(folder, self._prefix + after)
             yield from self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._bucket, Prefix=f"{name}/" if prefix else name, Delimiter=delimiter
+                Bucket=self._bucket, Prefix=folder, Delimiter=delimiter, StartAfter=start
             )
 
     @contextmanager
