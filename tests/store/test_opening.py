@@ -1,8 +1,12 @@
+from threading import Timer
+
 import pytest
 
 from branchwork.errors import UserError
+from branchwork.runtime.environment import variables
 from branchwork.store import open_store
 from branchwork.store.opening import probe
+from support.minio import Minio
 from support.simulation import MemoryStore
 
 
@@ -26,6 +30,18 @@ def test_wrong_keys_are_named_and_not_shown(s3_url, monkeypatch):
 def test_a_missing_bucket_says_how_to_make_it():
     with pytest.raises(UserError, match="no bucket absent; `branchwork init` makes it"):
         open_store("s3://absent/prefix").keys("campaigns")
+
+
+def test_a_request_outlasts_a_restart_of_s3(tmp_path):
+    with Minio(tmp_path) as minio, variables(minio.variables):
+        store = open_store(f"s3://{minio.bucket}")
+        store.put("key", b"kept")
+        minio.kill()
+        (restart := Timer(3.5, minio.start)).start()
+        try:
+            assert store.get("key") == b"kept"
+        finally:
+            restart.join()
 
 
 def test_a_store_that_ignores_conditional_creates_is_refused():

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from mypy_boto3_s3.type_defs import ListObjectsV2OutputTypeDef
 
 _CONFIG = Config(
-    retries={"mode": "standard", "max_attempts": 6},  # rides out a restart of about half a minute
+    # Rides out a restart: these waits add up to half a minute on average, the standard mode's to 2 s.
+    retries={"mode": "legacy", "max_attempts": 6},
     connect_timeout=5,
     max_pool_connections=32,
     # Several S3-compatible stores reject boto3's default checksums.
