@@ -85,15 +85,8 @@ def cluster():
 
 def test_steps_need_no_shared_disk(cluster):
     minio = Minio(cluster.private / "minio")
-    keys = minio.variables
-    cluster.start(
-        "minio",
-        *[minio.program, "server", minio.folder, "--address", minio.address],
-        MINIO_ROOT_USER=keys["AWS_ACCESS_KEY_ID"],
-        MINIO_ROOT_PASSWORD=keys["AWS_SECRET_ACCESS_KEY"],
-        MINIO_UPDATE="off",
-    )
-    given = keys | {
+    cluster.start("minio", *minio.command, **minio.server_variables)
+    given = minio.variables | {
         "BRANCHWORK_STORE": "s3://bucket",
         "BRANCHWORK_RAY_ADDRESS": ADDRESS,
         "TRAVEL_TOKEN": TOKEN,

@@ -32,6 +32,12 @@ class Minio:
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        self.command = [self.program, "server", folder, "--address", self.address]
+        self.server_variables = {
+            **dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off"),
+            "MINIO_ROOT_USER": self.variables["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": self.variables["AWS_SECRET_ACCESS_KEY"],
+        }
 
     def __enter__(self):
         self.start()
@@ -44,13 +50,8 @@ class Minio:
 
     def start(self):
         self.process = subprocess.Popen(
-            [self.program, "server", self.folder, "--address", self.address, "--quiet"],
-            env=os.environ
-            | dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
-            | {
-                "MINIO_ROOT_USER": self.variables["AWS_ACCESS_KEY_ID"],
-                "MINIO_ROOT_PASSWORD": self.variables["AWS_SECRET_ACCESS_KEY"],
-            },
+            self.command,
+            env=os.environ | self.server_variables,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
