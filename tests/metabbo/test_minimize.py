@@ -17,9 +17,9 @@ def test_it_finds_the_minimum_of_a_closure_within_uneven_bounds():
         x -= centre  # writing into the argument does no harm
         return float(((x / [1e-3, 100, 1]) ** 2).sum())
 
-    found = minimize(f, [(0, 5e-3), (100, 1000), (-5, 5)], 3000)
+    found = minimize(f, [(0, 5e-3), (100, 1000), (-5, 5)], 2000, optimizer="pilot")
 
-    assert len(calls) == found.evaluations == 3000
+    assert len(calls) == found.evaluations == 2000
     np.testing.assert_allclose(found.x, centre, rtol=1e-4)
     assert found.value == f(found.x.copy())
 
