@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= --numprocesses 2 --dist loadgroup
 CONDA := $(firstword $(foreach tool,micromamba conda,$(shell command -v $(tool))))
 
 .PHONY: setup run test test-all stack lint format minio compose constraints
@@ -8,18 +9,18 @@ setup: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[grpo,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[grpo,llm,dev]'
 	$(BIN)/python -m compileall -q src/branchwork src/branchwork/flows/ src/branchwork/tasks/
 	touch $@
 
 run: setup
-	$(BIN)/branchwork run example:metabbo
+	$(BIN)/branchwork run example:metabbo --prefect --executor ray
 
 test: setup minio
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest $(WORKERS) -m 'not slow'
 
 test-all: setup minio compose
-	$(BIN)/pytest --durations=15
+	$(BIN)/pytest $(WORKERS) --durations=15
 
 stack: setup minio
 	$(BIN)/python images/stack.py $(ARGS)

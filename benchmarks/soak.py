@@ -1,6 +1,6 @@
 """A long campaign on MinIO, through random kills and a full disk: nothing lost, nothing doubled.
 
-    python benchmarks/soak.py [--experiments 1000] [--kills 20] [--keep FOLDER]
+    python benchmarks/soak.py [--experiments 10000] [--faults 200] [--keep FOLDER]
 
 The full disk is a small tmpfs under MinIO, so this needs root on Linux.
 """
@@ -13,6 +13,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from itertools import groupby, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,24 +22,24 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from branchwork import api
-from branchwork.config.settings import Settings
 from branchwork.errors import StoreError
 from branchwork.runtime.environment import variables
-from branchwork.runtime.orchestrator import prefect_server
-from branchwork.search.ledger import Ledger
 from branchwork.store import open_store
+from branchwork.store.ledger import Ledger
 from support.minio import Minio
 from support.project import BRANCHWORK
 
 STEP = r"""
-field() { sed "s/.*\"$1\": \"\{0,1\}\([^\",}]*\).*/\1/" "$2"; }
+here=${2%/*}
 if [ "$1" = train ]; then
-    echo "$(field experiment "$2") $(date +%s.%N)" >> trained
-    field x "$2" > "$(field checkpoint "$2")/x"
-    sleep 0.3
+    read -r request < "$2"
+    id=${request#*\"experiment\": \"} x=${request#*\"x\": }
+    echo "${id%%\"*} $(date +%s.%N)" >> trained
+    echo "${x%%\}*}" > "$here/checkpoint/x"
+    if [ -e hold ] && mv hold "held-$PPID"; then sleep 600; fi
 else
-    x=$(cat "$(field checkpoint "$2")/x")
-    echo "{\"scores\": [$x, $x]}" > "$(field result "$2")"
+    read -r x < "$here/checkpoint/x"
+    echo "{\"scores\": [$x, $x]}" > "$here/result.json"
 fi
 """
 
@@ -50,6 +51,7 @@ class Soak:
         self.driver: subprocess.Popen | None = None
         self.exits: Counter[int] = Counter()
         self.seen: dict[str, tuple[dict, float]] = {}  # each row, and when it was first seen
+        self.samples: list[tuple[int, int, float]] = []  # the driver's id, the rows seen, its CPU seconds
         share = {"cpus": 0.5}
         campaign = {
             "name": "soak",
@@ -72,25 +74,32 @@ class Soak:
                 with (self.folder / "driver.log").open("a") as log:
                     command = [*BRANCHWORK, "run", "campaign.yaml", "--store", self.url]
                     self.driver = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-            time.sleep(2)
+            time.sleep(0.5)
             with suppress(StoreError):
                 for id, experiment in self.ledger.read().history.experiments.items():
-                    self.seen.setdefault(id, (experiment.row(), time.time()))
+                    if id not in self.seen:
+                        self.seen[id] = experiment.row(), time.time()
+                cpu = sum(psutil.Process(self.driver.pid).cpu_times()[:2])
+                self.samples.append((self.driver.pid, len(self.seen), cpu))
 
     def kill_driver(self) -> None:
         self.driver.kill()
         self.driver.wait()
 
-    def kill_worker(self) -> None:
-        while True:
-            with suppress(psutil.Error, StopIteration):
-                below = psutil.Process(self.driver.pid).children(recursive=True)
-                return next(each for each in below if each.name().startswith("ray::_step")).kill()
+    def kill_step(self) -> None:
+        """With the guard process above it, as when its machine is lost. A step killed alone has failed."""
+        (self.folder / "hold").touch()
+        while not (held := list(self.folder.glob("held-*"))):
             self.run_until(len(self.seen) + 1)
+        held[0].unlink()
+        guard = int(held[0].name.removeprefix("held-"))
+        for process in psutil.Process(self.driver.pid).children(recursive=True):
+            if process.pid == guard:
+                process.kill()
 
     def kill_store(self) -> None:
         self.minio.kill()
-        time.sleep(5)
+        time.sleep(1)
         self.minio.start()
 
     def fill_disk(self) -> None:
@@ -98,11 +107,22 @@ class Soak:
         with suppress(OSError), ballast.open("wb", buffering=0) as stream:
             while True:
                 stream.write(bytes(2**20))
-        status = self.driver.wait(600)
+        time.sleep(15)
         ballast.unlink()
-        print(
-            f"  the driver exited with {status}: {(self.folder / 'driver.log').read_text().splitlines()[-1]}"
-        )
+
+    def cost_of_a_decision(self) -> str:
+        """The driver's CPU for each experiment, with its steps' use of the store, but not its start."""
+        ends, tenth = [], len(self.seen) / 10
+        for _, own in groupby(self.samples, key=lambda sample: sample[0]):
+            first_at = {rows: cpu for _, rows, cpu in reversed(list(own))}
+            ends += list(pairwise(sorted(first_at.items())))[2:]
+
+        def cost(low: float, high: float) -> float:
+            within = [(b[0] - a[0], b[1] - a[1]) for a, b in ends if low <= a[0] < high]
+            return 1000 * sum(cpu for _, cpu in within) / sum(rows for rows, _ in within)
+
+        early, late = cost(0, tenth), cost(9 * tenth, 10 * tenth)
+        return f"{early:.0f} ms of CPU an experiment in the first tenth, and {late:.0f} ms in the last"
 
     def check(self, experiments: int) -> None:
         history = Ledger.of(open_store(self.url), "soak").history
@@ -121,7 +141,7 @@ class Soak:
         print(
             f"{len(rows)} experiments in {len(trainings)} trainings, {len(history.looks)} test look; {faults}"
         )
-        print(f"drivers by exit status: {dict(self.exits)}")
+        print(f"drivers by exit status: {dict(self.exits)}; {self.cost_of_a_decision()}")
         if any(faults.values()):
             sys.exit("the soak failed")
 
@@ -129,29 +149,26 @@ class Soak:
 @contextmanager
 def small_disk(folder: Path):
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2g", "tmpfs", folder], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4g", "tmpfs", folder], check=True)
     try:
         yield folder
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def main(folder: Path, experiments: int, kills: int) -> None:
-    rng, cache = random.Random(0), Settings().cache.expanduser()
-    troubles = [("kill_driver", "kill_worker", "kill_store")[n % 3] for n in range(kills)] + ["fill_disk"]
+def main(folder: Path, experiments: int, faults: int) -> None:
+    rng, kills = random.Random(0), ("kill_driver", "kill_step", "kill_store")
+    troubles = [kills[n % 3] if n % 50 else "fill_disk" for n in range(faults)]
     rng.shuffle(troubles)
-    moments = sorted(rng.sample(range(1, int(0.95 * experiments)), len(troubles)))
-    with (
-        small_disk(folder / "disk") as disk,
-        Minio(disk) as minio,
-        prefect_server(cache, {"PREFECT__SERVER_WEBSERVER_ONLY": "1"}) as (url, wait_for_prefect),
-        variables(minio.variables | {"PREFECT_API_URL": url}),
-    ):
-        wait_for_prefect()
+    moments = sorted(rng.sample(range(1, int(0.9 * experiments)), faults))
+    print(dict(Counter(troubles)))
+    with small_disk(folder / "disk") as disk, Minio(disk) as minio, variables(minio.variables):
         soak = Soak(folder, minio, experiments)
         try:
             for trouble, moment in zip(troubles, moments, strict=True):
                 soak.run_until(max(moment, len(soak.seen) + 1))
+                if soak.ledger.history.finished:
+                    sys.exit("the campaign ended before its faults did; give it more experiments")
                 print(f"{trouble} at {len(soak.seen)}", flush=True)
                 getattr(soak, trouble)()
             soak.run_until(float("inf"))
@@ -165,11 +182,11 @@ def main(folder: Path, experiments: int, kills: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiments", type=int, default=1000)
-    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--experiments", type=int, default=10_000)
+    parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--keep", type=Path, help="a new folder for the log and the report")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         kept = (options.keep or Path(scratch)).absolute()
         kept.mkdir(exist_ok=True)
-        main(kept, options.experiments, options.kills)
+        main(kept, options.experiments, options.faults)

@@ -2,9 +2,9 @@
 
 from prefect import flow, get_run_logger
 
-from branchwork.agents.outside import respond
-from branchwork.search.ledger import Ledger
+from branchwork.campaign.advice.async_agent import respond
 from branchwork.store import open_store
+from branchwork.store.ledger import Ledger
 
 
 @flow(name="branchwork-agent", flow_run_name="{name}", persist_result=False)

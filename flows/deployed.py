@@ -5,26 +5,29 @@ from datetime import UTC, datetime
 from prefect import flow, get_run_logger
 from prefect.runtime import flow_run
 
+from branchwork.campaign import loop
+from branchwork.campaign.executors import open_executors
+from branchwork.campaign.opening import Extension, why_finished
+from branchwork.campaign.prepare import Setup, prepare
+from branchwork.campaign.sources import for_todays_data, given_campaign, recorded_setup
+from branchwork.campaign.takeover import take_over, take_over_to_rerun
 from branchwork.config.campaign import check_name
 from branchwork.config.settings import Settings
-from branchwork.driving.driver import take_over
-from branchwork.driving.job import Job, prepare
-from branchwork.driving.opening import Extension
-from branchwork.driving.sources import for_todays_data, given_campaign, recorded_job
 from branchwork.errors import UserError
 from branchwork.flows.campaign import conduct
 from branchwork.flows.runs import failing_plainly, name_this_run
-from branchwork.report.wording import narrate
+from branchwork.report.page import save_report
+from branchwork.report.wording import narrate, rerun_text
 from branchwork.search.events import Event
 from branchwork.search.history import History
-from branchwork.search.ledger import Ledger
-from branchwork.tasks.executors.routing import open_executors
-from branchwork.tasks.report import publish
+from branchwork.store.ledger import Ledger
+from branchwork.tasks.report import outcome, publish, publish_rerun
+from branchwork.tasks.runner import log_to_run, task_runner
 
 
 @flow(name="branchwork", persist_result=False)
 @failing_plainly
-def campaign(file: str = "", inline: str = "", experiments: int = 0, store: str = "") -> None:
+def campaign(file: str = "", inline: str = "", experiments: int = 0, store: str = "") -> str:
     """Start a campaign, resume it, or extend it with a larger budget.
 
     Args:
@@ -36,12 +39,14 @@ def campaign(file: str = "", inline: str = "", experiments: int = 0, store: str 
     settings = Settings.load(store=store.strip() or None)
     with given_campaign(file, inline, settings.store) as (given, folder):
         name_this_run(given.name)
-        _drive(prepare(given.with_experiments(experiments) if experiments else given, folder, settings))
+        return _drive(
+            prepare(given.with_experiments(experiments) if experiments else given, folder, settings)
+        )
 
 
 @flow(name="branchwork", persist_result=False)
 @failing_plainly
-def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str = "") -> None:
+def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str = "") -> str:
     """Add experiments to a campaign, once however often the run is retried. New data starts a dated campaign.
 
     Args:
@@ -54,15 +59,15 @@ def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str =
         raise UserError(f"experiments must be 1 or more, not {experiments}")
     settings, token = Settings.load(store=store.strip() or None), str(flow_run.id)
     with given_campaign(file, inline, settings.store) as (given, folder):
-        job = for_todays_data(prepare(given, folder, settings), token, datetime.now(UTC))
-        name_this_run(f"{job.campaign.name} +{experiments}")
-        _drive(job, Extension(token=token, experiments=experiments))
+        setup = for_todays_data(prepare(given, folder, settings), token, datetime.now(UTC))
+        name_this_run(f"{setup.campaign.name} +{experiments}")
+        return _drive(setup, Extension(token=token, experiments=experiments))
 
 
-@flow(name="branchwork", flow_run_name="{name} {experiment} again", persist_result=False)
+@flow(name="branchwork", persist_result=False)
 @failing_plainly
-def rerun(name: str, experiment: str, file: str = "", store: str = "") -> None:
-    """Run a recorded experiment again, as a new one with the same parents, params and seed.
+def rerun(name: str, experiment: str, file: str = "", store: str = "") -> str:
+    """Run a recorded experiment again, with the same parents, params and seed. It changes nothing else.
 
     Args:
         name: The campaign's name.
@@ -71,26 +76,38 @@ def rerun(name: str, experiment: str, file: str = "", store: str = "") -> None:
         store: s3://bucket/prefix. When empty, the pool's.
     """
     settings, name, experiment = Settings.load(store=store.strip() or None), name.strip(), experiment.strip()
-    extension = Extension(token=str(flow_run.id), rerun=experiment)
+    name_this_run(f"{name} {experiment} again")
     if file.strip():
         with given_campaign(file, "", settings.store) as (given, folder):
-            _drive(prepare(given.replace(name=check_name(name)), folder, settings), extension)
-    else:
-        with recorded_job(name, experiment, settings) as job:
-            _drive(job, extension)
+            return _rerun(prepare(given.replace(name=check_name(name)), folder, settings), experiment)
+    with recorded_setup(name, experiment, settings) as setup:
+        return _rerun(setup, experiment)
 
 
-def _drive(job: Job, extension: Extension | None = None) -> None:
-    logger = get_run_logger()
-
-    def listener(history: History, event: Event) -> None:
-        if line := narrate(history, event):
-            logger.info("%s", line)
-
-    with take_over(job, listener, extension) as driver:
+def _drive(setup: Setup, extension: Extension | None = None) -> str:
+    with take_over(setup, _log_event, extension) as driver:
         if driver:
-            with open_executors(job) as executors:
+            with open_executors(setup, log_to_run, keep_code=True) as executors:
                 conduct(driver, executors)
-            return
-    logger.info("%s is finished, and nothing was added to its budget", job.campaign.name)
-    publish(job.store, Ledger.of(job.store, job.campaign.name, packed=True).history)
+            return outcome(setup.store, driver.history)
+    history = Ledger.of(setup.store, setup.campaign.name, packed=True).history
+    publish(setup, history)
+    return f"Nothing was run. {why_finished(setup, history)} {outcome(setup.store, history)}"
+
+
+def _rerun(setup: Setup, experiment: str) -> str:
+    with take_over_to_rerun(setup, _log_event, experiment, str(flow_run.id)) as (driver, id):
+        with (
+            open_executors(setup, log_to_run, keep_code=True) as executors,
+            task_runner(setup, executors) as tasks,
+        ):
+            loop.rerun(driver, tasks, id)
+        if driver.history.finished:
+            save_report(setup.store, driver.history)
+    publish_rerun(driver.history, id, setup.settings.ui_url)
+    return f"{id} {rerun_text(driver.history, id)}"
+
+
+def _log_event(history: History, event: Event) -> None:
+    if line := narrate(history, event):
+        get_run_logger().info("%s", line)

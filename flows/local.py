@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from prefect import flow
 
-from branchwork.driving.driver import Driver
+from branchwork.campaign.driver import Driver
+from branchwork.campaign.executors import open_executors
 from branchwork.flows.campaign import conduct
-from branchwork.tasks.executors.routing import open_executors
+from branchwork.tasks.runner import log_to_run
 
 
 def run_here(driver: Driver, wait_for_prefect: Callable[[], None]) -> None:
@@ -16,6 +17,6 @@ def run_here(driver: Driver, wait_for_prefect: Callable[[], None]) -> None:
     def run(campaign: str) -> None:
         conduct(driver, executors)
 
-    with open_executors(driver.job) as executors:
+    with open_executors(driver.setup, log_to_run) as executors:
         wait_for_prefect()
-        run(driver.job.campaign.name)
+        run(driver.setup.campaign.name)

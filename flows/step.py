@@ -5,12 +5,20 @@ import os
 from prefect import flow
 
 from branchwork.config.settings import Settings
+from branchwork.errors import BranchworkError
+from branchwork.execution.docker.engine import EngineDown
+from branchwork.execution.docker.executor import open_docker
+from branchwork.execution.gpus import claiming_gpus
+from branchwork.execution.heartbeat import beating
+from branchwork.execution.pool import STEP_FLOW
+from branchwork.execution.protocol import WorkerLost
+from branchwork.execution.remote import forwarded_variables, load_request, perform_in_bundle
+from branchwork.execution.request import StepRequest
 from branchwork.flows.runs import failing_plainly
-from branchwork.steps.remote import forwarded_variables, load_request, perform_in_bundle
-from branchwork.store import open_store
-from branchwork.tasks.executors.docker.executor import open_docker
-from branchwork.tasks.executors.pool import STEP_FLOW
-from branchwork.tasks.executors.routing import log_to_run
+from branchwork.runtime.machine import gpu_devices
+from branchwork.store import Store, open_store
+from branchwork.store.results import StepResult
+from branchwork.tasks.runner import log_to_run
 
 
 @flow(name=STEP_FLOW, persist_result=False)
@@ -24,11 +32,21 @@ def step(store: str, request: str) -> None:
     """
     settings, opened = Settings.load(), open_store(store)
     asked = load_request(opened, request)
-    if settings.docker_socket or asked.workload.image:  # a container of its own holds the step to its limits
-        with open_docker(opened, settings, os.environ, log_to_run) as executor:
-            executor.check(asked.workload, asked.resources)
-            executor.run(asked)
-    else:
-        forwarded_variables(asked.workload.env, os.environ)
-        hidden = {} if asked.resources.gpus else {"CUDA_VISIBLE_DEVICES": ""}
-        perform_in_bundle(asked, {**os.environ, **hidden}, log_to_run)
+    with beating(opened, asked.place.heartbeat):
+        try:
+            result = _perform(asked, opened, settings)
+        except EngineDown as error:  # another host may take the step
+            raise WorkerLost(str(error)) from None
+    if result.error and not result.stopped:  # for the UI; the campaign reads the result from the store
+        raise BranchworkError(result.error)
+
+
+def _perform(request: StepRequest, store: Store, settings: Settings) -> StepResult:
+    """A container of its own holds a step to its limits. Elsewhere it is a process, given only its GPUs."""
+    if settings.docker_socket or request.workload.image:
+        with open_docker(store, settings, os.environ, log_to_run) as executor:
+            executor.check(request.workload, request.resources)
+            return executor.run(request)
+    forwarded_variables(request.workload.env, os.environ)
+    with claiming_gpus(request.resources.gpus, gpu_devices(os.environ)) as held:
+        return perform_in_bundle(request, {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(held)}, log_to_run)

@@ -1,4 +1,4 @@
-# Prefect on PostgreSQL, MinIO and workers, on one Docker host. See docs/deploy.md.
+# Prefect on PostgreSQL, MinIO, `branchwork ui` and workers, on one Docker host. See docs/deploy.md.
 #
 #   docker compose -f images/compose.yaml up --build                 # add --profile gpu for a GPU worker
 name: branchwork
@@ -9,22 +9,25 @@ x-branchwork: &branchwork
 
 x-client: &client
   <<: *branchwork
-  environment:
+  environment: &environment
     PREFECT_API_URL: http://prefect:4200/api
+    PREFECT_UI_URL: ${PREFECT_UI_URL:-http://127.0.0.1:4200}
     PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?set PREFECT_PASSWORD}
     AWS_ENDPOINT_URL: http://minio:9000
     AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?set AWS_ACCESS_KEY_ID}
     AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?set AWS_SECRET_ACCESS_KEY}
     AWS_DEFAULT_REGION: us-east-1
     BRANCHWORK_STORE: s3://branchwork/store
+    BRANCHWORK_UI_URL: ${BRANCHWORK_UI_URL:-http://127.0.0.1:8765}
     BRANCHWORK_DOCKER_NETWORK: branchwork
     BRANCHWORK_DOCKER_GPUS: ${BRANCHWORK_DOCKER_GPUS:-}
     BRANCHWORK_MOUNTS: ${BRANCHWORK_MOUNTS:-}
-  volumes: [/var/run/docker.sock:/var/run/docker.sock]
-  group_add: ["${DOCKER_GID:-0}"] # the group that owns the socket
+    BRANCHWORK_DOCKER_SOCKET: ${BRANCHWORK_DOCKER_SOCKET:-/var/run/docker.sock}
 
 x-worker: &worker
   <<: *client
+  user: root # for the socket, whichever group has it
+  volumes: ["${BRANCHWORK_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock"]
   restart: unless-stopped
   depends_on:
     deploy: {condition: service_completed_successfully}
@@ -85,10 +88,21 @@ services:
   deploy:
     <<: *client
     working_dir: /opt/branchwork
-    command: [sh, -c, branchwork init && prefect --no-prompt deploy --all]
+    command: [sh, -c, branchwork init && python -m branchwork.deploy.apply]
     depends_on:
       minio: {condition: service_started}
       prefect: {condition: service_healthy}
+
+  ui:
+    <<: *branchwork
+    restart: unless-stopped
+    command: [branchwork, ui, --host, 0.0.0.0]
+    environment:
+      <<: *environment
+      BRANCHWORK_UI_PASSWORD: ${PREFECT_PASSWORD:?set PREFECT_PASSWORD}
+    ports: ["127.0.0.1:8765:8765"]
+    depends_on:
+      deploy: {condition: service_completed_successfully}
 
   worker:
     <<: *worker
@@ -99,7 +113,7 @@ services:
     profiles: [gpu]
     image: branchwork:cuda
     build: {context: .., dockerfile: images/Dockerfile, args: {DEVICE: cuda}}
-    command: [prefect, worker, start, --pool, branchwork-gpu]
+    command: [prefect, worker, start, --pool, branchwork-gpu, --limit, "${BRANCHWORK_DOCKER_GPUS:-1}"]
 
 networks:
   default: {name: branchwork}

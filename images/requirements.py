@@ -6,5 +6,6 @@ from pathlib import Path
 
 pyproject = tomllib.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
 project, builder = pyproject["project"], pyproject["build-system"]
-needed = {*project["dependencies"], *project["optional-dependencies"]["grpo"], *builder["requires"]}
+extras = project["optional-dependencies"]
+needed = {*project["dependencies"], *extras["grpo"], *extras["llm"], *builder["requires"]}
 print(*sorted(needed), sep="\n")

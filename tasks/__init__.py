@@ -1,1 +1,1 @@
-"""Prefect tasks, one file a step, and the executors that train and evaluate run on."""
+"""Prefect tasks, one file for each step of a campaign."""

@@ -1,17 +1,16 @@
-"""The retry rule that train and evaluate share."""
+"""The retry rule that every stage shares."""
 
 from typing import Any
 
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
+from prefect.states import Failed
 
-from branchwork.search.results import StepResult
-from branchwork.steps.request import StepRequest
-from branchwork.tasks.executors.protocol import WorkerLost
-from branchwork.tasks.executors.routing import Executors
-
-ATTEMPTS = 3
+from branchwork.campaign.executors import ATTEMPTS, RETRY_SECONDS, Executors, after_the_last_attempt
+from branchwork.execution.protocol import WorkerLost
+from branchwork.execution.request import StepRequest
+from branchwork.store.results import StepResult
 
 
 def _worker_was_lost(task: Any, task_run: Any, state: State[Any]) -> bool:
@@ -20,7 +19,7 @@ def _worker_was_lost(task: Any, task_run: Any, state: State[Any]) -> bool:
 
 retried_task = task(
     retries=ATTEMPTS - 1,
-    retry_delay_seconds=[1, 4],
+    retry_delay_seconds=list(RETRY_SECONDS),
     retry_condition_fn=_worker_was_lost,
     task_run_name="{request.title}",
     cache_policy=NO_CACHE,  # the store is the cache
@@ -28,11 +27,22 @@ retried_task = task(
 )
 
 
-def attempt(executors: Executors, request: StepRequest) -> StepResult:
+class StepFailed(Exception):
+    """Carries a workload's failure, which is a result to the campaign, out of a task that shows as failed."""
+
+    def __init__(self, result: StepResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+
+def attempt(executors: Executors, request: StepRequest) -> StepResult | State[Any]:
     """A lost worker uses no budget, until the last loss fails the experiment."""
     try:
-        return executors.run(request)
+        result = executors.run(request)
     except WorkerLost as error:
         if task_run.run_count < ATTEMPTS:
             raise
-        return StepResult(error=f"{request.step} lost its worker {ATTEMPTS} times: {error}")
+        result = after_the_last_attempt(request, error)
+    if result.error and not result.stopped:
+        return Failed(message=result.error, data=StepFailed(result))
+    return result

@@ -3,15 +3,11 @@
 python -m branchwork.tasks.entry STORE KEY
 """
 
-import os
 import sys
 
 from branchwork.errors import BranchworkError
-from branchwork.steps.remote import load_request, perform_in_bundle
+from branchwork.execution.remote import REFUSED, load_request, perform_in_bundle
 from branchwork.store import open_store
-
-REFUSED = os.EX_CONFIG
-"""The exit status for a fault that another attempt would meet too. The last line of output names it."""
 
 
 def main(store: str, key: str) -> int:

@@ -1,78 +1,144 @@
 """Report: the HTML file in the store, and the leaderboard and a summary as artifacts of the run."""
 
-import re
+import hashlib
+import json
 import shlex
 
 from prefect import task
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
-from branchwork.driving.driver import Driver
+from branchwork.campaign.driver import Driver
+from branchwork.campaign.prepare import Setup
+from branchwork.report.links import campaign_path, checkpoint_path, experiment_path
 from branchwork.report.page import save_report
 from branchwork.report.status import status_of
-from branchwork.report.wording import interval, number, params_text
-from branchwork.search.history import History
+from branchwork.report.wording import error_summary, interval, number, params_text, rerun_text
+from branchwork.runtime.outages import despite_outages
+from branchwork.search.events import Estimate
+from branchwork.search.history import Experiment, History
 from branchwork.store import Store
+from branchwork.tasks.markdown import code, links, table
 
 LEADERBOARD_ROWS = 50
+FAILURES_SHOWN = 10
 
 
 @task(cache_policy=NO_CACHE)
 def report(driver: Driver) -> str:
     """Returns where it is."""
-    return publish(driver.job.store, driver.history)
+    return publish(driver.setup, driver.history)
 
 
-def publish(store: Store, history: History) -> str:
+def publish(setup: Setup, history: History) -> str:
     """An artifact's key is the same in every run of a campaign, so the UI keeps its versions together."""
-    place, name = save_report(store, history), history.campaign.name
-    key = name.lower().replace("_", "-")
-    create_table_artifact(leaderboard(history), f"{key}-leaderboard", f"The best of `{name}` on validation")
-    create_markdown_artifact(summary(store, history), f"{key}-report", f"The outcome of `{name}`")
+    place, name = save_report(setup.store, history), history.campaign.name
+    publish_leaderboard(history)
+    text, key = summary(setup.store, history, setup.settings.ui_url), artifact_key(name, "report")
+    despite_outages(lambda: create_markdown_artifact(text, key, f"The outcome of `{name}`"))
     return place
 
 
+def publish_leaderboard(history: History) -> None:
+    name = history.campaign.name
+    about = f"The best of `{name}` on validation, to {history.campaign.goal}, and then its latest failures."
+    if history.chosen and history.chosen.scores:
+        about += " The best few were validated again with a new seed, and that chose the winner."
+    if rows := leaderboard(history):
+        despite_outages(lambda: create_table_artifact(rows, artifact_key(name, "leaderboard"), about))
+
+
+def publish_rerun(history: History, id: str, ui_url: str | None) -> None:
+    name, rerun = history.campaign.name, history.records[id]
+    rows = [
+        [each.id, code(error_summary(each.result.error)) if each.result.error else repr(each.result.score)]
+        for each in (history.experiments[str(rerun.proposal.rerun_of)], rerun)
+    ]
+    parts = [
+        f"# {code(name)} {id}",
+        code(f"{id} {rerun_text(history, id)}"),
+        table(["experiment", "score"], rows),
+        links(ui_url, {f"Open {id}": experiment_path(name, id)}),
+    ]
+    despite_outages(lambda: create_markdown_artifact("\n\n".join(parts), artifact_key(name, "rerun")))
+
+
+def artifact_key(name: str, kind: str) -> str:
+    """A key has only small letters, digits and dashes, so any other name gets a hash to keep it apart."""
+    plain = name.lower().replace("_", "-")
+    mark = "" if plain == name else f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return f"{plain}{mark}-{kind}"
+
+
 def leaderboard(history: History) -> list[dict[str, object]]:
-    return [
-        {
+    """The winner, the rest by their first score, and the latest failures."""
+    chosen, ranked = history.chosen, history.top(len(history.experiments))
+    winner = chosen.winner if chosen else None
+    ranked.sort(key=lambda experiment: experiment.id != winner)
+    failed = [each for each in history.experiments.values() if each.result.status == "failed"]
+
+    def row(rank: int | str, experiment: Experiment) -> dict[str, object]:
+        result = experiment.result
+        cells: dict[str, object] = {
             "rank": rank,
             "id": experiment.id,
-            "score": experiment.result.score,
-            "status": experiment.result.status,
-            "trace": experiment.proposal.trace,
-            "parents": " + ".join(experiment.proposal.parents),
-            "params": params_text(experiment.proposal.params),
+            "status": "winner" if experiment.id == winner else result.status,
+            "score": _rounded(result.score),
         }
-        for rank, experiment in enumerate(history.top(LEADERBOARD_ROWS), 1)
+        if chosen and chosen.scores:
+            cells["second validation"] = _rounded(chosen.scores.get(experiment.id))
+        cells["params"] = params_text(experiment.proposal.params)
+        cells |= {"trace": experiment.proposal.trace, "parents": " + ".join(experiment.proposal.parents)}
+        return cells | ({"error": error_summary(result.error) if result.error else ""} if failed else {})
+
+    return [
+        *(row(rank, experiment) for rank, experiment in enumerate(ranked[:LEADERBOARD_ROWS], 1)),
+        *(row("", experiment) for experiment in failed[-FAILURES_SHOWN:]),
     ]
 
 
-def summary(store: Store, history: History) -> str:
-    """Of a finished campaign. It has no link to the page, since a signed one would carry the key's id."""
-    status = status_of(store, history)
-    assert status.test is not None
-    rows = [f"| {status.winner}, the winner | {number(status.test.mean)} | {interval(status.test)} | |"]
-    for name, baseline in status.baselines.items():
+def outcome(store: Store, history: History) -> str:
+    """Of a finished campaign, in one line."""
+    status, (result, split) = status_of(store, history), _final_score(history)
+    score = f"{number(result.mean)} {interval(result)}".rstrip()
+    counts = f"{status.recorded} recorded, {status.failed} failed"
+    return f"The winner is {status.winner}, with {score} on {split} ({counts})."
+
+
+def summary(store: Store, history: History, ui_url: str | None = None) -> str:
+    """Of a finished campaign. Its links lead to `branchwork ui`, since a signed one would carry a key."""
+    status, (result, split) = status_of(store, history), _final_score(history)
+    name, winner = status.name, str(status.winner)
+    rows = [[f"{winner}, the winner", number(result.mean), interval(result), ""]]
+    for label, baseline in status.baselines.items():
         gain = f"{number(baseline.gain.mean, '+')} {interval(baseline.gain, '+')}"
-        cell = _code(name).replace("|", r"\|")
-        rows.append(f"| {cell} | {number(baseline.score.mean)} | {interval(baseline.score)} | {gain} |")
-    command = shlex.join(["branchwork", "report", status.name, "--store", store.url])
-    return "\n".join(
-        [
-            f"# {_code(status.name)}",
-            f"Experiments: {status.accepted} accepted, {status.rejected} rejected, {status.failed} failed.",
-            f"Winner: **{status.winner}**, with {_code(params_text(status.params or {}) or 'no params')}.",
-            "",
-            f"| on the test split, to {status.goal} | score | 95% interval | winner's gain |",
-            "| --- | --- | --- | --- |",
-            *rows,
-            "",
-            f"The full report is {_code(str(status.report))}. For a copy, run {_code(command)}.",
-        ]
-    )
+        rows.append([code(label), number(baseline.score.mean), interval(baseline.score), gain])
+    places = {
+        "Open the report": campaign_path(name),
+        "The winner's files": f"{experiment_path(name, winner)}#files",
+        "Download its checkpoint": checkpoint_path(name, winner),
+    }
+    counts = f"{status.accepted} accepted, {status.rejected} rejected, {status.failed} failed"
+    stopped = f", {status.stopped} stopped early" if status.stopped else ""
+    command = shlex.join(["branchwork", "report", name, "--store", store.url])
+    parts = [
+        f"# {code(name)}",
+        links(ui_url, places),
+        f"Experiments: {counts}{stopped}.",
+        f"Winner: **{winner}**, with the params {code(json.dumps(status.params, ensure_ascii=False))}.",
+        table([f"on {split}, to {status.goal}", "score", "95% interval", "winner's gain"], rows),
+        f"The full report is {code(str(status.report))}. For a copy, run {code(command)}.",
+    ]
+    return "\n\n".join(parts)
 
 
-def _code(text: str) -> str:
-    """A code span, inside which Markdown and HTML mean nothing."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {' '.join(text.splitlines())} {fence}"
+def _final_score(history: History) -> tuple[Estimate, str]:
+    """The winner's score, and what it was measured on."""
+    assert history.chosen is not None
+    validated = Estimate(mean=history.experiments[history.chosen.winner].result.score)
+    split = "the test split" if history.final_test == "held-out" else "validation"
+    return history.test.score if history.test else validated, split
+
+
+def _rounded(score: float | None) -> float | str:
+    return "" if score is None else float(number(score))

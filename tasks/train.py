@@ -1,11 +1,15 @@
 """Train: from the parents' checkpoints to a new one."""
 
-from branchwork.search.results import StepResult
-from branchwork.steps.request import StepRequest
+from typing import Any
+
+from prefect import State
+
+from branchwork.campaign.executors import Executors
+from branchwork.execution.request import StepRequest
+from branchwork.store.results import StepResult
 from branchwork.tasks.attempts import attempt, retried_task
-from branchwork.tasks.executors.routing import Executors
 
 
 @retried_task
-def train(executors: Executors, request: StepRequest) -> StepResult:
+def train(executors: Executors, request: StepRequest) -> StepResult | State[Any]:
     return attempt(executors, request)

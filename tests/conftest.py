@@ -18,7 +18,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 # The developer's own servers and keys must not leak into a test.
-for name in [n for n in os.environ if n.startswith(("BRANCHWORK_", "PREFECT_", "AWS_", "RAY_"))]:
+for name in [n for n in os.environ if n.startswith(("BRANCHWORK_", "PREFECT_", "AWS_", "RAY_", "OPENAI_"))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -28,6 +28,16 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     BRANCHWORK_CACHE=str(ROOT / ".tools/cache"),
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With several workers, a file's tests stay together, and so do all that share the Docker engine."""
+    for item in items:
+        needs_docker = item.path.is_relative_to(ROOT / "tests/stack") or "docker" in item.name.lower()
+        item.add_marker(
+            pytest.mark.xdist_group("docker" if needs_docker else str(item.path.relative_to(ROOT)))
+        )
 
 
 @pytest.fixture(scope="session")
@@ -86,3 +96,8 @@ def prefect_api(prefect_url, monkeypatch):
     with temporary_settings({"api.url": prefect_url}):
         monkeypatch.setenv("PREFECT_API_URL", prefect_url)
         yield prefect_url
+
+
+@pytest.fixture
+def folder_store(tmp_path):
+    return open_store(tmp_path / "store")

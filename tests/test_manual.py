@@ -14,11 +14,13 @@ from branchwork.cli.app import app
 from branchwork.config.campaign import Campaign
 from branchwork.config.loading import parse_campaign
 from branchwork.report.status import Status
+from branchwork.store import open_store
+from support.simulation import Simulation
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-NEEDS_MORE = re.compile(r"load_runs|bluesky")
 COMMANDS = typer.main.get_command(app).commands
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -78,24 +80,28 @@ def run(command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["agents.md", "data.md", "extending.md", "grpo.md", "metabbo.md"])
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page != TUTORIAL],
+    ids=lambda page: page.name,
+)
 def test_the_python_of_a_page_runs(page, tmp_path):
-    """But for those that go on from a finished campaign or a beamline, which tests/agents has."""
-    snippets = [code for code in blocks(ROOT / "docs" / page, "python") if not NEEDS_MORE.search(code)]
-    assert snippets
+    """In a folder with the data file and the campaign that the pages speak of."""
     (tmp_path / "questions.jsonl").write_text("".join(f'{{"number": {n}}}\n' for n in range(1000)))
-    run([sys.executable, "-c", "\n".join(snippets)], tmp_path)
+    with Simulation(open_store(tmp_path / ".branchwork"), name="my-campaign") as campaign:
+        campaign.search()
+    run([sys.executable, "-c", "\n".join(blocks(page, "python"))], tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("prefect_api")
 def test_the_tutorial_runs_as_written(tmp_path):
-    for kind, code in FENCE.findall((ROOT / "docs/tutorial.md").read_text()):
+    for kind, code in FENCE.findall(TUTORIAL.read_text()):
         if saved_as := re.match(r"# (\S+)\n", code):
             (tmp_path / saved_as[1]).write_text(code)
             continue
         for command in typed(code) if kind == "console" else [["python", "-c", code]]:
             printed = run(command, tmp_path)
+    assert (tmp_path / "best/checkpoint/weights.npy").exists()
     assert "e0007 started" in printed
     assert " failed " not in printed
     assert len((tmp_path / "winner/checkpoint/weights.txt").read_text().split()) == 11

@@ -1,6 +1,6 @@
-"""Median regret after 40 experiments with 4 in flight, and the cost of an ask, beside Optuna's samplers.
+"""Median regret with 4 experiments in flight, and the cost of an ask, beside Optuna's samplers.
 
-python benchmarks/agents/regret.py [--seeds 20] [--agents gp,random] [--problems branin]
+python benchmarks/agents/regret.py [--seeds 20] [--agents gp,random] [--problems branin] [--no-timing]
 """
 
 import argparse
@@ -13,60 +13,80 @@ import optuna
 import torch
 from problems import PROBLEMS
 
-from branchwork.agents import GP, TPE, Random
+from branchwork.agents import GP, TPE, Context, Random
 
-EXPERIMENTS, IN_FLIGHT = 40, 4
+IN_FLIGHT = 4
 
 
 class Peer:
-    """An Optuna study, which sees the trials in flight as running."""
+    """An Optuna study, which sees the trials in flight as running and draws active parameters only."""
 
-    def __init__(self, space, sampler):
-        self.study, self.running = optuna.create_study(sampler=sampler), []
-        self.distributions = {name: distribution(**axis) for name, axis in space.items()}
+    def __init__(self, problem, sampler):
+        self.space, self.limits = problem.space, problem.goals.get("constraints", {})
+        self.objectives = problem.goals.get("objectives", {})
+        self.study = optuna.create_study(sampler=sampler, directions=["minimize", *self.objectives.values()])
+        self.running = []
 
     def ask(self, n):
-        self.running.append(self.study.ask(self.distributions))
-        return [{}], [self.running[-1].params]
+        self.running.append(trial := self.study.ask())
+        for name, axis in self.space.items():
+            if axis.get("when", {}).items() <= trial.params.items():
+                suggest(trial, name, **axis)
+        return [{}], [trial.params]
 
-    def tell(self, x, y):
-        if self.running:
-            self.study.tell(self.running.pop(0), y)
-        else:
-            self.study.add_trial(optuna.create_trial(params=x, distributions=self.distributions, value=y))
+    def tell(self, x, y, context):
+        if not self.running:
+            self.study.enqueue_trial(x)
+            self.ask(1)
+        trial = self.running.pop(0)
+        for name, limit in self.limits.items():
+            trial.set_constraint(name, context.metrics[name] - limit["max"])
+        self.study.tell(trial, [y, *(context.metrics[name] for name in self.objectives)])
 
 
-def distribution(choices=None, type="float", **bounds):
-    kinds = {"float": optuna.distributions.FloatDistribution, "int": optuna.distributions.IntDistribution}
-    return optuna.distributions.CategoricalDistribution(choices) if choices else kinds[type](**bounds)
+def suggest(trial, name, choices=None, type="float", when=None, **bounds):
+    if choices:
+        return trial.suggest_categorical(name, choices)
+    return (trial.suggest_int if type == "int" else trial.suggest_float)(name, **bounds)
+
+
+def ours(cls):
+    return lambda problem, seed: cls(problem.space, seed=seed, goal="minimize", **problem.goals)
+
+
+def optunas(cls):
+    return lambda problem, seed: Peer(problem, cls(seed=seed))
 
 
 AGENTS = {
-    "gp": lambda space, seed: GP(space, seed=seed, goal="minimize"),
-    "tpe": lambda space, seed: TPE(space, seed=seed, goal="minimize"),
-    "random": lambda space, seed: Random(space, seed=seed, goal="minimize"),
-    "TPESampler": lambda space, seed: Peer(space, optuna.samplers.TPESampler(seed=seed, constant_liar=True)),
-    "GPSampler": lambda space, seed: Peer(space, optuna.samplers.GPSampler(seed=seed)),
+    "gp": ours(GP),
+    "tpe": ours(TPE),
+    "random": ours(Random),
+    "TPESampler": optunas(optuna.samplers.TPESampler),
+    "GPSampler": optunas(optuna.samplers.GPSampler),
 }
+
+
+def tell(agent, problem, x):
+    agent.tell(x, problem.function(x), Context(metrics=problem.metrics(x)))
 
 
 def regret(agent, problem):
     """The oldest experiment in flight ends first, and its slot is refilled at once."""
-    flying, scores = deque(), []
-    while len(scores) < EXPERIMENTS:
-        while len(flying) < IN_FLIGHT and len(scores) + len(flying) < EXPERIMENTS:
+    flying, ended = deque(), []
+    while len(ended) < problem.experiments:
+        while len(flying) < IN_FLIGHT and len(ended) + len(flying) < problem.experiments:
             flying.extend(agent.ask(1)[1])
-        x = flying.popleft()
-        scores.append(problem.function(x))
-        agent.tell(x, scores[-1])
-    return min(scores) - problem.least
+        ended.append(flying.popleft())
+        tell(agent, problem, ended[-1])
+    return problem.regret(ended)
 
 
 def seconds_an_ask(make, problem, seed):
     """With 200 observations, the fit included."""
-    agent = make(problem.space, seed)
+    agent = make(problem, seed)
     for x in Random(problem.space, seed=seed).ask(200)[1]:
-        agent.tell(x, problem.function(x))
+        tell(agent, problem, x)
     start = time.process_time()
     agent.ask(1)
     return time.process_time() - start
@@ -78,6 +98,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--agents", default=",".join(AGENTS))
     parser.add_argument("--problems", default=",".join(PROBLEMS))
+    parser.add_argument("--no-timing", action="store_true")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     torch.set_num_threads(1)
@@ -87,10 +108,11 @@ def main():
     for name in args.agents.split(","):
         for title in args.problems.split(","):
             problem = PROBLEMS[title]
-            regrets = [regret(AGENTS[name](problem.space, seed), problem) for seed in seeds]
+            regrets = [regret(AGENTS[name](problem, seed), problem) for seed in seeds]
             low, median, high = statistics.quantiles(regrets, method="inclusive")
-            cost = statistics.median(seconds_an_ask(AGENTS[name], problem, seed) for seed in seeds[:3])
-            print(f"{name}, {title}, {median:.3g}, {low:.3g} to {high:.3g}, {cost:.3f}", flush=True)
+            costs = [seconds_an_ask(AGENTS[name], problem, seed) for seed in seeds[:3] if not args.no_timing]
+            cost = f"{statistics.median(costs):.3f}" if costs else "-"
+            print(f"{name}, {title}, {median:.3g}, {low:.3g} to {high:.3g}, {cost}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,30 +2,34 @@
 
     python benchmarks/grpo/rollout_speed.py --model HuggingFaceTB/SmolLM2-135M-Instruct --rollouts 4
 
-A small model cannot keep up eight valid turns, so a hook on its output layer makes both sides write
-the solver's moves; every forward pass is still made. Each rollout has a puzzle of its own, which
-leaves out what Branchwork saves by sharing work within a group.
+A small model cannot keep up eight valid turns, so both sides are made to write the solver's moves; every
+forward pass is still made. Each rollout has a puzzle of its own, which leaves out what Branchwork saves
+by sharing work within a group. The turns are bare tool calls, which drafts guess well: `--draft-tokens 0`
+shows what is left for turns that never repeat.
 """
 
 import argparse
 import time
 from contextlib import contextmanager
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import torch
 from datasets import Dataset
+from forcing import forced
 from trl import GRPOConfig, GRPOTrainer
 from trl.chat_template_utils import qwen3_template
 
 from branchwork.grpo import Generator, Recipe
 from branchwork.grpo.chat import Chat
-from branchwork.grpo.episode import Episode
 from branchwork.grpo.models import new_policy
 from branchwork.grpo.policy import Policy
+from branchwork.grpo.puzzles.environment import PuzzleEnvironment
 from branchwork.grpo.puzzles.items import solution
 from branchwork.grpo.puzzles.sokoban import Sokoban
+from branchwork.grpo.puzzles.turns import write_call
 from branchwork.grpo.rollouts import Start, roll_out
-from branchwork.grpo.turns import write_call
+from branchwork.grpo.tasks import Task
 
 TURNS = 8
 CALLS = "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
@@ -41,11 +45,11 @@ CHATML_TEMPLATE = (
 
 
 class Environment:
-    """Branchwork's episode, as TRL wants it."""
+    """Branchwork's puzzle, as TRL wants it."""
 
     def reset(self, board: str, **_) -> str:
-        self._episode = Episode(Sokoban.parse(board))
-        return as_text(self._episode.prompt)
+        self._puzzle = PuzzleEnvironment()
+        return as_text(self._puzzle.reset({"initial_state": board}))
 
     def move(self, direction: str) -> str:
         """Make a move.
@@ -53,7 +57,7 @@ class Environment:
         Args:
             direction: Up, Down, Left or Right.
         """
-        return as_text(self._episode.respond(write_call(direction)))
+        return as_text(self._puzzle.step(write_call(direction)))
 
 
 class Generated(Exception):  # stops TRL before it scores the rollouts
@@ -61,30 +65,34 @@ class Generated(Exception):  # stops TRL before it scores the rollouts
 
 
 def as_text(message):
-    return f"{message.text}{message.board.text()}\n"
+    return f"{message.text}{message.picture.text()}\n"
 
 
-@contextmanager
-def forcing(policy, puzzles, idle_passes):
-    """Raise the logit of each row's next scripted token, after some passes that sample nothing."""
-    rows = [
+def scripts(policy, puzzles):
+    return [
         [token for move in solution(puzzle)[:TURNS] for token in policy.chat.turn(write_call(move)).tokens]
         for puzzle in puzzles
     ]
-    columns = iter([None] * idle_passes + list(torch.tensor(rows).T))
+
+
+@contextmanager
+def forcing(policy, puzzles):
+    """For TRL: raise the logit of each row's next scripted token."""
+    columns = iter(torch.tensor(scripts(policy, puzzles)).T)
 
     def favour(_module, _inputs, logits):
-        if (tokens := next(columns)) is not None:
-            logits[torch.arange(len(tokens)), :, tokens] += 1000
+        tokens = next(columns)
+        logits[torch.arange(len(tokens)), :, tokens] += 1000
 
     with policy.model.get_output_embeddings().register_forward_hook(favour):
         yield
 
 
 def run_branchwork(policy, recipe, puzzles):
-    with forcing(policy, puzzles, idle_passes=1):
+    starts = [Start(Task("", {"initial_state": one.text()}), seed) for seed, one in enumerate(puzzles)]
+    with forced(scripts(policy, puzzles)):
         start = time.process_time()
-        rollouts = roll_out(policy, [Start(puzzle, seed) for seed, puzzle in enumerate(puzzles)], recipe)
+        rollouts = roll_out(policy, starts, recipe)
         seconds = time.process_time() - start
     return seconds, [[token for span in rollout.spans for token in span.tokens] for rollout in rollouts]
 
@@ -99,7 +107,7 @@ def run_trl(trainer, policy, puzzles):
         raise Generated(seconds, [[*a, *b] for a, b in zip(prompt_ids, completion_ids, strict=True)])
 
     trainer._generate = timed
-    with forcing(policy, puzzles, idle_passes=0):
+    with forcing(policy, puzzles):
         try:
             trainer._generate_and_score_completions([{"board": puzzle.text()} for puzzle in puzzles])
         except Generated as result:
@@ -135,7 +143,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="tiny", help="tiny, or a model with the ChatML format")
     parser.add_argument("--rollouts", type=int, default=128)
-    parser.add_argument("--repeats", type=int, default=1, help="the fastest counts")
+    parser.add_argument("--draft-tokens", type=int, nargs="+", default=[Recipe().draft_tokens])
+    parser.add_argument("--repeats", type=int, default=1, help="the sides take turns; medians are shown")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -146,19 +155,28 @@ def main():
     policy.chat.tokenizer.chat_template = TINY_TEMPLATE if recipe.model == "tiny" else CHATML_TEMPLATE
 
     def with_cold_caches():
-        chat = Chat(policy.chat.tokenizer, pictures=False, stop_tokens=())
+        chat = Chat(policy.chat.tokenizer, recipe, pictures=False, stop_tokens=())
         return Policy(policy.model, chat, policy.device)
 
-    ours, our_tokens = min(
-        run_branchwork(with_cold_caches(), recipe, puzzles) for _ in range(arguments.repeats)
-    )
+    theirs, ours = [], {size: [] for size in arguments.draft_tokens}
     with TemporaryDirectory() as folder:
         trainer = trl_trainer(policy, recipe, folder)
-        theirs, their_tokens = min(run_trl(trainer, policy, puzzles) for _ in range(arguments.repeats))
-    assert our_tokens == their_tokens, "the two sides played different conversations"
+        for _ in range(arguments.repeats):
+            seconds, their_tokens = run_trl(trainer, policy, puzzles)
+            theirs.append(seconds)
+            for size, times in ours.items():
+                seconds, tokens = run_branchwork(
+                    with_cold_caches(), recipe.replace(draft_tokens=size), puzzles
+                )
+                assert tokens == their_tokens, "the two sides played different conversations"
+                times.append(seconds)
 
-    print(f"{recipe.model}: {len(puzzles)} rollouts of {TURNS} turns and about {len(our_tokens[0])} tokens")
-    print(f"CPU seconds on one thread: Branchwork {ours:.2f}, TRL {theirs:.2f}, ratio {theirs / ours:.1f}")
+    print(f"{recipe.model}: {len(puzzles)} rollouts of {TURNS} turns and about {len(tokens[0])} tokens")
+    print(f"TRL: {median(theirs):.2f} CPU seconds on one thread")
+    for size, times in ours.items():
+        ratios = [slow / fast for slow, fast in zip(theirs, times, strict=True)]
+        spread = f"{median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
+        print(f"Branchwork, draft_tokens {size}: {median(times):.2f}, ratio {spread}")
 
 
 if __name__ == "__main__":

@@ -15,10 +15,13 @@ import psutil
 from branchwork.runtime.machine import thread_limits
 
 PEERS = Path(__file__).parent.resolve() / "peers"
-_WITHOUT_DEPENDENCIES = {"metabox": ["metaevobox==2.0.2", "tianshou==1.1.0"]}
+_WITHOUT_DEPENDENCIES = {
+    "metabox": ["metaevobox==2.0.2", "tianshou==1.1.0"],
+    "ddmtolab": ["ddmtolab==1.0.10"],
+}
 
 
-def ask_peer(environments: Path, peer: str, *arguments: object, threads: int = 1):
+def ask_peer(environments: Path, peer: str, *arguments: object, threads: int = 1, script: str = ""):
     """The JSON on the last line that the peer's script prints. Its environment is built on first use."""
     python = environments.resolve() / peer / "bin/python"
     if not python.exists():
@@ -28,7 +31,7 @@ def ask_peer(environments: Path, peer: str, *arguments: object, threads: int = 1
         if peer in _WITHOUT_DEPENDENCIES:
             subprocess.run([*install, "--no-deps", *_WITHOUT_DEPENDENCIES[peer]], check=True)
     with TemporaryDirectory() as scratch:
-        command = [python, PEERS / f"time_{peer}.py", *map(str, arguments)]
+        command = [python, PEERS / (script or f"time_{peer}.py"), *map(str, arguments)]
         printed = subprocess.check_output(
             command, cwd=scratch, env=os.environ | thread_limits(threads), text=True
         )

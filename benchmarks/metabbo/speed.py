@@ -1,6 +1,6 @@
 """Branchwork's speed beside its peers, at 10-D and 20,000 evaluations.
 
-python benchmarks/metabbo/speed.py [runs] [bench] [metabox] [bipop] [training] [memory] [--peers DIR]
+python benchmarks/metabbo/speed.py [runs] [bench] [cmaes] [bipop] [training] [memory] [large] [--peers DIR]
 """
 
 import argparse
@@ -13,6 +13,7 @@ from processes import Usage, ask_peer, measure
 
 from branchwork.metabbo import BenchRequest, OptimizerEnv, bbob, run_bench
 from branchwork.metabbo.items import FEW_FUNCTIONS, OTHER_FUNCTIONS
+from branchwork.runtime.tensors import one_thread
 
 FIVE = "gleet,pso,de,shade,cmaes"
 RUNS, BUDGET = 51, 20_000
@@ -35,17 +36,23 @@ def bench_command(*flags: object) -> Usage:
         )
 
 
-def cpu_per_run(optimizer: str) -> float:
-    request = BenchRequest(optimizers=optimizer, functions=OTHER_FUNCTIONS, mode="serial")
+def cpu_per_run(optimizer: str, functions: tuple[int, ...] = OTHER_FUNCTIONS) -> float:
+    request = BenchRequest(optimizers=optimizer, functions=functions, mode="serial")
     run_bench(request.replace(budget=300, runs=1))  # loads torch
     began = time.process_time()
     run_bench(request)
-    return (time.process_time() - began) / (len(OTHER_FUNCTIONS) * RUNS)
+    return (time.process_time() - began) / (len(functions) * RUNS)
 
 
-def runs(_: argparse.Namespace) -> None:
-    for optimizer in ("de", "pso"):
-        print(f"{optimizer}: {1e3 * cpu_per_run(optimizer):.1f} ms of CPU a run")
+def runs(options: argparse.Namespace) -> None:
+    """On the same functions, spread evenly over the 16. Neither side's start-up is counted."""
+    count = min(options.metabox_runs, len(OTHER_FUNCTIONS))
+    functions = tuple(OTHER_FUNCTIONS[n * len(OTHER_FUNCTIONS) // count] for n in range(count))
+    ours = {optimizer: cpu_per_run(optimizer, functions) for optimizer in FIVE.split(",")}
+    print("Branchwork, ms of CPU a run:", {name: round(1e3 * ours[name], 1) for name in ours}, flush=True)
+    theirs = ask_peer(options.peers, "metabox", "test", options.metabox_runs)
+    print("MetaBox, s of CPU a run:", {name: round(theirs[name], 2) for name in theirs})
+    print(f"summed: {sum(theirs.values()) / sum(ours.values()):.0f}× less")
 
 
 def bench(_: argparse.Namespace) -> None:
@@ -58,15 +65,16 @@ def bench(_: argparse.Namespace) -> None:
     print(f"2 workers are {walls[1] / walls[0]:.2f}× as fast as 1")
 
 
-def metabox(options: argparse.Namespace) -> None:
-    theirs = ask_peer(options.peers, "metabox", "test", options.metabox_runs)
-    print(f"MetaBox: {sum(theirs.values()):.1f} s of CPU a run, summed over {theirs}")
+def cmaes(options: argparse.Namespace) -> None:
+    """Both on a rotated Rastrigin function; ours is BBOB's, which costs more."""
+    ours, theirs = cpu_per_run("cmaes", (15,)) / BUDGET, ask_peer(options.peers, "evosax")
+    print(f"cmaes: {1e6 * ours:.2f} µs of CPU an evaluation; evosax: {1e6 * theirs:.2f} µs")
 
 
 def bipop(options: argparse.Namespace) -> None:
     ours = cpu_per_run("bipop") / BUDGET
     print(f"bipop: {1e6 * ours:.2f} µs of CPU an evaluation")
-    theirs = ask_peer(options.peers, "cma", *OTHER_FUNCTIONS) | {"evosax": ask_peer(options.peers, "evosax")}
+    theirs = ask_peer(options.peers, "cma", *OTHER_FUNCTIONS)
     for name, seconds in theirs.items():
         print(f"{name}: {1e6 * seconds:.2f} µs, {seconds / ours:.1f}× as much")
 
@@ -79,12 +87,13 @@ def training(options: argparse.Namespace) -> None:
     ppo = PPO(GLEET().policy(), training_for("gleet"))
     problems = [bbob(function, 11, 10) for function in FEW_FUNCTIONS * 2]
     ppo.episode(OptimizerEnv("gleet", problems, 300, reward="fall"), seed=0)  # loads the kernel
-    began = time.perf_counter()
-    ppo.episode(OptimizerEnv("gleet", problems, BUDGET, reward="fall"), seed=1)
-    ours = time.perf_counter() - began
-    print(f"Branchwork: {ours:.1f} s an episode")
-    for mode in ("dummy", "subproc"):
-        theirs = ask_peer(options.peers, "metabox", "train", mode, threads=2)
+    began = time.process_time()
+    with one_thread():
+        ppo.episode(OptimizerEnv("gleet", problems, BUDGET, reward="fall"), seed=1)
+    ours = time.process_time() - began
+    print(f"Branchwork: {ours:.1f} s of CPU an episode", flush=True)
+    for mode in options.metabox_modes:
+        theirs = ask_peer(options.peers, "metabox", "train", mode)
         print(f"MetaBox, {mode}: {theirs:.1f} s, {theirs / ours:.1f}× as long")
 
 
@@ -92,12 +101,24 @@ def memory(options: argparse.Namespace) -> None:
     print(f"ten times the runs: {bench_command('--runs', 10 * RUNS, '--budget', options.memory_budget)}")
 
 
+def large(options: argparse.Namespace) -> None:
+    """The two optimizers that hold the most. Both peak in their first generations."""
+    with TemporaryDirectory() as scratch:
+        command = [Path(sys.executable).with_name("branchwork"), "bench", "--suite", "bbob-largescale"]
+        command += ["--dim", 640, "--functions", 15, "--workers", 2, "--out", f"{scratch}/rows.csv"]
+        for optimizer, budget, count in (("cmaes", 50, RUNS), ("lshade", 24_000, 2)):
+            print(
+                optimizer, measure(*command, "--optimizers", optimizer, "--budget", budget, "--runs", count)
+            )
+
+
 if __name__ == "__main__":
-    measures = {f.__name__: f for f in (runs, bench, metabox, bipop, training, memory)}
+    measures = {f.__name__: f for f in (runs, bench, cmaes, bipop, training, memory, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(measures), metavar="MEASURE")
     parser.add_argument("--peers", type=Path, default=Path(".tools/peers"), help="holds their environments")
     parser.add_argument("--metabox-runs", type=int, default=8, help="of each of its optimizers")
+    parser.add_argument("--metabox-modes", nargs="+", default=["dummy", "subproc"], help="for `training`")
     parser.add_argument("--memory-budget", type=int, default=BUDGET, help="evaluations a run, for `memory`")
     arguments = parser.parse_args()
     for name in arguments.names:

@@ -1,25 +1,33 @@
-# A language model of under a million parameters learns 6×6 Sokoban on a CPU. Each root imitates the solver
-# first; then every experiment adds GRPO steps. The score is the share of puzzles that its final answer solves.
+# A language model of a quarter of a million parameters learns 6×6 Sokoban on a CPU. It imitates the solver
+# briefly, and learns the rest with GRPO. The score is the share of puzzles that its final answer solves.
 name: sokoban
 seed: 0
 workload:
   kind: grpo
   puzzle: sokoban
-  model: tiny
+  model: micro
   generate: {train: 8000, val: 300, test: 500, min_moves: 3, max_moves: 8}
-  max_turns: 12
-  max_turn_tokens: 16
-  warm_steps: 1000
+  reward: outcome
+  max_turns: 10
+  max_turn_tokens: 12
+  optimizer: muon
+  warm_steps: 200
   warm_batch: 16
-  steps: 12
-  loss: dr_grpo
-  groups: 32
-  group_size: 6
+  warm_lr: 4e-3
+  steps: 500
+  lr: 1.5e-3
+  credit: turn
+  groups: 48
+  group_size: 8
   refills: 0
-  micro_batch: 8
+  revisit: 0.25
+  updates: 2
+  clip_low: 0.4
+  clip_high: 1
+  micro_batch: 64
+  rollout_batch: 384
 space:
-  lr: {low: 5e-5, high: 3e-4, log: true}
-  temperature: {low: 0.9, high: 1.3}
+  lr: {low: 1e-3, high: 2e-3, log: true}
 agent: {kind: sobol}
 search: {traces: 2}
-budget: {experiments: 5}
+budget: {experiments: 2}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-__all__ = ["BranchworkError", "CampaignFailed", "StoreError", "UserError"]
+__all__ = ["BranchworkError", "CampaignFailed", "StopRun", "StoreError", "UserError"]
 
 
 class BranchworkError(Exception):
@@ -19,8 +19,19 @@ class UserError(BranchworkError, ValueError):
     exit_status = 2
 
 
+class StopRun(UserError):
+    """Raised by a workload for a fault that every experiment would meet, such as a refused key.
+
+    The run stops, the stage has no result, and it runs again when the campaign is resumed.
+    """
+
+
 class StoreError(BranchworkError):
     """The store is unreachable, full or damaged. What it holds is left as it is."""
+
+
+class DiskFull(StoreError):
+    """The store or the temporary folder has no room. Nothing is recorded as failed because of it."""
 
 
 class CampaignFailed(BranchworkError):
@@ -30,7 +41,8 @@ class CampaignFailed(BranchworkError):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The nearest known name, or all of them, as the end of a message."""
     names = list(known)
-    if nearest := get_close_matches(word, names, n=1):
+    if nearest := get_close_matches(word, names):
+        nearest.sort(key=lambda name: sorted(name) != sorted(word))  # swapped letters are the likeliest slip
         return f"did you mean {nearest[0]!r}?"
     return f"choose from {', '.join(names)}" if names else "there are none to choose from"
 

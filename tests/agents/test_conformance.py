@@ -7,16 +7,23 @@ from branchwork.agents import Random, check_agent, check_observer
 from branchwork.agents.registry import OBSERVERS, PROPOSERS
 from branchwork.config.plugins import find_class
 
+CONDITIONAL = {
+    "lr": {"low": 1e-4, "high": 1.0, "log": True},
+    "layers": {"low": 2, "high": 8, "step": 2},
+    "momentum": {"low": 0, "high": 0.9, "step": 0.1, "when": {"optimizer": "sgd"}},
+    "optimizer": {"choices": ["adam", "sgd"]},
+}
+
 
 @pytest.mark.parametrize("kind", PROPOSERS)
-def test_every_built_in_agent_conforms(kind):
+def test_every_built_in_agent_conforms_on_a_conditional_stepped_space(kind):
     options = {"grid": {"lr": [0.1, 0.01]}} if kind == "sequential" else {}
-    assert check_agent(find_class(kind, PROPOSERS, None, "agent"), **options) is None
+    assert check_agent(find_class(kind, PROPOSERS, None, "agent"), CONDITIONAL, **options) is None
 
 
 @pytest.mark.parametrize("kind", OBSERVERS)
 def test_every_built_in_observer_conforms(kind):
-    assert check_observer(find_class(kind, OBSERVERS, None, "observers")) is None
+    assert check_observer(find_class(kind, OBSERVERS, None, "observers"), CONDITIONAL) is None
 
 
 def test_every_export_exists():

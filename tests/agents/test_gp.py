@@ -5,9 +5,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
+from linear_operator.utils.errors import NotPSDError
 
 from branchwork.agents import GP, Context, Parent, Random, Sobol
-from branchwork.agents.gp import belief
 
 SQUARE = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}}
 
@@ -108,7 +108,7 @@ def test_with_inheritance_it_follows_the_gain_and_not_the_score():
 
 
 def test_a_long_history_is_cut_to_the_best_and_the_newest(monkeypatch):
-    monkeypatch.setattr(belief, "MOST", 10)
+    monkeypatch.setattr("branchwork.agents.gp.agent.MOST", 10)
     agent = GP(SQUARE, goal="minimize")
     for x in sorted(Sobol(SQUARE).ask(40)[1], key=bowl):
         agent.tell(x, bowl(x))
@@ -132,3 +132,36 @@ def test_it_leaves_global_state_alone():
         assert state() == before
     finally:
         torch.set_num_threads(1)
+
+
+def test_once_it_is_sure_of_the_end_of_a_range_it_explores():
+    agent = GP({"width": {"low": 16, "high": 512, "log": True}}, goal="minimize")
+    tried = [step(agent, lambda x: x["width"])[0]["width"] for _ in range(12)]
+    assert 1 <= sum(width < 16.5 for width in tried) <= 3
+
+
+@pytest.mark.parametrize(
+    ("broken", "modelled"), [("fit_gpytorch_mll_scipy", True), ("LogExpectedImprovement", False)]
+)
+def test_a_fit_that_fails_keeps_its_start_and_a_model_that_fails_gives_way(monkeypatch, broken, modelled):
+    def fail(*args, **kwargs):
+        raise NotPSDError("Matrix not positive definite")
+
+    monkeypatch.setattr(f"branchwork.agents.gp.process.{broken}", fail)
+    [document], _ = primed(bowl, 8).ask(1)
+    assert (document["acquisition"] is not None) == modelled
+
+
+def test_stopped_experiments_are_no_hazard_though_they_lack_the_metrics():
+    agent = GP(SQUARE, constraints={"ms": {"max": 5}})
+    for x in Sobol(SQUARE).ask(12)[1]:
+        agent.tell(x, x["a"], Context(stopped=True) if x["a"] > 0.5 else Context(metrics={"ms": 1 + x["b"]}))
+    [document], [x] = agent.ask(1)
+    assert (document["success"], x["a"] > 0.9) == (1, True)
+
+
+def test_it_learns_from_points_outside_a_narrowed_range():
+    agent = GP({"a": {"low": 0.4, "high": 0.6}})
+    for a in (0.1, 0.2, 0.3, 0.35, 0.65, 0.7, 0.8, 0.9):
+        agent.tell({"a": a}, -((a - 0.55) ** 2), Context(outside=True))
+    assert agent.ask(1)[1][0]["a"] == pytest.approx(0.53, abs=0.04)

@@ -46,3 +46,17 @@ def test_a_listed_point_that_suits_no_trace_takes_the_traces_values():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(UserError, match=message):
         Sequential(SPACE, **options)
+
+
+def test_a_grid_takes_every_step_and_leaves_out_what_is_inactive():
+    space = {
+        "decay": {"low": 0, "high": 0.2, "step": 0.1, "when": {"optimizer": "sgd"}},
+        "optimizer": {"choices": ["adam", "sgd"], "per": "trace"},
+    }
+    with_decay = [{"decay": decay, "optimizer": "sgd"} for decay in (0, 0.1, 0.2)]
+    assert Sequential(space).ask(9)[1] == [{"optimizer": "adam"}, *with_decay]
+
+
+def test_a_listed_point_takes_the_default_of_a_parameter_that_was_added():
+    agent = Sequential(SPACE | {"n": {"choices": [1, 2], "default": 2}}, points=[{"layers": 1, "lr": 0.5}])
+    assert agent.ask(1)[1] == [{"layers": 1, "lr": 0.5, "n": 2}]

@@ -18,7 +18,7 @@ SMALL = {
 OWN_OPTIMIZERS = """
 import torch
 from gymnasium.spaces import Box
-from branchwork.metabbo import Decision, Gaussian
+from branchwork.metabbo import Decision, Gaussian, Suite, from_function
 
 class Centre:
     def start(self, arena):
@@ -51,6 +51,12 @@ class Steerable(Centre):
     def policy(self):
         return Policy(1, 1)
 
+class Bowls(Suite):
+    functions = (1, 2)
+
+    def problem(self, item):
+        return from_function(lambda x: item.function * (x**2).sum(), [(-1, 2)] * item.dim, optimum=0)
+
 class Deaf:
     start = ask = print
 """
@@ -65,7 +71,9 @@ def bench(tmp_path, monkeypatch, capsys):
 
     def run(**changes):
         flags = SMALL | {"--out": "rows.csv"} | {f"--{name}": value for name, value in changes.items()}
-        monkeypatch.setattr(sys, "argv", ["branchwork", "bench", *(f"{k}={v}" for k, v in flags.items())])
+        monkeypatch.setattr(
+            sys, "argv", ["branchwork", "bench", *(f"{k}={v}" for k, v in flags.items() if v)]
+        )
         with pytest.raises(SystemExit) as ended:
             main()
         return ended.value.code, capsys.readouterr()
@@ -105,6 +113,69 @@ def test_the_report_holds_the_summary_the_plots_and_cocos_data(bench, tmp_path):
     assert {path.parent.name for path in report.glob("coco/*/*.info")} == {"de", "lde-untrained"}
 
 
+def test_a_second_report_replaces_the_first_whole_and_spares_other_files(bench, tmp_path):
+    report = tmp_path / "report"
+    bench(optimizers="de,pso", functions="1,2", report="report")
+    (report / "notes.txt").write_text("mine")
+
+    assert bench(report="report", out="report/rows.csv")[0] == 0
+    assert [str(path.relative_to(report)) for path in report.glob("coco/*/*.info")] == [
+        "coco/de/bbobexp_f1_DIM2.info"
+    ]
+    assert bench(suite="niching", dim="1", report="report")[0] == 0
+    assert {path.name for path in report.iterdir()} == {
+        *("notes.txt", "rows.csv", "summary.json"),
+        *("ecdf.png", "convergence.png", "solutions.png"),
+    }
+
+
+@pytest.mark.parametrize("name", ["summary.json", "ecdf.png", "coco/annotations/train.json"])
+def test_a_report_does_not_replace_what_no_bench_wrote(bench, tmp_path, name):
+    mine = tmp_path / "report" / name
+    mine.parent.mkdir(parents=True)
+    mine.write_text("{}")
+    if "/" in name:
+        (tmp_path / "report/summary.json").write_text('{"request": {}, "optimizers": []}')
+
+    status, printed = bench(report="report")
+
+    assert (status, mine.read_text()) == (2, "{}")
+    assert "is not from an earlier bench" in " ".join(printed.err.split())
+
+
+@pytest.mark.parametrize(
+    ("flags", "columns"),
+    [
+        ({"suite": "zdt", "optimizers": "nsga2,random"}, ["hypervolume"]),
+        ({"suite": "wfg", "optimizers": "moead", "objectives": "5", "dim": ""}, ["hypervolume"]),
+        (
+            {"suite": "niching", "functions": "2,4", "dim": ""},
+            ["peak_ratio", "peak_ratio_1e-4", "success_1e-4"],
+        ),
+        ({"suite": "multitask", "optimizers": "mfea,de"}, ["task_targets", "task_1", "task_2"]),
+        ({"suite": "uav", "dim": "6"}, ["cost_ratio"]),
+    ],
+    ids=lambda case: case["suite"] if isinstance(case, dict) else "",
+)
+def test_a_suite_with_its_own_measure_gets_its_columns_and_its_picture(bench, tmp_path, flags, columns):
+    status, printed = bench(**flags, report="report")
+    written = rows(tmp_path / "rows.csv")
+    best = json.loads((tmp_path / "report/summary.json").read_text())["optimizers"][0]
+    scores = [float(row[columns[0]]) for row in written if row["optimizer"] == best["optimizer"]]
+
+    assert (status, list(written[0])[6:]) == (0, columns)
+    assert best["score"] == pytest.approx(sum(scores) / len(scores))
+    assert best["measure"].split()[0] in printed.out
+    assert (tmp_path / "report/solutions.png").exists()
+
+
+def test_a_users_own_suite_runs_by_module_and_class(bench, tmp_path):
+    status, _ = bench(suite="own_optimizers:Bowls", optimizers="own_optimizers:Centre", functions="")
+
+    assert status == 0
+    assert [float(row["error"]) for row in rows(tmp_path / "rows.csv")] == [0.5, 0.5, 1, 1]
+
+
 def test_users_own_optimizers_and_policies_run_by_module_and_class(bench, tmp_path):
     status, _ = bench(optimizers="own_optimizers:Centre,own_optimizers:Steerable=untrained")
     written = rows(tmp_path / "rows.csv")
@@ -132,6 +203,13 @@ def test_users_own_optimizers_and_policies_run_by_module_and_class(bench, tmp_pa
         ("budget", "0", "--budget"),
         ("runs", "0", "--runs"),
         ("workers", "0", "--workers"),
+        ("suite", "bbob-nosy", "did you mean 'bbob-noisy'"),
+        ("suite", "bbob-noisy", "--functions: should be greater than or equal to 101, not 1"),
+        ("suite", "bbob-largescale", "--dim: should be one of 20, 40, 80, 160, 320, 640"),
+        ("suite", "niching", "--dim: should be 1 for niching function 1, not 2"),
+        ("suite", "zdt", "de handles only one objective"),
+        ("suite", "own_optimizers:Centre", "should be a subclass of"),
+        ("objectives", "3", "--objectives: should be 1, not 3"),
         ("mode", "fast", "'problem-testrun'"),
         ("out", ".", "is a folder"),
         ("out", "own_optimizers.py/rows.csv", "is a file"),

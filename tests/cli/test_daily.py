@@ -12,8 +12,8 @@ from pyarrow import parquet
 
 from branchwork.cli.app import main
 from branchwork.config.loading import load_campaign, parse_yaml
-from branchwork.search.results import StepResult, save_result
 from branchwork.store import open_store
+from branchwork.store.results import StepResult, save_result
 from support.simulation import Simulation
 
 HOSTILE = "=SUM(A1) [red]x[/bold] :smile: \x1b]0;title\x07 ../../up"

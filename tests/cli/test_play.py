@@ -65,7 +65,6 @@ def test_a_folder_that_is_no_checkpoint_is_refused_before_torch_loads(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("prefect_api", "ray_cluster")
 def test_the_winner_of_a_campaign_plays(tmp_path):
     workload = {"kind": "grpo", **RECIPE.replace(warm_steps=60).model_dump(), "generate": LAKES.model_dump()}
     campaign = {"name": "lakes", "workload": workload, "search": {"traces": 1}, "budget": {"experiments": 1}}

@@ -42,7 +42,7 @@ def command(*run):
         ({"agent": "sobel"}, [], "did you mean 'sobol'?"),
         ({"resources": {"train": {"cpus": 4096}}}, [], "resources.train.cpus: asks for 4096"),
         ({}, ["--experiments", "0"], "1 or more, not 0"),
-        ({}, ["--executor", "slurm"], "'ray', 'docker' or 'pool', not 'slurm'"),
+        ({}, ["--executor", "slurm"], "'local', 'ray', 'docker' or 'pool', not 'slurm'"),
         ({}, ["--store", "gs://bucket"], "is not a store"),
     ],
 )

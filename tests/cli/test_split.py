@@ -104,3 +104,27 @@ def test_the_command_takes_its_options_and_loads_nothing_heavy(data, tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pydantic" in loaded
     assert loaded.isdisjoint({"torch", "ray", "prefect", "pyarrow", "boto3", "numpy"})
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "fields"),
+    [
+        ("year-column.csv", 10, "country 2023"),
+        ("pandas-index.csv", 10, "q a"),
+        ("table.csv.gz", 6, "id question answer price date"),
+        ("table.xlsx", 6, "id question answer price date"),
+        ("hf-images.parquet", 10, "image label"),
+        ("imagefolder", 10, "image label"),
+    ],
+)
+def test_published_forms_of_data_are_read(name, count, fields, shared_inputs, tmp_path):
+    split(str(shared_inputs / "faults" / name), out=str(tmp_path))
+    items = [item for file in tmp_path.glob("*/items.json") for item in json.loads(file.read_bytes())]
+    assert [list(item) for item in items] == [fields.split()] * count
+
+
+def test_options_for_reading_reach_the_reader_and_the_manifest(data, tmp_path):
+    split(str(data), out=str(tmp_path / "out"), columns="n, words", header=True, by="order", order="n")
+    assert json.loads((tmp_path / "out/train/items.json").read_bytes())[0] == {"n": "000", "words": "row 0"}
+    made = json.loads((tmp_path / "out/split_manifest.json").read_bytes())
+    assert (made["order"], made["reading"]) == ("n", {"header": True, "columns": ["n", "words"]})

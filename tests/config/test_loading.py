@@ -16,10 +16,11 @@ def parse(text):
 def test_the_defaults():
     campaign = parse(BASE)
     search, train = campaign.search, campaign.resources.train
-    assert (campaign.seed, campaign.goal, campaign.agent.kind) == (0, "maximize", "sobol")
-    assert (search.traces, search.scheduler.kind, search.merge_share) == (3, "round-robin", 0.2)
+    assert (campaign.seed, campaign.goal, campaign.agent.kind) == (0, "maximize", "auto")
+    assert (search.traces, search.scheduler.kind, search.merge_share) == (None, "auto", 0)
+    assert parse(BASE + "search: {traces: 2}").search.merge_share == 0.2
     assert (search.parallel, train.cpus, train.gpus) == (None, 1, 0)
-    assert parse(BASE + "search: {inherit: false}").search.merge_share == 0
+    assert parse(BASE + "search: {traces: 2, inherit: false}").search.merge_share == 0
 
 
 def test_the_file_is_yaml_1_2():

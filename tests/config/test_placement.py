@@ -12,7 +12,8 @@ from branchwork.errors import UserError
 @pytest.mark.parametrize(
     ("settings", "gpus", "place"),
     [
-        ({}, 1, "ray"),
+        ({}, 1, "local"),
+        ({"ray_address": "127.0.0.1:6379"}, 1, "ray"),
         ({"executor": "docker", "evaluate_executor": "ray"}, 0, "docker"),
         ({"executor": "docker", "gpu_pool": "big"}, 0, "docker"),
         ({"train_executor": "docker", "gpu_pool": "big", "train_pool": "own"}, 0.5, "big"),

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from branchwork.data.sources import find_files, read_rows
+from branchwork.config.data import SplitOptions
+from branchwork.data.reading import RowReader
+from branchwork.data.sources import find_files
 
 
 @pytest.fixture
@@ -29,4 +31,9 @@ def save(tmp_path):
 @pytest.fixture
 def read():
     """A source's items, in their own order."""
-    return lambda source: [json.loads(row.line) for row in read_rows(find_files(source), None)[0]]
+
+    def read(source, **options):
+        rows, _ = RowReader(SplitOptions(**options)).read(find_files(source))
+        return [json.loads(row.line) for row in rows]
+
+    return read

@@ -34,7 +34,8 @@ def test_a_split_folder_is_read_under_any_known_names(names, folder_of, items):
     [
         (("train/a.json", "val/a.json", "holdout/a.json"), "'holdout' is not the name of a split"),
         (("train/a.json", "val/a.json", "dev/a.json", "test/a.json"), "both 'dev' and 'val' mean val"),
-        (("train.jsonl", "test.jsonl"), "has no data for val"),
+        (("val.jsonl", "test.jsonl"), "has no data for train"),
+        (("train-0.jsonl", "train-1.jsonl"), "holds only train.*`split_dataset`"),
     ],
 )
 def test_a_folder_with_other_splits_is_refused(names, message, folder_of):

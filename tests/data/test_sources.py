@@ -26,9 +26,9 @@ def test_a_split_written_among_the_shards_is_not_read_as_more_of_them(items, sav
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("meta.json", r"meta\.json shares no field with"), ("b.jsonl.gz", r"b\.jsonl\.gz: unpack it")],
+    [("meta.json", r"meta\.json shares no field with"), ("b.jsonl.gz", r"cannot decompress .*b\.jsonl\.gz")],
 )
-def test_a_stray_or_packed_shard_is_refused_rather_than_mixed_in_or_lost(name, message, items, save, read):
+def test_a_stray_or_damaged_shard_is_refused_rather_than_mixed_in_or_lost(name, message, items, save, read):
     save("shards/a.jsonl", items)
     with pytest.raises(UserError, match=message):
         read(save(f"shards/{name}", '{"licence": "CC0"}').parent)
@@ -37,8 +37,8 @@ def test_a_stray_or_packed_shard_is_refused_rather_than_mixed_in_or_lost(name, m
 def test_sources_without_data_are_refused(tmp_path, save, read):
     with pytest.raises(UserError, match="there is no file or folder"):
         read(tmp_path / "absent.csv")
-    with pytest.raises(UserError, match=r"book\.xlsx: .*one of \.json"):
-        read(save("book.xlsx", b"PK"))
+    with pytest.raises(UserError, match=r"book\.ods: .*one of \.json"):
+        read(save("book.ods", b"PK"))
     with pytest.raises(UserError, match="holds no data files"):
         read(tmp_path)
 

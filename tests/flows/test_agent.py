@@ -12,8 +12,8 @@ from prefect.flow_engine import run_flow
 from branchwork.agents import load_runs
 from branchwork.config.loading import parse_yaml
 from branchwork.flows.agent import agent
-from branchwork.search.results import StepResult, save_result
 from branchwork.store import open_store
+from branchwork.store.results import StepResult, save_result
 from branchwork.tasks.record import record, reset_record_limit
 from support.simulation import Simulation
 from support.waiting import wait_for
@@ -43,8 +43,8 @@ def work(flow_run):
 def record_with_event(campaign):
     id, result = campaign.propose().id, StepResult(scores=[0.5])
     save_result(campaign.store, campaign.driver.request(id, "val").place, result)
-    reset_record_limit(campaign.job)
-    flow(lambda: record(campaign.driver, lambda: {id: result}), name="record")()
+    reset_record_limit(campaign.setup)
+    flow(lambda: record(campaign.setup, lambda: [campaign.driver.record(id, result).id]), name="record")()
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Whole campaigns on a real Prefect server and a real Ray."""
 
 import json
+from itertools import product
 
 import pytest
 from prefect import get_client
@@ -9,7 +10,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from branchwork import api
 from branchwork.data import split_dataset
 from branchwork.errors import CampaignFailed
-from support.project import Project
+from support.project import Project, decisions
 
 pytestmark = pytest.mark.usefixtures("ray_cluster", "prefect_api")
 
@@ -52,6 +53,17 @@ def test_the_run_is_a_prefect_flow_whose_record_holds_a_limit_of_one(tmp_path):
     assert [(limit.limit, limit.active_slots) for limit in limits] == [(1, 0)]
 
 
+def test_the_ledger_is_the_same_on_every_executor_with_and_without_prefect(tmp_path, monkeypatch):
+    """tests/stack has the same for `docker`."""
+    project, ledgers = Project(tmp_path, search={"traces": 2, "parallel": 1, "merge": 0.25}), []
+    for prefect, executor in product([True, False], ["local", "ray"]):
+        monkeypatch.setattr("branchwork.runtime.orchestrator.names_a_server", lambda: False)
+        store = tmp_path / f".{executor}-{prefect}"
+        api.run(project.file, store=store, experiments=4, executor=executor, prefect=prefect)
+        ledgers.append(decisions(store, "trial"))
+    assert ledgers[1:] == ledgers[:-1]
+
+
 def test_without_inheritance_each_trains_from_scratch_and_a_larger_budget_goes_on(tmp_path):
     project = Project(tmp_path, search={"traces": 1, "parallel": 1, "inherit": False})
     for total in (2, 3):
@@ -70,10 +82,11 @@ def test_a_failing_script_stops_after_five_and_starts_over_once_mended(tmp_path)
     assert (mended.state, mended.accepted, mended.failed) == ("finished", 1, 0)
 
 
-def test_a_lost_worker_uses_no_budget_until_its_third_loss(tmp_path):
+@pytest.mark.parametrize("executor", ["local", "ray"])
+def test_a_lost_worker_uses_no_budget_until_its_third_loss(tmp_path, executor):
     project = Project(tmp_path, search={"parallel": 1})
     (tmp_path / "lose").write_text("4")
-    api.run(project.file, store=tmp_path / "store", experiments=2)
+    api.run(project.file, store=tmp_path / "store", experiments=2, executor=executor)
     first, second = api.ledger("trial", store=tmp_path / "store").to_pylist()
     assert "train lost its worker 3 times" in first["error"]
     assert second["status"] == "accepted"

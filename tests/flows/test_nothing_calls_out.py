@@ -28,7 +28,10 @@ def test_a_run_with_its_own_prefect_and_ray_connects_to_this_machine_only(tmp_pa
         "trace=connect,sendto,sendmsg,sendmmsg",
     ]
     run = subprocess.run(
-        [*strace, *BRANCHWORK, "run", project.file], cwd=tmp_path, capture_output=True, text=True
+        [*strace, *BRANCHWORK, "run", project.file, "--prefect", "--executor", "ray"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
 
     assert run.returncode == 0, run.stderr

@@ -1,4 +1,4 @@
-"""The real command, killed and interrupted, with the Ray that it starts for itself."""
+"""The real command, killed and interrupted, on its own and with the Prefect and the Ray that it starts."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -15,13 +16,13 @@ from branchwork import api
 from support.project import BRANCHWORK, Project
 from support.waiting import wait_for
 
-pytestmark = pytest.mark.usefixtures("prefect_api")
+WHOLE_PIPELINE = ("--prefect", "--executor", "ray")
 
 # Stalls inside record, with the Prefect limit held, before its second entry is written.
 STALLING = """
 import pathlib, time
 from branchwork.cli.app import main
-from branchwork.driving.driver import Driver
+from branchwork.campaign.driver import Driver
 
 def record(driver, id, result, record=Driver.record):
     if driver.history.experiments:
@@ -39,9 +40,9 @@ def start(tmp_path):
     """Starts `branchwork run` in a process group of its own, as a terminal would."""
     started = []
 
-    def start(url, program=BRANCHWORK, **variables):
+    def start(url, program=BRANCHWORK, flags=(), **variables):
         command, log = (
-            [*program, "run", "campaign.yaml", "--store", url],
+            [*program, "run", "campaign.yaml", "--store", url, *flags],
             tmp_path / f"run-{len(started)}.log",
         )
         with log.open("w") as output:
@@ -89,14 +90,26 @@ def is_gone(process):
 def end(driver, stop):
     """Stop the driver, and see every process that was below it end."""
     below = psutil.Process(driver.pid).children(recursive=True)
-    assert "raylet" in {process.name() for process in below if not is_gone(process)}
+    assert ("ray" in driver.args) == (
+        "raylet" in {process.name() for process in below if not is_gone(process)}
+    )
     stop()
     driver.wait(120)
     wait_for(lambda: all(map(is_gone, below)))
 
 
-@pytest.mark.slow
-def test_a_driver_killed_while_training_recording_and_merging_loses_nothing(tmp_path, store, start):
+@pytest.mark.parametrize(
+    ("store", "flags"),
+    [("folder", ()), pytest.param("s3", WHOLE_PIPELINE, marks=pytest.mark.slow)],
+    ids=["local", "prefect-and-ray"],
+    indirect=["store"],
+)
+def test_a_driver_killed_while_training_recording_and_merging_loses_nothing(
+    tmp_path, store, start, flags, request
+):
+    if flags:
+        request.getfixturevalue("prefect_api")
+    start = partial(start, flags=flags)
     project = Project(tmp_path)
     (tmp_path / "hang-train").touch()
     (tmp_path / "hang-merge").touch()
@@ -156,3 +169,22 @@ def test_of_two_drivers_one_runs_and_ctrl_c_stops_it_cleanly(tmp_path, start):
     status = json.loads(project.command("status", "trial", "--store", url, "--json").stdout)
     assert (status["state"], status["in_flight"], status["failed"]) == ("interrupted", ["e0001", "e0002"], 0)
     assert Counter(call["experiment"] for call in project.calls()) == {"e0001": 1, "e0002": 1}
+
+
+@pytest.mark.parametrize("flags", [(), pytest.param(WHOLE_PIPELINE, marks=pytest.mark.slow)])
+def test_sigterm_to_every_process_at_once_fails_no_experiment(tmp_path, start, flags):
+    project, url = Project(tmp_path), str(tmp_path / "store")
+    (tmp_path / "hang-train").touch()
+    driver = start(url, flags=flags)
+    while_running(driver, lambda: len(project.calls()) == 2)
+
+    def terminate_all():
+        for process in (*psutil.Process(driver.pid).children(recursive=True), driver):
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+
+    end(driver, terminate_all)
+    status = api.status("trial", store=url)
+    assert (driver.returncode, status.state, status.in_flight) == (130, "interrupted", ("e0001", "e0002"))
+    assert "Stopped, with all finished work kept" in driver.log.read_text()
+    assert "Traceback" not in driver.log.read_text()

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from branchwork.grpo import Recipe
-from branchwork.grpo.losses import group_advantages, objective, token_weights
+from branchwork.grpo.losses import objective, token_weights
 
 ROLLOUTS, TOKENS = 8, 12
 
@@ -18,7 +18,7 @@ def batch():
         "sampled": sampled,
         "reference": reference,
         "mask": written & (torch.rand(ROLLOUTS, TOKENS, generator=rng) > 0.3),
-        "advantages": torch.randn(ROLLOUTS, generator=rng),
+        "advantages": torch.randn(ROLLOUTS, 1, generator=rng).expand(-1, TOKENS),
     }
 
 
@@ -50,7 +50,7 @@ def trl_loss(batch, recipe, folder, checkpoint):
     ones = torch.ones(ROLLOUTS, TOKENS, dtype=torch.long)
     inputs = dict.fromkeys(["prompt_ids", "prompt_mask", "completion_ids", "completion_mask"], ones) | {
         "tool_mask": batch["mask"].long(),
-        "advantages": batch["advantages"],
+        "advantages": batch["advantages"][:, 0],
         "old_per_token_logps": batch["sampled"],
         "ref_per_token_logps": batch["reference"],
         "num_items_in_batch": batch["mask"].sum(),
@@ -80,10 +80,3 @@ def test_a_nan_under_the_mask_reaches_neither_loss_nor_gradient(batch):
     assert torch.equal(
         *torch.autograd.grad(clean, batch["log_probs"]), *torch.autograd.grad(dirty, spoiled["log_probs"])
     )
-
-
-def test_advantages_are_relative_to_the_group():
-    rewards = torch.tensor([[0.0, 2, 4], [10, 12, 14], [1, 1, 1]])
-    assert group_advantages(rewards, "dr_grpo").tolist() == [[-2, 0, 2], [-2, 0, 2], [0, 0, 0]]
-    expected = torch.tensor([[-1.0, 0, 1], [-1, 0, 1], [0, 0, 0]])
-    torch.testing.assert_close(group_advantages(rewards, "grpo"), expected, atol=1e-4, rtol=0)

@@ -6,22 +6,30 @@ import torch
 
 from branchwork.errors import UserError
 from branchwork.grpo.chat import Span, length
-from branchwork.grpo.decoder import Context, Decoder
+from branchwork.grpo.decoder import Context, Decoder, Request
 from branchwork.grpo.models import new_policy
-from branchwork.grpo.puzzles.frozenlake import FrozenLake
+from branchwork.grpo.puzzles.turns import write_answer, write_call
 from branchwork.grpo.rollouts import Start, demonstrate, roll_out
-from branchwork.grpo.turns import write_answer, write_call
-from support.puzzle_models import PUZZLES, RECIPE, assert_scored_alike, qwen_policy, save_text_model, scripted
+from support.puzzle_models import (
+    RECIPE,
+    TASKS,
+    assert_scored_alike,
+    gemma_policy,
+    lake,
+    qwen_policy,
+    save_text_model,
+    scripted,
+)
 
-STARTS = [Start(PUZZLES[seed % 4], seed) for seed in range(16)]
-LAKE = FrozenLake.parse("SFG\nFFF\nFFF")
+STARTS = [Start(TASKS[seed % 4], seed) for seed in range(16)]
+LAKE = lake("SFG\nFFF\nFFF").task
 
 
-@pytest.fixture(params=["idefics3", "qwen2_5_vl", "qwen3_vl"])
+@pytest.fixture(params=["idefics3", "qwen2_5_vl", "qwen3_vl", "gemma3"])
 def seeing(request, picture_model):
     if request.param == "idefics3":
         return new_policy(RECIPE.replace(model=picture_model), (), seed=0)
-    return qwen_policy(request.param)
+    return gemma_policy() if request.param == "gemma3" else qwen_policy(request.param)
 
 
 def tokens_of(spans):
@@ -41,7 +49,7 @@ def tokens_read(policy, starts):
         with_kwargs=True,
     )
     with handle:
-        return roll_out(policy, starts, RECIPE), sum(read)
+        return roll_out(policy, starts, RECIPE.replace(draft_tokens=0)), sum(read)
 
 
 def test_cached_log_probs_match_one_full_forward_pass(policy):
@@ -56,13 +64,13 @@ def test_cached_log_probs_match_one_full_forward_pass(policy):
 def test_they_match_with_absolute_positions_and_with_a_sliding_window(tmp_path, model_type, settings):
     recipe = RECIPE.replace(model=save_text_model(tmp_path, model_type, **settings), lora_rank=2, max_turns=3)
     policy = new_policy(recipe, (), seed=0)
-    starts = [*STARTS[:3], Start(FrozenLake.parse("SG"), 0)]
+    starts = [*STARTS[:3], lake("SG", 0)]
     assert_scored_alike(policy, roll_out(policy, starts, recipe))
 
 
 def test_they_match_with_pictures_and_each_is_encoded_once(seeing):
     turns = [write_call("Right"), write_call("Left"), write_call("Up"), write_answer(("Up",))]
-    starts = [Start(LAKE), Start(LAKE), Start(FrozenLake.parse("FG\nFS"))]
+    starts = [Start(LAKE), Start(LAKE), lake("FG\nFS")]
     with patch.object(seeing.model, "get_image_features", wraps=seeing.model.get_image_features) as encode:
         rollouts = play(seeing, turns, starts)
         seeing.log_probs([rollout.spans for rollout in rollouts])
@@ -96,8 +104,8 @@ def test_only_the_models_tokens_are_scored_and_its_eos_is_one_though_it_also_pad
 def test_a_demonstration_is_the_rollout_that_writes_the_solution(policy):
     (rollout,) = play(policy, [write_call("Right"), write_call("Right"), write_answer(("Right", "Right"))])
     full = length(rollout.spans)
-    assert tokens_of(demonstrate(policy.chat, LAKE, full)) == tokens_of(rollout.spans)
-    assert tokens_of(demonstrate(policy.chat, LAKE, full - 1)) == tokens_of(rollout.spans[:-2])
+    assert tokens_of(demonstrate(policy.chat, RECIPE, LAKE, full)) == tokens_of(rollout.spans)
+    assert tokens_of(demonstrate(policy.chat, RECIPE, LAKE, full - 1)) == tokens_of(rollout.spans[:-2])
 
 
 def test_a_turn_that_runs_out_of_tokens_is_closed_and_corrected(policy):
@@ -124,11 +132,43 @@ def test_a_rollout_does_not_depend_on_its_batch(policy):
     assert [tokens_of(r.spans) for r in together] == [tokens_of(r.spans) for r in apart]
 
 
+def test_drafts_save_passes_and_change_no_rollout(policy):
+    def run(draft_tokens):
+        recipe = RECIPE.replace(draft_tokens=draft_tokens, max_turn_tokens=40, max_turns=6)
+        letters = policy.chat.tokenizer.convert_tokens_to_ids
+        turns = [(*letters(list(f"a call that goes {way} once")), 0) for way in ["up", "up", "down"] * 2]
+        with patch.object(policy, "logits", wraps=policy.logits) as passes:
+            repetitive = play(policy, turns, STARTS[:2], recipe)
+        return passes.call_count, repetitive + roll_out(policy, STARTS[:4], recipe.replace(temperature=1.0))
+
+    (slow, plain), (fast, drafted) = run(0), run(64)
+    assert fast < slow / 2
+    assert [tokens_of(r.spans) for r in drafted] == [tokens_of(r.spans) for r in plain]
+    assert_scored_alike(policy, drafted)
+
+
+def test_scoring_reads_a_shared_prompt_once_and_takes_logits_only_for_the_loss(policy):
+    rollouts = roll_out(
+        policy, [Start(LAKE, seed) for seed in range(3)], RECIPE.replace(temperature=3, max_turns=2)
+    )
+    shapes = []
+    with (
+        policy.model.get_input_embeddings().register_forward_hook(lambda *call: shapes.append(call[2].shape)),
+        policy.model.get_output_embeddings().register_forward_hook(
+            lambda *call: shapes.append(call[2].shape)
+        ),
+    ):
+        policy.log_probs([rollout.spans for rollout in rollouts])
+    read, scored = (shape[0] * shape[1] for shape in shapes)
+    assert read <= sum(length(r.spans) for r in rollouts) - 2 * len(rollouts[0].spans[0].tokens)
+    assert scored <= sum(len(r.log_probs) for r in rollouts) - 2
+
+
 def test_tokens_are_drawn_in_proportion_to_their_probability(policy):
     rollouts = roll_out(
         policy, [Start(LAKE, seed) for seed in range(1000)], RECIPE.replace(max_turns=1, max_turn_tokens=1)
     )
-    _, logits = Decoder(policy).read([(Context(), (Span(rollouts[0].spans[0].tokens),))])
+    _, logits, _ = Decoder(policy).read([Request(Context(), (Span(rollouts[0].spans[0].tokens),))])
     drawn = torch.bincount(torch.tensor([r.spans[1].tokens[0] for r in rollouts]), minlength=logits.shape[1])
     np.testing.assert_allclose(drawn / 1000, logits[0].softmax(dim=0), atol=0.05)
 
@@ -144,4 +184,4 @@ def test_a_prompt_beyond_the_context_is_refused(policy):
     with pytest.raises(UserError, match="the context holds 3"):
         roll_out(policy, STARTS, RECIPE.replace(max_context=3))
     with pytest.raises(UserError, match="the context holds 3"):
-        demonstrate(policy.chat, LAKE, 3)
+        demonstrate(policy.chat, RECIPE, LAKE, 3)

@@ -8,7 +8,7 @@ from PIL import Image
 from branchwork.errors import UserError
 from branchwork.grpo import evaluate, read_metrics, read_trajectories, train
 from branchwork.grpo.logs import write_trajectories
-from branchwork.grpo.models import load_policy, merge_weights, new_policy
+from branchwork.grpo.models import load_policy, load_warm_start, merge_weights, new_policy
 from branchwork.grpo.trainer import Trainer
 from support.puzzle_models import ITEMS, PUZZLES, RECIPE
 
@@ -40,11 +40,11 @@ def test_the_warm_start_teaches_the_protocol_and_the_puzzle(warm_checkpoint):
     assert any(rollout.success for rollout in played)
 
 
-@pytest.mark.parametrize("lora_rank", [0, 2])
-def test_an_interrupted_run_ends_exactly_like_an_unbroken_one(tmp_path, warm_checkpoint, lora_rank):
+@pytest.mark.parametrize("options", [{"optimizer": "muon", "revisit": 0.5}, {"lora_rank": 2}])
+def test_an_interrupted_run_ends_exactly_like_an_unbroken_one(tmp_path, warm_checkpoint, options):
     recipe = RECIPE.replace(
         model=str(warm_checkpoint),
-        lora_rank=lora_rank,
+        **options,
         warm_steps=2,
         warm_lr=1e-4,
         steps=3,
@@ -58,6 +58,24 @@ def test_an_interrupted_run_ends_exactly_like_an_unbroken_one(tmp_path, warm_che
         assert len(curve(tmp_path / "broken")) == version
     torch.testing.assert_close(run(tmp_path / "broken", recipe), unbroken, atol=0, rtol=0)
     assert curve(tmp_path / "broken") == curve(tmp_path / "unbroken")
+    warm_starts = [load_warm_start(tmp_path / name / "checkpoint") for name in ("broken", "unbroken")]
+    torch.testing.assert_close(*warm_starts, atol=0, rtol=0)
+
+
+def test_descendants_keep_the_weights_of_their_warm_start(tmp_path, warm_checkpoint):
+    warm, child = load_policy(warm_checkpoint).weights(), run(tmp_path, parents=[warm_checkpoint])
+    assert not child["lm_head.weight"].equal(warm["lm_head.weight"])
+    torch.testing.assert_close(load_warm_start(tmp_path / "checkpoint"), warm, atol=0, rtol=0)
+
+
+def test_micro_learns_the_protocol_with_one_token_a_move(tmp_path):
+    rows = []
+    recipe = RECIPE.replace(
+        model="micro", optimizer="muon", warm_steps=50, warm_lr=4e-3, steps=1, max_turns=3
+    )
+    run(tmp_path, recipe, on_step=lambda _, row: rows.append(row))
+    assert rows[-1]["tokens"] < rows[-1]["turns"] + 4
+    assert sum(r.rewards["form"] > 0 for r in evaluate(tmp_path / "checkpoint", ITEMS["val"])) >= 10
 
 
 def test_every_rollout_is_logged_by_step(tmp_path, warm_checkpoint):

@@ -1,15 +1,25 @@
+from unittest.mock import patch
+
 import pytest
 
 from branchwork.grpo.models import new_policy
 from branchwork.grpo.rollouts import roll_out
+from branchwork.grpo.shares import worker_share
 from branchwork.grpo.trainer import Trainer
-from branchwork.grpo.workers import open_sampler, worker_share
+from branchwork.grpo.workers import open_sampler
 from support.puzzle_models import RECIPE, TASKS, assert_scored_alike
 
 
 @pytest.mark.parametrize(
     ("count", "cpus", "gpus", "share"),
-    [(2, 2, 0, (1, 0)), (2, 1, 1, (0.5, 0.5)), (4, 16, 4, (4, 1)), (3, 8, 2, (2, 0.5)), (2, 8, 4, (4, 1))],
+    [
+        (2, 2, 0, (1, 0)),
+        (2, 1, 1, (0.5, 0.5)),
+        (4, 16, 4, (4, 1)),
+        (3, 8, 2, (2, 0.5)),
+        (2, 8, 4, (4, 1)),
+        (2, 0.5, 0, (0.25, 0)),
+    ],
 )
 def test_workers_fit_in_the_steps_reservation(count, cpus, gpus, share):
     assert worker_share(count, cpus=cpus, gpus=gpus) == dict(zip(("cpus", "gpus"), share, strict=True))
@@ -23,7 +33,9 @@ def test_two_workers_roll_out_with_fresh_weights_at_each_lora_step(warm_checkpoi
     trainer = Trainer(policy, recipe, TASKS, seed=0)
 
     def compared(starts, version):
-        remote, local = sampler(starts, version), roll_out(policy, starts, recipe)
+        with patch.object(policy, "logits", side_effect=AssertionError("the trainer played")):
+            remote = sampler(starts, version)
+        local = roll_out(policy, starts, recipe)
         assert [rollout.episode for rollout in remote] == [rollout.episode for rollout in local]
         assert_scored_alike(policy, remote)
         return remote

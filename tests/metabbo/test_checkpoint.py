@@ -6,26 +6,28 @@ from branchwork.errors import UserError
 from branchwork.metabbo import optimizer
 from branchwork.metabbo.checkpoint import FILE_NAME, SHIPPED, Checkpoint, Provenance, write_arrays
 from branchwork.metabbo.contenders import Contender
-from branchwork.metabbo.items import FEW_FUNCTIONS, grid
+from branchwork.metabbo.items import grid
 from branchwork.metabbo.registry import LEARNED
+from branchwork.metabbo.suites.registry import suite_named
 from branchwork.metabbo.training.scoring import run_items
 from branchwork.workloads.metabbo import MetaBBO
 
 
 @pytest.mark.parametrize("kind", LEARNED)
 def test_shipped_weights_come_from_the_campaign_beside_them_and_saw_no_test_function(kind):
-    campaign = load_campaign(SHIPPED / kind / "campaign.yaml")
+    folder = SHIPPED / kind.replace("pilot", "pilot-v1")  # test_pilot.py checks version 2
+    campaign = load_campaign(folder / "campaign.yaml")
     workload = MetaBBO(**campaign.workload.options)
     workload.check_space(campaign.space)
-    provenance = Checkpoint.load(SHIPPED / kind).provenance
+    provenance = Checkpoint.load(folder).provenance
 
     assert provenance.optimizer == workload.optimizer == kind
     assert set(provenance.functions) == {item["function"] for item in workload.make_splits(0)["train"]}
-    assert set(provenance.functions) <= set(FEW_FUNCTIONS)
+    assert set(provenance.functions) <= set(suite_named(provenance.suite).training_functions())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "function"), [("lde", 17), ("gleet", 1), ("pilot", 3)])
+@pytest.mark.parametrize(("kind", "function"), [("lde", 17), ("gleet", 1)])
 def test_shipped_weights_beat_their_untrained_selves_on_validation_problems(kind, function):
     """Each on a function where its gain is far above the noise, since runs differ between processors."""
     items = grid([function], range(6, 9), 10)

@@ -35,6 +35,24 @@ def test_every_mode_and_number_of_workers_gives_the_serial_rows(serial_rows, mod
     assert list(run_bench(REQUEST.replace(mode=mode, workers=workers)).rows()) == serial_rows
 
 
+@pytest.mark.usefixtures("ray_cluster")
+@pytest.mark.parametrize(("suite", "functions"), [("bbob-noisy", "102"), ("dtlz", "2"), ("multitask", "6")])
+def test_other_suites_give_the_serial_results_on_ray_too(suite, functions):
+    request = BenchRequest(
+        optimizers="random", suite=suite, functions=functions, budget=150, runs=2, workers=1
+    )
+    serial, spread = (run_bench(request.replace(mode=mode)) for mode in ("serial", "full"))
+
+    assert list(serial.rows()) == list(spread.rows())
+    assert list(serial.outcomes["random"].scores) == list(spread.outcomes["random"].scores)
+
+
+def test_large_problems_run_in_smaller_jobs():
+    request = BenchRequest(optimizers="lshade", suite="bbob-largescale", functions="1", dim=320, runs=13)
+
+    assert [len(job.runs) for job in plan(request, {"lshade": Contender("lshade")})] == [6, 6, 1]
+
+
 def test_a_row_does_not_depend_on_what_else_was_asked_for(serial_rows):
     alone = list(run_bench(REQUEST.replace(optimizers="shade", functions="21")).rows())
 

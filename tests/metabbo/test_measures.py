@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from branchwork.metabbo import from_function, optimizer, run
-from branchwork.metabbo.statistics import holm, interval, mean_ranks, wins_and_losses
+from branchwork.metabbo.comparison import holm, mean_ranks, wins_and_losses
 from branchwork.metabbo.targets import TARGETS, milestones
 
 
@@ -59,11 +59,3 @@ def test_only_clear_differences_count_as_wins_and_losses():
     )
 
     assert wins_and_losses(errors, rival) == (2, 1)
-
-
-@pytest.mark.parametrize("shape", [(20, 3), (60, 1)])
-def test_intervals_cover_the_true_mean_about_95_times_in_100(shape):
-    rng = np.random.default_rng(0)
-    intervals = [interval(rng.normal(size=shape)) for _ in range(200)]
-
-    assert 0.9 <= np.mean([low < 0 < high for low, high in intervals]) < 0.99

@@ -13,8 +13,9 @@ from branchwork.metabbo.optimizers.bipop import BIPOP
 from branchwork.metabbo.optimizers.cma_update import _defaults
 from branchwork.metabbo.optimizers.de import Population
 from branchwork.metabbo.optimizers.lshade import LSHADE
+from branchwork.metabbo.optimizers.protocol import pick
 from branchwork.metabbo.problems.batch import ProblemBatch
-from branchwork.metabbo.registry import DESIGNED, LEARNED
+from branchwork.metabbo.registry import DESIGNED, LEARNED, MULTI_OBJECTIVE
 from branchwork.metabbo.runs import Runs
 
 every_optimizer = pytest.mark.parametrize("name", [*DESIGNED, *LEARNED])
@@ -103,6 +104,39 @@ def test_cmaes_solves_an_ill_conditioned_ellipsoid_about_as_soon_as_pycma():
     times = run(optimizer("cmaes"), [problem] * 8, 2000).hits[:, -1]
 
     assert np.median(np.where(times, times, np.inf)) == pytest.approx(peer.countevals, rel=0.3)
+
+
+@pytest.mark.parametrize("name", ["cmaes", "bipop"])
+def test_compiled_cmaes_takes_the_steps_of_the_one_in_torch(name, monkeypatch):
+    problems = [bbob(7, 1, 2), bbob(10, 1, 2)]  # on the first one's plateaus, bipop soon restarts
+    compiled = run(optimizer(name), problems, 500).curves
+    monkeypatch.setattr("branchwork.metabbo.optimizers.cma_kernel.MOST_VARIABLES", 0)
+
+    np.testing.assert_allclose(compiled, run(optimizer(name), problems, 500).curves, rtol=1e-4, atol=1e-9)
+
+
+def test_compiled_trials_are_the_crossover_of_the_mutants():
+    twins = [Population.scatter(Arena(3, 4, 1, torch.Generator().manual_seed(0)), 6) for _ in range(2)]
+    arena = Arena(3, 4, 1, torch.Generator().manual_seed(1))
+    archive, (F, CR) = arena.uniform(3, 2, 4), arena.uniform(2, 3, 6)
+    vectors = [arena.integers(pool, 3, 6) for pool in (6, 6, 6, 8)]
+    base, toward, plus, minus = (pick(torch.cat([twins[0].x, archive], 1), index) for index in vectors)
+
+    expected = twins[0].cross(base + F[..., None] * (toward - base + plus - minus), CR[..., None])
+
+    torch.testing.assert_close(twins[1].trials(vectors, F, CR, archive), expected)
+
+
+@every_optimizer
+def test_the_registry_knows_which_handle_several_objectives(name):
+    assert getattr(optimizer(name), "multi_objective", False) == (name in MULTI_OBJECTIVE)
+
+
+@pytest.mark.parametrize("name", ["madde", "jde21", "nlshade"])
+def test_the_competition_winners_solve_a_separable_rastrigin_better_than_plain_de(name):
+    found, plain = (run(optimizer(n), [bbob(3, 1, 10)] * 3, 12_000).errors for n in (name, "de"))
+
+    assert np.median(found) < np.median(plain) / 2
 
 
 def test_bipop_restarts_with_large_and_small_populations():

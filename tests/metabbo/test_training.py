@@ -1,15 +1,20 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from scipy import stats
 
+from branchwork.errors import UserError
+from branchwork.metabbo import ActionValues, Decision, Exact, OptimizerEnv, from_function, optimizer
 from branchwork.metabbo.checkpoint import Checkpoint, Provenance
 from branchwork.metabbo.contenders import Contender
 from branchwork.metabbo.items import grid
 from branchwork.metabbo.learned.distributions import Categorical, Gaussian, HerdGaussian, StudentT
 from branchwork.metabbo.learned.gleet.attention import attend, reference
-from branchwork.metabbo.registry import LEARNED
-from branchwork.metabbo.training.config import training_for
+from branchwork.metabbo.registry import LEARNED, LEARNERS, learner_class
+from branchwork.metabbo.training.config import Training, training_for
 from branchwork.metabbo.training.ppo import advantages
 from branchwork.metabbo.training.scoring import run_items
 from branchwork.metabbo.training.trainer import train
@@ -55,6 +60,77 @@ def test_training_makes_lde_better_on_other_instances(tmp_path):
     )
 
     assert after.targets_reached.mean() > before.targets_reached.mean() + 0.03
+
+
+class Near:
+    """Samples near a place on a line, which the action chooses."""
+
+    def spaces(self, dim):
+        return Box(0, 1, (1,)), Box(-9, 9, (1,))
+
+    def period(self, dim):
+        return 1
+
+    def start(self, arena):
+        return SimpleNamespace(arena=arena, aim=arena.full(0, arena.runs, 1))
+
+    def observe(self, state):
+        return torch.ones(state.arena.runs, 1)
+
+    def steer(self, state, actions):
+        state.aim = actions if actions.is_floating_point() else actions.sum(1, keepdim=True) - 2.0
+
+    def ask(self, state):
+        return state.aim.sigmoid()[..., None] * 0.9 + 0.1 * state.arena.uniform(state.arena.runs, 10, 1)
+
+    def tell(self, state, points, values):
+        pass
+
+
+class Aim(torch.nn.Module):
+    def __init__(self, wrap, *shape):
+        super().__init__()
+        self.wrap, self.outputs = wrap, torch.nn.Parameter(torch.zeros(shape))
+
+    def forward(self, observations, memory):
+        outputs = self.outputs.expand(len(observations), *self.outputs.shape).clone()
+        return Decision(self.wrap(outputs), observations[:, 0] * 0, memory)
+
+
+def aiming(learner):
+    gaussian = lambda mean: Gaussian(mean, torch.ones_like(mean))  # noqa: E731
+    return Aim(ActionValues, 2, 3) if learner == "dqn" else Aim(gaussian if learner == "ppo" else Exact, 1)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_every_learner_moves_a_policy_towards_the_lower_end_of_a_slope(learner):
+    policy, slope = aiming(learner), from_function(lambda x: x[:, 0], [(0, 1)], optimum=0, batched=True)
+    learning = learner_class(learner)(policy, Training(repeats=16, lr=0.1, gamma=0.1))
+    for seed in range(8):
+        learning.episode(OptimizerEnv(Near(), [slope] * 16, 20), seed)
+
+    if learner == "dqn":  # two agents, one reward: both must learn their lowest choice
+        assert policy.outputs.argmax(1).tolist() == [0, 0]
+    else:
+        assert policy.outputs.item() < -0.5
+
+
+@pytest.mark.parametrize(("learner", "policy"), [("ppo", "es"), ("dqn", "ppo"), ("backprop", "dqn")])
+def test_a_learner_refuses_a_policy_that_it_cannot_train(learner, policy):
+    env = OptimizerEnv(Near(), [from_function(sum, [(0, 1)], optimum=0)], 20)
+
+    with pytest.raises(UserError, match=f"the learner {learner} needs"):
+        learner_class(learner)(aiming(policy), Training()).episode(env, 0)
+
+
+def test_gleets_compiled_network_agrees_with_torchs():
+    policy, observations = optimizer("gleet").policy, randn(3, 100, 27)
+    expected = policy(observations, None)
+    with torch.no_grad():
+        compiled = policy(observations, None)
+
+    torch.testing.assert_close(vars(compiled.actions), vars(expected.actions), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(compiled.value, expected.value, rtol=1e-4, atol=1e-4)
 
 
 def test_advantages_discount_later_surprises():

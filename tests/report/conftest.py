@@ -3,8 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from branchwork.report.page import render_report
-from branchwork.search.ledger import Ledger
 from branchwork.store import open_store
+from branchwork.store.ledger import Ledger
 from support.browser import chromium
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from branchwork.agents.streams import Entry, Run, Start, StreamWriter
-from branchwork.grpo.episode import Episode
+from branchwork.agents.streams.beliefs import Beliefs, save_beliefs
+from branchwork.grpo import Recipe
 from branchwork.grpo.logs import record, write_metrics, write_trajectories
-from branchwork.grpo.puzzles.sokoban import Sokoban
-from branchwork.grpo.rewards import reward
+from branchwork.grpo.tasks import Task, start_conversation
 from branchwork.report.page import render_report, save_report
 from branchwork.search.events import Closed
-from branchwork.search.ledger import Ledger
 from branchwork.store.layout import CampaignKeys
+from branchwork.store.ledger import Ledger
+from support.browser import texts
 from support.simulation import Simulation, noisy_scores
 
 MARKUP = """</title></script></svg>"'><img src=x onerror=alert(1)> $\\frac{ {{ 7*7 }} &amp; ../x"""
@@ -50,12 +50,7 @@ def artifact(id, stage, name):
 
 
 def believe(store, agent, fields):
-    start = Start(agent=agent, space={}, seed=0, goal="maximize")
-    StreamWriter(store, "trial").save([Run(start, [Entry(stream="report", data=fields)])])
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
+    save_beliefs(store, "trial", Beliefs(agent=agent, rows={"report": fields}))
 
 
 def column(page, heading):
@@ -65,17 +60,18 @@ def column(page, heading):
 
 def test_it_opens_with_the_winner_beside_its_baselines(folder_store, show):
     baselines = {"weak": [0.1, 0.3], "weaker": [0, 0], "close": [0.7, 0.5], "strong": [0.8, 0.9]}
-    finish(folder_store, 0.2, 0.9, 0.4, baselines=baselines, space=SPACE)
+    baselines = {name: scores * 4 for name, scores in baselines.items()}
+    finish(folder_store, 0.2, 0.9, 0.4, test=[0.5, 0.7] * 4, baselines=baselines, space=SPACE)
     page = show()
     assert texts(page, "h1") == ["e0002 wins, with 0.6 on the test split"]
     assert texts(page, ".lede") == [
-        "The 95% interval runs from 0.5 to 0.7. It beats the baselines weak and weaker. "
+        "The 95% interval runs from 0.5106 to 0.6894. It beats the baselines weak and weaker. "
         "It loses to the baseline strong. Against the baseline close it is too close to call. "
         "The test split was looked at once."
     ]
     assert texts(page, ".contest tbody tr")[:2] == [
-        "e0002 0.6 [0.5, 0.7]",
-        "weak 0.2 [0.1, 0.3] +0.4 [+0.4, +0.4]",
+        "e0002 0.6 [0.5106, 0.6894]",
+        "weak 0.2 [0.1106, 0.2894] +0.4 [+0.4, +0.4]",
     ]
     assert page.locator(".contest").bounding_box()["y"] < 300
 
@@ -84,7 +80,7 @@ def test_a_single_score_claims_no_interval_and_no_victory(folder_store, show):
     finish(folder_store, 3.0, test=[2.0], baselines={"old": [5.0]}, space={}, goal="minimize")
     page = show()
     assert texts(page, ".lede")[0].startswith(
-        "It is a single score, so it has no interval. A single score cannot tell it from the baseline old."
+        "There are too few scores for an interval. There are too few scores to tell it from the baseline old."
     )
     assert "lower is better" in page.inner_text("#answer")
 
@@ -150,7 +146,7 @@ def test_agents_beliefs_are_grouped_and_long_lists_cut_short(folder_store, show)
     shown = " ".join(page.inner_text("#beliefs").split())
     assert "Length scales x 0.5 y 2" in shown
     assert "1, 1, … (5,000 in all) loadings 2 lists of 9" in shown
-    assert page.locator(".bar rect").first.get_attribute("width") == "25.00%"
+    assert page.locator("div:has(> h4:text('Length scales')) rect").first.get_attribute("width") == "25.00%"
 
 
 def optimize(store):
@@ -180,7 +176,7 @@ def test_metabbo_adds_ecdfs_ranks_and_the_training_along_the_lineage(folder_stor
 def play(store, name="first", thought="push"):
     """One game that is won in two moves after a blocked one, and one that is given up."""
     finish(store, 0.5, workload="grpo")
-    start, games = Sokoban.parse("######\n#@_$.#\n######"), []
+    start, games = {"initial_state": "######\n#@_$.#\n######"}, []
     won = [
         RIGHT.replace("Right", "Up").replace("push", thought),
         RIGHT,
@@ -188,10 +184,10 @@ def play(store, name="first", thought="push"):
         "<answer>Right Right</answer>",
     ]
     for id, turns in ((name, won), ("second", ["<answer>Up</answer>"])):
-        episode = Episode(start)
+        game = start_conversation(Recipe(), Task(id, start))
         for turn in turns:
-            episode.respond(turn)
-        games.append(record(id, episode, reward(episode, "strict"), pictures=id == "second"))
+            game.respond(turn)
+        games.append(record(id, game.episode, pictures=id == "second"))
     steps = [{"phase": "grpo", "step": n, "reward": n / 2, "success": n / 4} for n in (1, 2, 3)]
     write_metrics(Path(store.url, artifact("e0001", "train", "")), [{"phase": "warm", "step": 1}, *steps])
     write_trajectories(Path(store.url, artifact("e0001", "test", "")), "test", games)
@@ -210,6 +206,34 @@ def test_grpo_adds_reward_curves_and_a_replay_to_step_through(folder_store, show
     assert texts(page, ".written:visible") == ["<answer>Right Right</answer>"]
     page.click(".replay:last-child summary")
     assert page.locator("img:visible").evaluate("picture => picture.naturalWidth") > 0
+
+
+def test_grpo_on_a_task_of_ones_own_shows_reward_parts_lengths_kl_and_transcripts(folder_store, show):
+    task = {"reward": "support.own_tasks:letters", "tools": ["support.own_tasks:scale"]}
+    finish(folder_store, 0.5, workload={"kind": "grpo", **task})
+    games = []
+    for rewards in ({}, {"correct": 1, "called": 0.5}):
+        game = start_conversation(Recipe(**task), Task(str(len(games)), {"prompt": MARKUP}))
+        game.respond('{"name": "scale", "arguments": {"number": 2}}')
+        game.respond("Two.")
+        game.episode.rewards = rewards
+        games.append(record(str(len(games)), game.episode, pictures=False))
+    scored = {"reward": 1, "reward_correct": 1, "reward_called": 0, "kl": 0.1}
+    steps = [
+        {"phase": "grpo", "step": n, "tokens": 9, "skipped": 0, **(scored if n != 2 else {})}
+        for n in (1, 2, 3)
+    ]
+    write_metrics(Path(folder_store.url, artifact("e0001", "train", "")), steps)
+    write_trajectories(Path(folder_store.url, artifact("e0001", "test", "")), "test", games)
+    page = show()
+    section = page.inner_text("#grpo")
+    assert page.locator("#grpo polyline").count() == 5
+    assert all(title in section for title in ("reward: called", "tokens written", "KL from the reference"))
+    assert texts(page, ".transcript summary") == [
+        "1 reward 1.5: correct 1, called 0.5",
+        "0 no reward: every reward was None or NaN",
+    ]
+    assert texts(page, ".transcript[open] pre")[::2] == [MARKUP, "2.0"]
 
 
 @pytest.mark.parametrize("damage", [None, b"", b"[1]", b'{"format": 2}', b"\xff" * 40 + b"PAR1"])

@@ -3,16 +3,12 @@
 from datetime import timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from branchwork.report.axes import linear, logarithmic, running_time
+from branchwork.report.markers import markers_of
 from branchwork.report.parts.lineage import lineage_of
 from branchwork.report.parts.scores import score_axis, scores_of
 from branchwork.report.parts.timeline import timeline_of
 from support.simulation import MemoryStore, Simulation
-
-FINITE = st.floats(allow_nan=False, allow_infinity=False)
 
 
 def history_of(outcomes, parallel=1, **fields):
@@ -23,41 +19,6 @@ def history_of(outcomes, parallel=1, **fields):
 
 def labels(axis):
     return [tick.label for tick in axis.ticks]
-
-
-def assert_readable(axis, values):
-    places = [axis.place(value) for value in sorted(values)]
-    assert places == sorted(places)
-    assert all(0 <= at <= 100 for at in [*places, *(tick.at for tick in axis.ticks)])
-    assert 1 <= len(set(labels(axis))) == len(axis.ticks) <= 7
-
-
-@given(st.lists(FINITE, min_size=1, max_size=4))
-def test_a_linear_axis_holds_any_numbers(values):
-    assert_readable(linear("", values), values)
-
-
-@given(st.lists(FINITE.filter(lambda value: value > 0), min_size=1, max_size=4))
-def test_a_log_axis_holds_any_positive_numbers(values):
-    assert_readable(logarithmic("", values), values)
-
-
-@pytest.mark.parametrize(
-    ("axis", "expected"),
-    [
-        (linear("", [0.1, 0.45]), "0.1 0.2 0.3 0.4"),
-        (linear("", [0.99991, 0.99994]), "0.99991 0.99992 0.99993 0.99994"),
-        (linear("", [-3e9, 1e9]), "-3e9 -2e9 -1e9 0 1e9"),
-        (linear("", [0.8, 2.2], whole=True), "1 2"),
-        (logarithmic("", [1e-5, 1e-2]), "1e-5 1e-4 0.001 0.01"),
-        (logarithmic("", [0.02, 0.5]), "0.02 0.05 0.1 0.2 0.5"),
-        (logarithmic("", [0.9, 0.99]), "0.9 0.92 0.94 0.96 0.98"),
-        (running_time(0), "0s 1s"),
-        (running_time(6000), "0s 30m 1h 1h30m"),
-    ],
-)
-def test_ticks_are_round_numbers(axis, expected):
-    assert labels(axis) == expected.split()
 
 
 @pytest.mark.parametrize(("goal", "sign"), [("maximize", 1), ("minimize", -1)])
@@ -76,7 +37,7 @@ def test_losses_that_span_decades_get_a_log_axis():
 
 def test_the_best_over_time_holds_each_record_until_the_next():
     history = history_of([5, 7, 3, "broken"], goal="minimize", search={"traces": 1})
-    (line,) = scores_of(history).over_time.lines
+    (line,) = scores_of(history, markers_of(history)).over_time.lines
     assert line.points == [(10, 5), (30, 5), (30, 3), (40, 3), (40, 3)]
 
 
@@ -86,7 +47,8 @@ def test_every_kind_of_param_is_drawn_in_order_within_its_axis():
         "int": {"low": 0, "high": 1, "type": "int"},
         "choice": {"choices": [True, 1, "a very long name"]},
     }
-    charts = scores_of(history_of(range(30), space=space)).by_param
+    history = history_of(range(30), space=space)
+    charts = scores_of(history, markers_of(history)).by_param
     assert [labels(chart.x) for chart in charts.values()] == [
         ["1", "10", "100"],
         ["0", "1"],
@@ -98,7 +60,7 @@ def test_every_kind_of_param_is_drawn_in_order_within_its_axis():
 def test_a_merge_has_two_edges_and_the_winner_s_ancestry_crosses_traces():
     history = history_of([1, 2, 3, 0, 9], search={"traces": 2, "merge": 0.2})
     assert history.proposals["e0005"].parents == ("e0003", "e0002")
-    edges = [(edge.tone, edge.merged, edge.role) for edge in lineage_of(history).edges]
+    edges = [(edge.tone, edge.merged, edge.role) for edge in lineage_of(history, markers_of(history)).edges]
     assert edges == [
         (0, False, "ancestry"),
         (1, False, "dropped"),

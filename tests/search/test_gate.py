@@ -16,10 +16,11 @@ def second_of(first, second, **fields):
         return run.finish(run.propose().id, list(second))
 
 
-def test_the_interval_of_the_gain_is_the_paired_bootstraps():
-    gain = second_of(DIFFICULTY, DIFFICULTY + NOISE + 0.5).gain
-    expected = stats.bootstrap((NOISE + 0.5,), np.mean, method="percentile", rng=1).confidence_interval
-    assert (gain.mean, gain.low, gain.high) == pytest.approx((0.5, *expected), abs=0.02)
+def test_the_interval_of_the_gain_is_the_paired_t_tests():
+    recorded = second_of(DIFFICULTY, DIFFICULTY + NOISE + 0.5)
+    gain, expected = recorded.gain, stats.ttest_1samp(NOISE + 0.5, 0).confidence_interval()
+    assert (gain.mean, gain.low, gain.high) == pytest.approx((0.5, *expected), abs=0.005)
+    assert recorded.paired
 
 
 def test_many_items_give_the_interval_of_the_standard_error():
@@ -51,6 +52,12 @@ def test_a_single_score_has_no_interval():
     assert second_of([1], [2]).gain.model_dump() == {"mean": 1, "low": None, "high": None}
 
 
-def test_unequal_counts_are_compared_unpaired():
-    gain = second_of([0, 1, 2], [5, 6, 7, 8]).gain
-    assert gain.low < gain.mean == 5.5 < gain.high
+def test_unequal_counts_are_compared_unpaired_and_say_so():
+    recorded = second_of([0, 1, 2, 1, 1], [5, 6, 7, 8, 6, 7])
+    assert recorded.gain.low < recorded.gain.mean == 5.5 < recorded.gain.high
+    assert not recorded.paired
+
+
+def test_rounding_is_no_gain():
+    recorded = second_of([0.3] * 8, [0.1 + 0.2] * 8)
+    assert (recorded.status, recorded.gain.mean, recorded.gain.low) == ("rejected", 0, 0)

@@ -21,11 +21,11 @@ def test_a_time_budget_ends_in_merges_and_then_stops():
 
 def test_time_spent_down_is_not_charged(monkeypatch):
     store, now = MemoryStore(), [0.0]
-    monkeypatch.setattr("branchwork.driving.driver.time.monotonic", lambda: now[0])
+    monkeypatch.setattr("branchwork.campaign.clock.time.monotonic", lambda: now[0])
     for downtime, expected in ((0, 30), (10_000, 60)):
         now[0] += downtime
         with Simulation(store, budget={"time": "100s"}) as run:
-            run.driver.start_clock()
+            run.driver.clock.start()
             now[0] += 30
             assert run.propose()
             assert run.history.clock == expected

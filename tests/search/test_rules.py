@@ -2,13 +2,14 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.simulation import MemoryStore, Simulation
 
-SPACE = {"x": {"low": 0, "high": 1}, "width": {"low": 1, "high": 1000, "type": "int", "per": "trace"}}
+SPACE = {"x": {"low": 0, "high": 1}, "width": {"low": 1, "high": 2, "type": "int", "per": "trace"}}
 
 campaigns = st.fixed_dictionaries(
     {
@@ -35,7 +36,7 @@ class Referee:
         self.sign = 1 if fields["goal"] == "maximize" else -1
         self.merge_from = self.total - int(self.total * self.search["merge"] * self.search["inherit"] + 0.5)
         self.proposals, self.merits, self.heads, self.bests = {}, {}, {}, {}
-        self.failures, self.merges = Counter(), 0
+        self.failures, self.merges, self.failures_in_a_row = Counter(), 0, 0
 
     @property
     def in_flight(self):
@@ -51,7 +52,16 @@ class Referee:
         return self.in_merge_share and any(id not in self.merits for id in earlier)
 
     @property
+    def mergeable(self):
+        """The traces' bests that are as wide as the best of all, in order of score."""
+        ranked = sorted(self.bests.values(), key=self.merits.get, reverse=True)
+        widths = [self.proposals[id].params["width"] for id in ranked]
+        return [id for id, width in zip(ranked, widths, strict=True) if width == widths[0]]
+
+    @property
     def hopeless(self):
+        if self.failures_in_a_row >= 20:
+            return True
         first = list(self.proposals)[:5]
         return len(first) == 5 and all(id in self.merits for id in first) and not self.bests
 
@@ -64,8 +74,8 @@ class Referee:
         assert not self.hopeless
         if len(self.proposals) < self.search["traces"]:
             assert (proposal.trace, proposal.parents) == (len(self.proposals), ())
-        elif self.in_merge_share and len(self.bests) > 1:
-            best, *others = sorted(self.bests.values(), key=self.merits.get, reverse=True)
+        elif self.in_merge_share and len(self.mergeable) > 1:
+            best, *others = self.mergeable
             assert proposal.parents == (best, others[self.merges % len(others)])
             assert proposal.trace == self.proposals[best].trace
             self.merges += 1
@@ -87,10 +97,11 @@ class Referee:
         if merit is None:
             assert recorded.status == "failed"
             self.failures[trace] += 1
+            self.failures_in_a_row += 1
             if self.failures[trace] >= 5:
                 self.heads.pop(trace, None)
             return
-        self.failures[trace] = 0
+        self.failures[trace] = self.failures_in_a_row = 0
         rival = (self.bests if len(proposal.parents) == 2 else self.heads).get(trace)
         wins = rival is None or merit > self.merits[rival]
         assert recorded.status == ("accepted" if wins else "rejected")
@@ -99,20 +110,38 @@ class Referee:
             self.bests[trace] = max(self.bests.get(trace, recorded.id), recorded.id, key=self.merits.get)
 
 
+class Killed(BaseException):
+    pass
+
+
 def drive_a_while(run, referee, rng, failing):
     """Returns False where the driver is to die, and True at the end of the search."""
     assert list(run.history.in_flight) == referee.in_flight
-    while rng.random() > 0.08:
-        while len(run.history.in_flight) < referee.search["parallel"]:
-            if (proposal := run.propose()) is None:
-                referee.check_refusal()
-                break
-            referee.check_proposal(proposal)
-        if not referee.in_flight:
-            return True
-        score = None if rng.random() < failing else rng.uniform(-1, 1)
-        recorded = run.finish(rng.choice(referee.in_flight), "boom" if score is None else [score])
-        referee.check_record(recorded, score)
+    referee.failures_in_a_row, scores = 0, {}
+
+    def check(history, event):
+        if event.kind == "proposed":
+            referee.check_proposal(event)
+        else:
+            referee.check_record(event, scores[event.id])
+
+    def pick(ids):
+        assert sorted(ids) == referee.in_flight
+        if len(ids) < referee.search["parallel"]:
+            referee.check_refusal()
+        if rng.random() < 0.08:
+            raise Killed
+        return rng.choice(sorted(ids))
+
+    def outcome(proposal):
+        score = scores[proposal.id] = None if rng.random() < failing else rng.uniform(-1, 1)
+        return "boom" if score is None else [score]
+
+    run.listener = check
+    with suppress(Killed):
+        run.search(outcome, referee.search["parallel"], pick=pick)
+        referee.check_refusal()
+        return True
     return False
 
 

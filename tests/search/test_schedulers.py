@@ -5,7 +5,7 @@ import pytest
 from branchwork.config.campaign import Plugin
 from branchwork.errors import UserError
 from branchwork.search import Standing
-from branchwork.search.schedulers import UCB, Random, Softmax, build_scheduler
+from branchwork.search.schedulers import UCB, Candidate, Random, Softmax, build_scheduler
 
 
 def standings(*merits, proposed=(5, 5, 5)):
@@ -51,3 +51,12 @@ def test_random_spreads_evenly():
 def test_a_bad_scheduler_is_refused(spec, message):
     with pytest.raises(UserError, match=message):
         build_scheduler(Plugin.model_validate(spec))
+
+
+def test_pareto_draws_by_the_items_on_which_a_candidate_leads():
+    scores = {"wide": [1, 1, 1, 0], "copy": [1, 1, 1, 0], "narrow": [0, 0, 0, 1], "covered": [1, 0, 0, 0]}
+    candidates = [Candidate(id, 0, (), {}, True, sum(own), own.copy) for id, own in scores.items()]
+    scheduler = build_scheduler(Plugin(kind="pareto"))
+    drawn = Counter(id for seed in range(2000) for id in scheduler.choose_parents(candidates, seed))
+    assert drawn.keys() == {"wide", "narrow"}
+    assert drawn["wide"] / 2000 == pytest.approx(0.75, abs=0.03)

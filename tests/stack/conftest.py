@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from branchwork.tasks.executors.docker.engine import remove_container
+from branchwork.execution.docker.engine import remove_container
 from support import engine as docker_support
 from support.travelling import TOKEN
 

@@ -34,10 +34,10 @@ def test_it_is_valid_and_publishes_ports_on_loopback_only(config):
 
     assert done.returncode == 0, done.stderr
     services = json.loads(done.stdout)["services"]
-    assert services.keys() == {"postgres", "minio", "prefect", "deploy", "worker", "gpu-worker"}
+    assert services.keys() == {"postgres", "minio", "prefect", "deploy", "ui", "worker", "gpu-worker"}
     assert [port["host_ip"] for one in services.values() for port in one.get("ports", ())] == [
         "127.0.0.1"
-    ] * 2
+    ] * 3
 
 
 @pytest.mark.parametrize("name", SECRETS)

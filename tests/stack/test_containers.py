@@ -3,22 +3,28 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import count
+from threading import Barrier
 
 import pytest
 
 from branchwork.config.loading import load_campaign
 from branchwork.config.settings import Settings
 from branchwork.errors import BranchworkError, UserError
-from branchwork.search.results import find_result
-from branchwork.steps.bundle import save_bundle
-from branchwork.steps.remote import save_request
-from branchwork.steps.request import StepRequest
+from branchwork.execution.bundle import save_bundle
+from branchwork.execution.docker.executor import open_docker
+from branchwork.execution.gpus import choose_gpus
+from branchwork.execution.protocol import Cancelled, WorkerLost
+from branchwork.execution.remote import save_request
+from branchwork.execution.request import StepRequest
 from branchwork.store import open_store
-from branchwork.store.layout import split_key
-from branchwork.tasks.executors.docker.executor import open_docker
-from branchwork.tasks.executors.protocol import Cancelled, WorkerLost
+from branchwork.store.files import TreeStore
+from branchwork.store.layout import CampaignKeys, split_key
+from branchwork.store.results import fetch_checkpoint, find_result
+from branchwork.store.trees import scan_folder
 from support.engine import IMAGE, PLAIN_IMAGE
 from support.travelling import facts, is_held, write_campaign
+from support.trees import describe
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -78,13 +84,27 @@ def test_a_checkpoint_goes_from_one_container_to_the_next(bench, image, token):
     trained = executor.run(bench.request(image=image))
     scored = executor.run(bench.request(image=image, stage="val"))
 
-    assert (trained.error, list(trained.files)) == (None, ["deep/weight"])
+    fetch_checkpoint(bench.store, "trip", "e0001", bench.folder / "back")
+    assert (trained.error, list(describe(bench.folder / "back"))) == (None, ["deep", "deep/weight"])
     assert scored.scores == (0.51, 0.52)
     found = facts(bench.store, "trip")
     assert found["token"] == "$TRAVEL_TOKEN"
     assert found["branchwork"] == ("AWS_SECRET_ACCESS_KEY" in found["variables"]) == (image is None)
     assert image or found["user"] != 0
     assert [text.count('"token": "$TRAVEL_TOKEN"') for text in bench.echoed] == [1, 1]
+
+
+@either_image
+def test_a_checkpoint_comes_back_as_written_and_pictures_arrive(bench, image, tmp_path_factory):
+    (pictures := tmp_path_factory.mktemp("pictures") / "0.png").write_text("picture")
+    TreeStore(bench.store, CampaignKeys("trip").data).save(
+        "all", scan_folder(pictures.parent), lambda _: pictures
+    )
+    executor = bench.open()
+    for stage in ("train", "val"):
+        request = bench.request("tree", image=image, stage=stage).replace(data_tree="all")
+        save_request(bench.store, request)
+        assert executor.run(request).error is None
 
 
 def test_a_users_image_may_run_as_anyone(bench, engine):
@@ -109,6 +129,36 @@ def test_a_killed_container_is_a_lost_worker_and_its_successor_resumes(bench, im
     assert isinstance(held.exception(), WorkerLost)
     assert executor.run(request).error is None
     assert facts(bench.store, "trip")["resumed"]
+
+
+def test_a_stopped_container_is_a_lost_worker_and_what_it_saved_then_is_kept(bench, engine, containers):
+    request = bench.request("hold=e0001", image=PLAIN_IMAGE)
+    held = bench.hold(bench.open(), request)
+
+    engine.api.stop(*containers(), timeout=60)
+
+    assert isinstance(held.exception(), WorkerLost)
+    assert bench.store.get(f"{request.place.resume}/progress") == b"at the stop"
+
+
+def test_two_drivers_that_choose_together_get_different_gpus(bench, containers, monkeypatch):
+    """The containers are made and not started, which needs no GPU."""
+    fleets, request = [bench.open(docker_gpus=2).fleet for _ in range(2)], bench.request(gpus=1)
+    together, choices = Barrier(2), count()
+
+    def choose_together(*arguments):
+        if next(choices) < 2:
+            together.wait(60)
+        return choose_gpus(*arguments)
+
+    monkeypatch.setattr("branchwork.execution.docker.fleet.choose_gpus", choose_together)
+    with ExitStack() as held, ThreadPoolExecutor(2) as threads:
+        made = threads.map(
+            lambda fleet: held.enter_context(fleet.container(request, PLAIN_IMAGE, command="true")), fleets
+        )
+
+        assert sorted(container.labels["branchwork.gpus"] for container in made) == ["0", "1"]
+        assert len(containers()) == 2
 
 
 @either_image

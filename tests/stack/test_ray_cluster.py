@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 import psutil
 import pytest
 
+from branchwork.grpo import read_trajectories
 from branchwork.runtime.processes import guarded
 from support.minio import Minio
 from support.travelling import TOKEN, write_campaign
@@ -131,6 +132,29 @@ def test_two_nodes_give_the_rows_of_serial_even_when_one_is_killed(cluster):
 
     assert len(serial.read_text().splitlines()) == 1 + 2 * 24 * 5
     assert serial.read_text() == whole.read_text() == wounded.read_text()
+
+
+def test_rollout_workers_on_two_nodes_play_as_one_does_even_when_one_is_killed(cluster):
+    folder, stalled = cluster.private / "grpo", cluster.folder / "stalled"
+    folder.mkdir()
+    script = shutil.copy(Path(__file__).parents[1] / "support/spread_training.py", folder)
+    second = cluster.start_node("rollouts", SECOND, f"--address={ADDRESS}")
+
+    command = [sys.executable, script, SECOND, stalled]
+    driver, log = cluster.start("grpo", *command, BRANCHWORK_RAY_ADDRESS=ADDRESS)
+    wait_for(lambda: stalled.exists() or driver.poll() is not None, 600)
+    assert driver.poll() is None, log.read_text()
+    second.stdin.write(b"!")
+    assert driver.wait() == 0, log.read_text()
+
+    assert log.read_text().count("a rollout worker was lost") == 1
+    assert "a rollout worker failed" not in log.read_text()
+    alone, spread = (
+        [read_trajectories(file) for file in sorted(folder.glob(f"workers-{count}/rollouts/*"))]
+        for count in (1, 3)
+    )
+    assert len(alone) == 4
+    assert spread == alone
 
 
 def working(node):

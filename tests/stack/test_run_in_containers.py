@@ -6,9 +6,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from branchwork import api
 from branchwork.store import open_store
 from support.engine import IMAGE, PLAIN_IMAGE
 from support.minio import Minio
+from support.project import decisions
 from support.travelling import facts, history, is_held, rows, write_campaign
 from support.waiting import wait_for
 
@@ -72,3 +74,28 @@ def test_a_restart_of_minio_loses_nothing(tmp_path, engine, containers, started,
             ("e0002", None),
         ]
         assert [labels["branchwork.step"] for labels in started].count("trip e0001 train") == 1
+
+
+def test_a_script_gives_the_same_ledger_in_containers_with_and_without_prefect(
+    tmp_path, containers, monkeypatch
+):
+    monkeypatch.setenv("BRANCHWORK_IMAGE", IMAGE)
+    monkeypatch.setattr("branchwork.runtime.orchestrator.names_a_server", lambda: False)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "large").write_text("7")
+    (tmp_path / "t.sh").write_text("test -L large && echo $1 > model && echo size=$(cat large) acc=$1")
+    workload = {"kind": "script", "run": ["sh", "t.sh", "{x}"], "metric": "acc", "inputs": ["large"]}
+    campaign = {
+        "name": "same",
+        "workload": workload | {"test": ["sh", "-c", "echo acc=$(cat model)"]},
+        "space": {"x": {"low": 0, "high": 1}},
+        "search": {"parallel": 1},
+        "budget": {"experiments": 2},
+    }
+    ledgers = []
+    for executor, prefect in (("local", False), ("docker", False), ("docker", True)):
+        store = tmp_path / f".branchwork/{executor}-{prefect}"
+        status = api.run(campaign, store=store, executor=executor, prefect=prefect)
+        assert (status.failed, status.test_score) == (0, status.params["x"])
+        ledgers.append(decisions(store, "same"))
+    assert ledgers[1:] == ledgers[:-1]

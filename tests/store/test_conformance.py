@@ -6,7 +6,7 @@ import pytest
 
 from branchwork.errors import StoreError
 from branchwork.store import open_store
-from branchwork.store.opening import probe
+from branchwork.store.urls import probe
 
 
 def test_a_value_is_read_back_and_can_be_replaced(store):

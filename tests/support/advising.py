@@ -1,28 +1,39 @@
-"""A campaign's ledger, scheduler, gate and advisor, with a function in place of the workload."""
+"""A campaign's driver and advisor, with a function in place of the workload."""
 
-from branchwork.agents.advisor import Advisor
+import dataclasses
+from contextlib import suppress
+
+from branchwork.campaign import loop
+from branchwork.campaign.advice.advisor import Advisor
+from branchwork.campaign.driver import Driver
 from branchwork.config.campaign import Campaign
-from branchwork.search.events import Opened, Recorded
-from branchwork.search.history import by_merit
-from branchwork.search.ledger import Ledger
+from branchwork.search.events import Opened
 from branchwork.search.planning import next_slot
-from branchwork.search.results import StepResult, save_result
 from branchwork.search.schedulers import RoundRobin
+from branchwork.search.stored_campaign import StoredCampaign
+from branchwork.store.ledger import Ledger
+from branchwork.store.results import StepResult
+from support.simulation import ScriptedStages, as_result, make_setup
 
 SPACE = {"lr": {"low": 1e-4, "high": 1.0, "log": True}, "activation": {"choices": ["relu", "tanh"]}}
 
 
 def campaign(**keys):
     defaults = {"name": "trial", "workload": "command", "space": SPACE, "budget": {"experiments": 100}}
-    return Campaign.model_validate(defaults | keys)
+    search = {"traces": 3} | keys.get("search", {})
+    return Campaign.model_validate(defaults | {"agent": "sobol"} | keys | {"search": search})
 
 
 def by_rate(params, parent):
     return -abs(params["lr"] - 0.1)
 
 
+class _Enough(Exception):
+    """Leaves the loop as a kill would."""
+
+
 class Trial:
-    """`score(params, parent)` gives a number, a score for each item, or None for a failure."""
+    """`score(params, parent)` gives a number, a score for each item, a result, or None for a failure."""
 
     def __init__(self, store, score=by_rate, folder=None, **keys):
         self.store, self.score, self.folder = store, score, folder
@@ -31,47 +42,75 @@ class Trial:
         self.open(campaign(**keys))
 
     def open(self, campaign, fresh=False):
-        self.append(Opened(campaign=campaign, fresh=fresh))
+        self.append(Opened(campaign=StoredCampaign.of(campaign), fresh=fresh))
         self.resume()
 
     def resume(self):
         """As after a crash: the old advisor gets no last word."""
+        setup = dataclasses.replace(make_setup(self.store), campaign=self.history.campaign)
+        self._driver = Driver(setup, self.ledger, 1, lambda *_: None)
         self.advisor = Advisor(self.history.campaign, self.store, self.folder)
+
+    @property
+    def advisor(self):
+        return self._driver.setup.advisor
+
+    @advisor.setter
+    def advisor(self, advisor):
+        self._driver.setup = dataclasses.replace(self._driver.setup, advisor=advisor)
 
     def append(self, event):
         self.ledger.append(lambda _: event, driver=1, clock=0)
 
     def slot(self):
-        return next_slot(self.history, RoundRobin(), 0)
+        return next_slot(self.history, RoundRobin(), 0, scores_of=None)
 
     def propose(self):
-        if (slot := self.slot()) and (advice := self.advisor.advise(self.history, slot)):
-            self.append(slot.filled(advice.params, source=advice.source, token=advice.token))
-            return self.history.proposals[slot.id]
-        return None
+        id = self._driver.propose()
+        self._raise_any_refusal()
+        return id and self.history.proposals[id]
 
     def record(self):
         """The oldest in flight."""
-        proposal = self.history.proposals[next(iter(self.history.in_flight))]
-        parent = self.history.experiments[proposal.parents[0]] if proposal.parents else None
-        score, status = self.score(proposal.params, parent), "failed"
-        if isinstance(score, list):
-            save_result(self.store, self.ledger.keys.stage(proposal.id, "val"), StepResult(scores=score))
-            score = sum(score) / len(score)
-        if score is not None:
-            wins = self.history.merit(score) > by_merit(self.history.traces[proposal.trace].head)
-            status = "accepted" if wins else "rejected"
-        self.append(Recorded(id=proposal.id, status=status, score=score))
+        id = next(iter(self.history.in_flight))
+        stages = ScriptedStages(self.store, self._answer)
+        stages.submit(self._driver.request(id, "val"))
+        self._driver.record(id, stages.wait(1)[0].result)
         self.advisor.observe(self.history)
 
     def run(self, records, parallel=2):
         """Until that many more are recorded, or nothing is left. Some stay in flight."""
-        for _ in range(records):
-            while len(self.history.in_flight) < parallel and self.propose():
-                pass
-            if self.history.in_flight:
-                self.record()
+        stages, total = (
+            ScriptedStages(self.store, self._answer, parallel),
+            len(self.history.records) + records,
+        )
+
+        def record(write):
+            write()
+            if len(self.history.records) >= total:
+                raise _Enough
+
+        stages.record = record
+        with suppress(_Enough):
+            loop.search(self._driver, stages)
+        self._raise_any_refusal()
+        self.advisor.observe(self.history)
         return self
+
+    def _raise_any_refusal(self):
+        refusal, self._driver._refusal = self._driver._refusal, None
+        if refusal:
+            raise refusal
+
+    def _answer(self, request):
+        if request.step != "evaluate":
+            return StepResult()
+        proposal = self.history.proposals[request.experiment]
+        parent = self.history.experiments[proposal.parents[0]] if proposal.parents else None
+        score = self.score(proposal.params, parent)
+        return as_result(
+            "boom" if score is None else score if isinstance(score, list | StepResult) else [score]
+        )
 
     def close(self):
         self.advisor.close(self.history)

@@ -31,3 +31,8 @@ def chromium():
         playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
     ):
         yield browser
+
+
+def texts(page, selector):
+    """What each match shows, with its white space evened out."""
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]

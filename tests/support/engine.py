@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +21,7 @@ PLAIN_IMAGE = "branchwork-test-base"
 """Debian with Python, and no Branchwork."""
 IMAGE = "branchwork-test:cpu"
 
-_OFFLINE = ["--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"]
+OFFLINE = ["--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"]
 
 
 @contextmanager
@@ -41,7 +42,7 @@ def docker_engine():
             f"--pidfile={folder}/pid",
         ]
         with log.open("wb") as output:
-            command = ["dockerd", *_OFFLINE, *places, f"--host={os.environ['DOCKER_HOST']}"]
+            command = ["dockerd", *OFFLINE, *places, f"--host={os.environ['DOCKER_HOST']}"]
             daemon = subprocess.Popen(command, stdout=output, stderr=output)
         try:
             client = wait_for(lambda: daemon.poll() is not None or _connect())
@@ -78,6 +79,11 @@ def build_image(client):
             _run(sys.executable, "-m", "pip", *download, "-d", wheels, *requirements.splitlines())
             _build("images/wheels.Dockerfile", PLAIN_IMAGE, base, wheels)
     _build("images/Dockerfile", base, IMAGE, ".")
+
+
+def steps(started):
+    """How often each step has had a container, by the fixture `started`."""
+    return Counter(labels["branchwork.step"] for labels in started if "branchwork.step" in labels)
 
 
 def _build(file, base, tag, context):

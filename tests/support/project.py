@@ -35,3 +35,9 @@ class Project:
         return subprocess.run(
             [*BRANCHWORK, *arguments], cwd=self.folder, capture_output=True, text=True, **options
         )
+
+
+def decisions(store, name):
+    """Every entry of the ledger, without the times."""
+    entries = sorted(Path(store, "campaigns", name, "ledger").iterdir())
+    return [json.loads(entry.read_bytes())["event"] | {"seconds": None} for entry in entries]

@@ -11,13 +11,15 @@ import transformers
 from branchwork.grpo import Generator, Recipe
 from branchwork.grpo.chat import Chat
 from branchwork.grpo.policy import Policy
-from branchwork.grpo.puzzles.items import read_tasks
+from branchwork.grpo.puzzles.frozenlake import FrozenLake
+from branchwork.grpo.rollouts import Start
+from branchwork.grpo.tasks import Task
 from branchwork.grpo.tiny import tiny_tokenizer
 
 LAKES = Generator(train=40, val=12, test=12, min_moves=1, max_moves=2, options={"size": 3})
 ITEMS = LAKES.splits("frozenlake", seed=0)
-TASKS = read_tasks("frozenlake", ITEMS["train"])
-PUZZLES = [task.start for task in TASKS]
+TASKS = [Task(item["task_id"], item) for item in ITEMS["train"]]
+PUZZLES = [FrozenLake.parse(item["initial_state"]) for item in ITEMS["train"]]
 RECIPE = Recipe(
     puzzle="frozenlake", max_turns=4, max_turn_tokens=6, warm_batch=8, steps=2, groups=4, group_size=4
 )
@@ -33,6 +35,10 @@ _PICTURE_TEMPLATE = (
     "{% for m in messages %}{% for part in m.content %}{{ part.text or '<image>' }}{% endfor %}"
     "{{ '<end>' if m.role == 'assistant' }}{% endfor %}"
 )
+
+
+def lake(board, seed=None):
+    return Start(Task(board, {"initial_state": board}), seed)
 
 
 def save_text_model(folder, model_type, **settings):
@@ -93,7 +99,33 @@ def qwen_policy(model_type):
         image_token_id=processor.image_token_id,
     )
     model = _random(transformers.AutoModelForImageTextToText, config)
-    return Policy(model, Chat(processor, pictures=True, stop_tokens=()), torch.device("cpu"))
+    return Policy(model, Chat(processor, RECIPE, pictures=True, stop_tokens=()), torch.device("cpu"))
+
+
+def gemma_policy():
+    """Gemma 3, in which the four tokens of a picture attend to each other."""
+    tokenizer = tiny_tokenizer(PUZZLES)
+    names = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<soft>"}
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer.backend_tokenizer,
+        eos_token="<end>",
+        pad_token="<end>",
+        extra_special_tokens=names,
+    )
+    images = transformers.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
+    template = _PICTURE_TEMPLATE.replace("<image>", "<start_of_image>")
+    processor = transformers.Gemma3Processor(images, tokenizer, chat_template=template, image_seq_length=4)
+    text = {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "head_dim": 8, "sliding_window": 16}
+    config = transformers.Gemma3Config(
+        text_config={**_SIZES, **text, "layer_types": ["sliding_attention", "full_attention"]},
+        vision_config={**_SIZES, "image_size": 32, "patch_size": 8},
+        mm_tokens_per_image=4,
+        image_token_index=tokenizer.image_token_id,
+    )
+    model = _random(transformers.AutoModelForImageTextToText, config)
+    projection = model.model.multi_modal_projector.mm_input_projection_weight  # starts as zeros
+    projection.data.normal_(generator=torch.Generator().manual_seed(0))
+    return Policy(model, Chat(processor, RECIPE, pictures=True, stop_tokens=()), torch.device("cpu"))
 
 
 def _random(auto_class, config):
@@ -120,6 +152,11 @@ def plain_log_probs(policy, rollout, temperature=1.0):
             name: torch.cat([one[name] for one in shown]) for name in ("pixel_values", "image_grid_thw")
         }
         pictures["mm_token_type_ids"] = (tokens == policy.picture_token).int()
+    elif shown and "token_type_ids" in shown[0]:
+        pictures = {
+            "pixel_values": torch.cat([one["pixel_values"] for one in shown]),
+            "token_type_ids": (tokens == policy.picture_token).long(),
+        }
     elif shown:
         pictures = {"pixel_values": torch.cat([one["pixel_values"] for one in shown], dim=1)}
     logits = policy.model(input_ids=tokens, use_cache=False, **pictures).logits[0, :-1] / temperature
@@ -139,11 +176,11 @@ def assert_scored_alike(policy, rollouts, temperature=1.0, tolerance=1e-4):
 @contextmanager
 def scripted(turns):
     """Make rollouts write these turns of tokens, while still recording the model's own log-probabilities."""
-    tokens = chain.from_iterable(turns)
+    script, written = list(chain.from_iterable(turns)), {}
 
-    def choose(logits, rngs):
-        token = next(tokens)
-        return [token] * len(rngs), logits.log_softmax(dim=1)[:, token].tolist()
+    def choose(logits, players):
+        tokens = [next(written.setdefault(player, iter(script))) for player in players]
+        return tokens, logits.log_softmax(dim=1)[range(len(tokens)), tokens].tolist()
 
     with patch("branchwork.grpo.rollouts._sample", choose):
         yield

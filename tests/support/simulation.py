@@ -1,16 +1,19 @@
-"""Campaigns driven by the real driver, with made-up scores in place of steps."""
+"""Campaigns driven by the real loop, with made-up scores in place of steps."""
 
 import random
 from contextlib import ExitStack
 from pathlib import Path
 
-from branchwork.agents.advisor import Advisor
+from branchwork.campaign import loop
+from branchwork.campaign.advice.advisor import Advisor
+from branchwork.campaign.prepare import Setup
+from branchwork.campaign.stages import Ended
+from branchwork.campaign.takeover import take_over, take_over_to_rerun
 from branchwork.config.campaign import Campaign
 from branchwork.config.settings import Settings
-from branchwork.driving.driver import take_over
-from branchwork.driving.job import Job
-from branchwork.search.results import StepResult, save_result
+from branchwork.execution.request import stored_answer
 from branchwork.search.schedulers import build_scheduler
+from branchwork.store.results import StepResult, save_result
 
 DEFAULTS = {
     "name": "trial",
@@ -21,11 +24,16 @@ DEFAULTS = {
 }
 
 
-def make_job(store, *, splits=None, code="first", **fields):
-    """`fields` are the keys of a campaign file."""
-    campaign = Campaign.model_validate(DEFAULTS | fields)
-    scheduler, advisor = build_scheduler(campaign.search.scheduler), Advisor(campaign, store, None)
-    return Job(campaign, Path.cwd(), Settings(store=store.url), store, splits, scheduler, advisor, code)
+def make_setup(store, *, splits=None, code="first", folder=None, **fields):
+    """`fields` are the keys of a campaign file. `code` is a hash, or a function that gives one.
+
+    There are three fixed traces unless `search` says otherwise; `"traces": None` is the adaptive search.
+    """
+    search = {"traces": 3} | fields.get("search", {})
+    campaign = Campaign.model_validate(DEFAULTS | fields | {"search": search})
+    scheduler, advisor = build_scheduler(campaign.search.scheduler), Advisor(campaign, store, folder)
+    current = code if callable(code) else lambda: code
+    return Setup(campaign, Path.cwd(), Settings(store=store.url), store, splits, scheduler, advisor, current)
 
 
 def noisy_scores(proposal):
@@ -34,53 +42,117 @@ def noisy_scores(proposal):
     return [level + rng.gauss(0, 0.05) for _ in range(8)]
 
 
+def as_result(outcome):
+    """`outcome` is a list of scores, the text of an error, or a result already."""
+    if isinstance(outcome, StepResult):
+        return outcome
+    return StepResult(error=outcome) if isinstance(outcome, str) else StepResult(scores=outcome)
+
+
+class ScriptedStages:
+    """Runs the loop's stages in this process. `answer(request)` gives what `as_result` takes.
+
+    An experiment stays in flight until the loop has nothing else to do. Then `pick` chooses which one ends.
+    """
+
+    def __init__(self, store, answer, parallel=2, pick=lambda ids: ids[0]):
+        self.store, self.answer, self.parallel, self.pick = store, answer, parallel, pick
+        self.running, self.answered = {}, []
+
+    def slots(self, campaign):
+        return self.parallel
+
+    def submit(self, request):
+        self.running[request.experiment] = request
+
+    def wait(self, seconds):
+        if not seconds:
+            return [self._end(id) for id, request in list(self.running.items()) if request.step != "evaluate"]
+        return [self._end(self.pick(list(self.running)))]
+
+    def stop(self, request):
+        self.store.put(request.place.stop, b"")
+
+    def record(self, write):
+        write()
+
+    def _end(self, id):
+        request = self.running.pop(id)
+        if result := stored_answer(self.store, request):
+            return Ended(request, result)
+        self.answered.append(request)
+        result = as_result(self.answer(request)).replace(request=request.digest, code=request.code)
+        return Ended(request, save_result(self.store, request.place, result))
+
+
 class Simulation(ExitStack):
     """Holds the campaign inside `with`. Left before `conclude`, the campaign is as after a kill."""
 
     def __init__(self, store, extension=None, **fields):
         super().__init__()
-        self.store, self.job, self._extension = store, make_job(store, **fields), extension
+        self.store, self.setup, self._extension = store, make_setup(store, **fields), extension
+        self.listener = lambda history, event: None
 
     def __enter__(self):
-        self.driver = self.enter_context(take_over(self.job, lambda *_: None, self._extension))
+        self.driver = self.enter_context(take_over(self.setup, self._listen, self._extension))
         self.history = self.driver and self.driver.history
         return self
+
+    def _listen(self, history, event):
+        self.listener(history, event)
 
     def propose(self):
         id = self.driver.propose()
         return id and self.history.proposals[id]
 
     def finish(self, id, outcome):
-        """`outcome` is a list of scores, or the text of an error."""
-        result = StepResult(error=outcome) if isinstance(outcome, str) else StepResult(scores=outcome)
-        save_result(self.store, self.driver.request(id, "val").place, result)
+        """Record one experiment, for a test of a single decision."""
+        request = self.driver.request(id, "val")
+        result = save_result(self.store, request.place, as_result(outcome).replace(request=request.digest))
         recorded = self.driver.record(id, result)
-        self.job.advisor.observe(self.history)
+        self.setup.advisor.observe(self.history)
         return recorded
 
     def pass_time(self, seconds):
-        self.driver._clock_before += seconds
+        self.driver.clock._before += seconds
 
-    def search(self, outcome=noisy_scores, parallel=2, seconds=0):
-        """Spend the budget, each record `seconds` after the last."""
-        while True:
-            while len(self.history.in_flight) < parallel and self.propose():
-                pass
-            if not self.history.in_flight:
-                return self
-            id = next(iter(self.history.in_flight))
+    def search(self, outcome=noisy_scores, parallel=2, seconds=0, **options):
+        """Spend the budget, each record `seconds` after the last. `outcome` is given the proposal."""
+
+        def answer(request):
+            if request.step != "evaluate":
+                return StepResult()
             self.pass_time(seconds)
-            self.finish(id, outcome(self.history.proposals[id]))
+            return outcome(self.history.proposals[request.experiment])
 
-    def conclude(self, scores=(0.5, 0.7), baselines=None):
-        """The best on validation wins, and gets `scores` on the test split."""
-        finalists = self.driver.finalists()
-        again = {id: StepResult(scores=[self.history.experiments[id].result.score]) for id in finalists}
-        winner = self.driver.choose(again)
-        if self.history.test is None:
-            self.driver.conclude(winner, StepResult(scores=scores, baselines=baselines or {}))
+        self.driver.clock.start = lambda: None  # only `seconds` pass
+        loop.search(self.driver, ScriptedStages(self.store, answer, parallel, **options))
+        return self
+
+    def conclude(self, scores=(0.5, 0.7), baselines=None, again=None):
+        """The winner gets `scores` on the test split. `again(id)` gives a second validation."""
+
+        def answer(request):
+            if request.stage == "test":
+                return StepResult(scores=scores, baselines=baselines or {})
+            first = self.history.experiments[request.experiment].result.score
+            return again(request.experiment) if again else [first]
+
+        self.final_stages = ScriptedStages(self.store, answer)
+        loop.final_test(self.driver, self.final_stages)
         self.driver.finish()
         return self
+
+
+def rerun(store, original, token, outcome=noisy_scores, **fields):
+    """Returns the history afterwards."""
+    with take_over_to_rerun(make_setup(store, **fields), lambda *_: None, original, token) as (driver, id):
+
+        def answer(request):
+            return outcome(driver.history.reruns[id]) if request.step == "evaluate" else StepResult()
+
+        loop.rerun(driver, ScriptedStages(store, answer), id)
+        return driver.history
 
 
 class MemoryStore:
@@ -96,7 +168,8 @@ class MemoryStore:
         return self.values.setdefault(key, value) == value
 
     def keys(self, prefix, after=""):
-        return sorted(key for key in list(self.values) if key.startswith(f"{prefix}/") and key > after)
+        start = f"{prefix}/"
+        return sorted(key for key in list(self.values) if key.startswith(start) and key > after)
 
     def folders(self, prefix):
         below = (key.removeprefix(f"{prefix}/").partition("/") for key in self.keys(prefix))
@@ -105,3 +178,6 @@ class MemoryStore:
     def delete(self, prefix):
         for key in [prefix, *self.keys(prefix)]:
             self.values.pop(key, None)
+
+    def size(self, key):
+        return len(self.values[key]) if key in self.values else None

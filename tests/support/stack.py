@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import pytest
 
 from branchwork.runtime.environment import variables
 from branchwork.runtime.machine import free_port
@@ -17,16 +19,17 @@ from support.engine import ROOT
 from support.waiting import wait_for
 
 PATIENCE = 900
-BUSY = 503
-"""What Prefect answers while SQLite is locked. Its own client tries again; its UI leaves that to the user."""
 _ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
 @contextmanager
 def running_stack(folder, **settings):
+    """Prefect runs on PostgreSQL, as it does in the compose file."""
+    if not _postgres("initdb"):
+        pytest.skip("the stack's tests need PostgreSQL, which is not installed")
     env = os.environ | settings
-    ports = [f"--prefect-port={free_port()}", f"--minio-port={free_port()}"]
-    command = [sys.executable, ROOT / "images/stack.py", f"--folder={folder}", *ports]
+    ports = [f"--{service}-port={free_port()}" for service in ("prefect", "minio", "ui")]
+    command = [sys.executable, ROOT / "images/stack.py", f"--folder={folder}", "--postgres", *ports]
     with (
         (folder / "stack.log").open("wb") as log,
         subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=log) as process,
@@ -36,6 +39,10 @@ def running_stack(folder, **settings):
             yield Stack(folder, env)
         finally:
             process.terminate()
+
+
+def _postgres(program):
+    return shutil.which(program) or next(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), None)
 
 
 class Stack:
@@ -51,12 +58,7 @@ class Stack:
     def api(self, path, body=None, method=None):
         """Prefect's REST API, which needs no event loop and so works beside a browser."""
         method = method or ("GET" if body is None else "POST")
-
-        def answer():
-            response = self._client.request(method, path, json=body, headers={"Connection": "close"})
-            return response.status_code != BUSY and response
-
-        response = self.wait(answer)
+        response = self._client.request(method, path, json=body, headers={"Connection": "close"})
         return response.raise_for_status().json() if response.content else None
 
     def command(self, *arguments):
@@ -64,6 +66,12 @@ class Stack:
         return subprocess.run(
             [program, *arguments[1:]], cwd=ROOT, env=self.variables, capture_output=True, text=True
         )
+
+    def dump_database(self):
+        port = (self.folder / "postgres/postmaster.pid").read_text().splitlines()[3]
+        password = (self.folder / "postgres-password").read_text()
+        url = f"postgresql://prefect:{password}@127.0.0.1:{port}/postgres"
+        return subprocess.run([_postgres("pg_dump"), url], capture_output=True, check=True).stdout
 
     def upload(self, file):
         """Copies a campaign's folder to S3, and returns the file's URL."""

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from branchwork.search.ledger import Ledger
 from branchwork.store.layout import CampaignKeys
+from branchwork.store.ledger import Ledger
 
 TOKEN = "a-token-that-must-stay-secret"
 
@@ -31,7 +31,8 @@ def write_campaign(folder, name, *orders, image=None, experiments=1, **fields):
 
 def facts(store, name, experiment="e0001", stage="train"):
     """What the step's last attempt found."""
-    return json.loads(store.get(CampaignKeys(name).stage(experiment, stage).log).splitlines()[0])
+    lines = store.get(CampaignKeys(name).stage(experiment, stage).log).splitlines()
+    return json.loads([line for line in lines if line.startswith(b"{")][-1])
 
 
 def is_held(store, name, experiment="e0001"):

@@ -21,7 +21,8 @@ def lose_the_worker():
     import psutil
 
     Path("lose").write_text(str(int(Path("lose").read_text()) - 1))
-    next(parent for parent in psutil.Process().parents() if parent.name().startswith("ray::")).kill()
+    guard, *above = psutil.Process().parents()
+    next((parent for parent in above if parent.name().startswith("ray::")), guard).kill()
     time.sleep(600)
 
 

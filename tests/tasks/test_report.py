@@ -1,14 +1,16 @@
 """The artifacts of a run."""
 
+import re
+
 from markdown_it import MarkdownIt
 
-from branchwork.tasks.report import leaderboard, summary
+from branchwork.tasks.report import artifact_key, leaderboard, summary
 from support.simulation import MemoryStore, Simulation
 
 HOSTILE = "``<b>a|b</b>\n\n# [c](d)"
 
 
-def test_the_leaderboard_ranks_successes_by_the_goal():
+def test_the_leaderboard_ranks_successes_by_the_goal_and_lists_failures_last():
     scores = iter([[3], "broke", [1], [2]])
     with Simulation(MemoryStore(), goal="minimize", budget={"experiments": 4}) as run:
         run.search(lambda _: next(scores))
@@ -17,7 +19,27 @@ def test_the_leaderboard_ranks_successes_by_the_goal():
         (1, "e0003", 1),
         (2, "e0004", 2),
         (3, "e0001", 3),
+        ("", "e0002", ""),
     ]
+
+
+def test_the_winner_comes_first_with_the_validation_that_chose_it():
+    scores, again = iter([[2 / 3], [1 / 3]]), {"e0001": [0.1], "e0002": [1 / 7]}
+    with Simulation(MemoryStore(), budget={"experiments": 2}) as run:
+        run.search(lambda _: next(scores), parallel=1).conclude(again=again.get)
+
+    rows = [
+        [row[key] for key in ("id", "status", "score", "second validation")]
+        for row in leaderboard(run.history)
+    ]
+    assert rows == [["e0002", "winner", 0.3333, 0.1429], ["e0001", "accepted", 0.6667, 0.1]]
+
+
+def test_names_that_differ_have_keys_that_differ():
+    keys = [artifact_key(name, "report") for name in ("my-sweep", "My_Sweep", "my_sweep", "My-Sweep")]
+
+    assert (keys[0], len(set(keys))) == ("my-sweep-report", 4)
+    assert all(re.fullmatch("[a-z0-9-]+", key) for key in keys)
 
 
 def test_users_text_stays_text_in_the_summary():

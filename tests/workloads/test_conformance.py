@@ -37,9 +37,9 @@ class Diverging(Counter):
         return [float("nan")]
 
 
-class Scalar(Counter):
+class Wordy(Counter):
     def evaluate(self, request):
-        return 0.5
+        return "good"
 
 
 class Unpaired(Counter):
@@ -53,7 +53,7 @@ class Unpaired(Counter):
         (Unseeded, "the same scores for one seed"),
         (Vandal, "leave its parents as they are"),
         (Diverging, "finite numbers"),
-        (Scalar, "one or more finite numbers, not 0.5"),
+        (Wordy, "one or more finite numbers, not 'good'"),
         (Unpaired, "the baseline short"),
     ],
 )

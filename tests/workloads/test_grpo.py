@@ -5,11 +5,12 @@ import sys
 import pytest
 from pydantic import TypeAdapter
 
+from branchwork.config.campaign import StepResources, WorkloadSpec
 from branchwork.config.loading import load_campaign, locate
 from branchwork.config.space import Space
 from branchwork.errors import UserError
 from branchwork.grpo import read_metrics, read_trajectories
-from branchwork.workloads.grpo import GRPO
+from branchwork.workloads.grpo import GRPO, split_training
 from branchwork.workloads.protocol import EvaluateRequest, TrainRequest
 from support.puzzle_models import LAKES, RECIPE
 
@@ -64,7 +65,8 @@ def test_an_experiment_scores_each_puzzle_beside_the_untrained_model(tmp_path):
     played = read_trajectories(tmp_path / "rollouts/test.parquet")
     assert evaluation.scores == tuple(rollout.rewards["answer"] for rollout in played)
     assert sum(evaluation.scores) > 0
-    assert evaluation.baselines == {"untrained": (0,) * LAKES.test}
+    assert evaluation.baselines["untrained"] == (0,) * LAKES.test
+    assert 0 < sum(evaluation.baselines["warm"]) <= len(evaluation.baselines["warm"]) == LAKES.test
 
 
 def test_a_users_own_puzzle_is_learned(tmp_path, monkeypatch):
@@ -98,6 +100,12 @@ def test_a_space_that_cannot_be_trained_is_refused(space, cause):
     ("options", "cause"),
     [
         ({"lora_rank": 4}, "cannot use LoRA"),
+        ({"prompt": "{question}"}, "needs a reward"),
+        ({"prompt": {"question": None}, "reward": "a:b"}, "in quotes"),
+        ({"reward": "strikt"}, "did you mean 'strict'"),
+        ({"reward": {"a:b": "much"}}, "a weight for each"),
+        ({"puzzle": "fifteen", "environment": "a:B"}, "leave out puzzle or environment"),
+        ({"environment": "a:B", "tools": ["a:b"]}, "leave out environment or tools"),
         ({"view": "picture"}, "reads text only"),
         ({"generate": {"min_moves": 9}}, "above max_moves"),
     ],
@@ -110,6 +118,54 @@ def test_options_that_contradict_each_other_are_refused(options, cause):
 def test_an_unsolvable_item_is_refused_before_training():
     with pytest.raises(UserError, match="item 'stuck': the puzzle cannot be solved"):
         GRPO().check_items([{"task_id": "stuck", "initial_state": "#####\n#$@.#\n#####"}])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"prompt": "{questoin}"}, "item 1: it has no field 'questoin' .* did you mean 'question'"),
+        ({"prompt": "{question} in \\boxed{}"}, "write {{ and }}"),
+        ({}, "it has no prompt"),
+        ({"prompt": "{question}", "reward": "support.own_tasks:exact"}, "needs 'answer', which is no field"),
+        ({"prompt": "{question}", "reward": "nowhere:f"}, "cannot load the reward 'nowhere:f'"),
+        ({"prompt": "{question}", "tools": ["support.own_tasks:exact"]}, "needs a name and a type"),
+        ({"environment": "support.own_tasks:Counter", "environment_options": {"x": 1}}, "do not fit"),
+        ({"environment": "support.own_tasks:Counter", "warm_steps": 1}, "no method demonstrate"),
+    ],
+)
+def test_a_task_that_cannot_be_trained_is_refused_before_training(options, cause):
+    with pytest.raises(UserError, match=cause):
+        GRPO(**{"reward": "support.own_tasks:letters", **options}).check_items([{"question": "?"}])
+
+
+def test_a_prompt_task_scores_by_its_reward_which_training_raises(tmp_path):
+    workload = GRPO(
+        model="micro",
+        prompt="Say {word}",
+        reward="support.own_tasks:ups",
+        group_size=32,
+        max_turn_tokens=3,
+        groups=2,
+        lr=3e-3,
+    )
+    splits = {name: [{"word": f"{name}{n}"} for n in range(6)] for name in ("train", "test")}
+    evaluation = experiment(workload, splits, tmp_path, {"steps": 10})
+    assert sum(evaluation.scores) / 6 >= 2 > sum(evaluation.baselines["untrained"]) / 6
+    assert read_trajectories(tmp_path / "rollouts/test.parquet")[0].prompt == "Say test0"
+
+
+@pytest.mark.parametrize(
+    ("workload", "params", "gpus", "parts"),
+    [
+        ({"kind": "grpo"}, {}, 4, (4, 2, 1)),
+        ({"kind": "grpo", "workers": 4}, {"workers": 2}, 0, (2, 4, 0)),
+        ({"kind": "grpo"}, {}, 1, (1, 8, 1)),
+        ({"kind": "mine:Workload", "workers": 2}, {}, 4, (1, 8, 4)),
+    ],
+)
+def test_on_a_cluster_the_trainer_holds_one_workers_share(workload, params, gpus, parts):
+    count, held = split_training(WorkloadSpec(**workload), params, StepResources(cpus=8, gpus=gpus))
+    assert (count, held.cpus, held.gpus) == parts
 
 
 def test_a_missing_extra_is_refused_at_once(monkeypatch):
@@ -127,7 +183,7 @@ def test_checking_a_campaign_and_reading_its_logs_load_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.mark.parametrize(("name", "gpus"), [("sokoban", 0), ("sokoban-vlm", 2)])
+@pytest.mark.parametrize(("name", "gpus"), [("sokoban", 0), ("calculator", 0), ("sokoban-vlm", 2)])
 def test_the_examples_are_valid(name, gpus):
     campaign = load_campaign(locate(f"example:{name}"))
     GRPO(**campaign.workload.options).check_space(campaign.space)

@@ -54,6 +54,38 @@ def test_the_test_split_is_scored_beside_baselines_and_leaves_curves(train, requ
     assert sum(anytime["mean_ranks"].values()) == pytest.approx(1 + 2 + 3)
 
 
+@pytest.mark.parametrize(
+    ("options", "measure"),
+    [
+        ({"suite": "bbob-noisy", "dim": 2}, None),
+        ({"suite": "bbob-largescale", "dim": 20}, None),
+        ({"suite": "dtlz", "objectives": 4}, "hypervolume"),
+        ({"suite": "niching"}, "peak ratio"),
+        ({"suite": "multitask", "dim": 2}, "task targets"),
+        ({"suite": "uav", "dim": 6}, "cost ratio"),
+    ],
+)
+def test_every_kind_of_suite_trains_and_is_tested_by_its_measure(options, measure, tmp_path, request_fields):
+    workload = MetaBBO(evaluations=300, runs=1, training={"episodes": 1, "problems": 2}, **options)
+    splits = workload.make_splits(0)
+    items = [splits["train"][0], splits["test"][-1]]
+    workload.check_items(items)
+    (tmp_path / "items.jsonl").write_text("".join(f"{json.dumps(item)}\n" for item in items))
+
+    workload.train(trained := TrainRequest(**request_fields("a", resume=tmp_path / "resume")))
+    evaluation = workload.evaluate(EvaluateRequest(**request_fields("a", split="test")))
+    anytime = json.loads((trained.artifacts / "anytime.json").read_text())
+
+    assert Checkpoint.load(trained.checkpoint).provenance.suite == options["suite"]
+    assert anytime.get("measure") == measure
+    assert anytime["ecdf"]["winner"][-1] == pytest.approx(np.mean(evaluation.scores), abs=1e-5)
+
+
+def test_the_items_of_bbob_are_written_as_they_always_were():
+    assert MetaBBO().make_splits(0)["test"][0] == {"function": 4, "instance": 1, "dim": 10}
+    assert list(MetaBBO().make_splits(0)["test"][0]) == ["function", "instance", "dim"]
+
+
 def test_validation_is_repeatable_and_runs_no_baseline(train, request_fields):
     train("a")
     first, second = (SMALL.evaluate(EvaluateRequest(**request_fields("a", split="val"))) for _ in range(2))
@@ -86,6 +118,9 @@ def test_a_parent_from_other_untrained_weights_is_not_averaged_in(train):
         ({"optimizer": "de"}, "no policy to train"),
         ({"baselines": ["shad"]}, "did you mean 'shade'"),
         ({"training": {"episode": 3}}, "training.episode: unknown key"),
+        ({"suite": "zdt", "optimizer": "lde"}, "lde handles only one objective"),
+        ({"suite": "uav", "variants": 2}, "only the suite bbob has variants"),
+        ({"suite": "bbob-noisy", "skip": [1]}, "has no function 1"),
         ({"dim": 41}, "less than or equal to 40"),
     ],
 )

@@ -1,4 +1,4 @@
-"""MetaBox's CPU seconds a run (`test RUNS`), or wall seconds a GLEET training episode (`train MODE`).
+"""MetaBox's CPU seconds a run (`test RUNS`), or a GLEET training episode (`train MODE`).
 
 Runs are serial, with a fresh optimizer for each, since its CMA-ES never resets its count. Its Ray modes are
 left out: they start Ray with defaults that call cloud metadata addresses. Start-up is not counted.
@@ -8,6 +8,7 @@ import json
 import sys
 import time
 
+import psutil
 import torch
 from metaevobox import Config, construct_problem_set
 from metaevobox.baseline.bbo import CMAES, DE, PSO, SHADE
@@ -48,13 +49,19 @@ def time_tests(runs):
     return seconds
 
 
+def cpu_seconds():
+    """Of this process and all its children, ended or not."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+
+
 def time_training(mode):
     config, problems, _ = configured()
     agent = GLEET(config)
     envs = [PBO_Env(problem, GLEET_Optimizer(config)) for problem in problems * 2]
-    began = time.perf_counter()
+    began = cpu_seconds()
     agent.train_episode(envs, list(range(len(envs))), para_mode=mode)
-    return time.perf_counter() - began
+    return cpu_seconds() - began
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from branchwork.agents.protocol import Agent, score_or_none
+from branchwork.agents.arguments import score_or_none
+from branchwork.agents.protocol import Agent
 from branchwork.config.campaign import Goal
 from branchwork.config.space import Params
 from branchwork.errors import UserError, suggestion

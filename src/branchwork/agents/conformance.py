@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from branchwork.agents.protocol import Context, Observation, Parent
-from branchwork.agents.recorder import Recorder
 from branchwork.agents.sampling import Random
+from branchwork.agents.streams.recorder import Recorder
+from branchwork.config.base import explain
 from branchwork.config.space import Space
 
 _SPACE = {
@@ -22,7 +23,17 @@ _Make = Callable[[], Recorder]
 
 
 def check_agent(cls: Callable[..., Any], space: Any = None, **options: Any) -> None:
-    """Raises an AssertionError that names the broken rule. `space` is a mixed one by default."""
+    """Run an agent through the situations that a campaign can put it in.
+
+    Args:
+        cls: The agent's class.
+        space: Written as in a campaign file. By default a log range, an integer and a choice.
+        **options: Passed on to the class.
+
+    Raises:
+        AssertionError: The agent breaks a rule, which the message names.
+        UserError: `space` is not valid.
+    """
     make, histories = _prepare(cls, space, options)
     with _rule("it proposes before it is told anything, in batches too"):
         _require(len(make().ask(3)[1]) == 3, "ask(3) gave fewer than 3 points")
@@ -45,7 +56,10 @@ def check_observer(cls: Callable[..., Any], space: Any = None, **options: Any) -
 def _prepare(
     cls: Callable[..., Any], space: Any, options: dict[str, Any]
 ) -> tuple[_Make, dict[str, list[Observation]]]:
-    space = TypeAdapter(Space).validate_python(_SPACE if space is None else space)
+    try:
+        space = TypeAdapter(Space).validate_python(_SPACE if space is None else space)
+    except ValidationError as error:
+        raise explain(error, "space") from None
     build = partial(cls, space, **{"seed": 1, "goal": "maximize", **options})
     generator, points = random.Random(0), Random(space).ask(12)[1]
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import validate_call
 
-from branchwork.agents.protocol import NO_CONTEXT, Context, Document, score_or_none
+from branchwork.agents.arguments import checked_arguments, score_or_none
+from branchwork.agents.protocol import NO_CONTEXT, Context, Document
+from branchwork.agents.scaling import bounded
 from branchwork.config.campaign import Count, Goal
 from branchwork.config.space import Params, Space
 
@@ -34,13 +35,14 @@ class _ItemScores:
 
     def centred(self) -> NDArray[np.float64] | None:
         """Each item less its mean, which takes out how hard it is. None while no two experiments differ."""
-        return self.matrix() - self.matrix().mean(axis=0) if len(set(self._rows)) > 1 else None
+        matrix = self.matrix() / (np.abs(self.matrix()).max(initial=0) or 1)  # so that no square overflows
+        return matrix - matrix.mean(axis=0) if (matrix != matrix[0]).any() else None
 
 
 class Cluster:
     """Groups the items by k-means over how each experiment did on them. The largest group is 0."""
 
-    @validate_call
+    @checked_arguments
     def __init__(self, space: Space, *, seed: int = 0, goal: Goal = "maximize", clusters: Count = 3) -> None:
         self.clusters = clusters
         self._seed, self._scores = seed, _ItemScores()
@@ -55,7 +57,7 @@ class Cluster:
         if (centred := self._scores.centred()) is not None:
             labels = self._label(centred.T.round(12))
             sizes = np.bincount(labels)
-            means = np.bincount(labels, self._scores.matrix().mean(axis=0)) / sizes
+            means = np.bincount(labels, bounded(self._scores.matrix()).mean(axis=0)) / sizes
             found = {"labels": labels.tolist(), "sizes": sizes.tolist(), "means": means.tolist()}
             self.layout = len(sizes)
         return {"experiments": len(self._scores), **found}
@@ -71,7 +73,7 @@ class Cluster:
 class Decomposition:
     """Principal components of the item scores. Items whose loadings share a sign rise and fall together."""
 
-    @validate_call
+    @checked_arguments
     def __init__(
         self, space: Space, *, seed: int = 0, goal: Goal = "maximize", components: Count = 2
     ) -> None:

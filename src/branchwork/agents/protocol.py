@@ -3,13 +3,18 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
-from branchwork.config.base import Frozen
+from pydantic import BeforeValidator, field_validator
+
+from branchwork.agents.arguments import score_or_none
+from branchwork.config.base import Frozen, without_numpy
 from branchwork.config.space import Params
 
 Document = Mapping[str, Any]
 """Numbers, booleans, text, arrays of those and None, by name. It may nest."""
+
+_Params = Annotated[Params, BeforeValidator(without_numpy)]
 
 
 class Parent(Frozen):
@@ -24,7 +29,7 @@ class Parent(Frozen):
 class Pending(Frozen):
     """A point in flight."""
 
-    x: Params
+    x: _Params
     parent: Parent | None = None
 
 
@@ -37,10 +42,25 @@ class Context(Frozen):
     """None at a root, and with `inherit: false`."""
     scores: tuple[float, ...] = ()
     """In an observer's `tell`: the score of each validation item."""
-    fixed: Params = {}
+    metrics: dict[str, float] = {}
+    """In `tell`: the experiment's named metrics. One that is NaN or infinite is left out."""
+    stopped: bool = False
+    """In `tell`: the experiment was stopped early, and `y` is an estimate from its curve, or None."""
+    outside: bool = False
+    """In a built-in agent's `tell`: a number in `x` lies outside a range that has since been narrowed."""
+    inherits: bool = False
+    """In `ask`: children may train on from these points, so a first score says little of where they lead."""
+    fixed: _Params = {}
     """In `ask`: values that the points must keep."""
     pending: tuple[Pending, ...] | None = None
     """In `ask`: all that is in flight. With None, whatever the agent has proposed and not been told."""
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _leave_out_what_is_not_finite(cls, metrics: Any) -> Any:
+        if not isinstance(metrics, Mapping):
+            return metrics
+        return {name: value for name, y in metrics.items() if (value := score_or_none(y)) is not None}
 
 
 NO_CONTEXT = Context()
@@ -71,11 +91,6 @@ class Agent(Protocol):
 
     def report(self) -> Document:
         """What the agent now believes."""
-
-
-def score_or_none(y: float | None) -> float | None:
-    """NaN and infinity are failures."""
-    return float(y) if y is not None and math.isfinite(y) else None
 
 
 def identity(x: Params, parent: Parent | None = None) -> str:

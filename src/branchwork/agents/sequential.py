@@ -2,14 +2,18 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from pydantic import JsonValue, validate_call
+from pydantic import JsonValue
 
-from branchwork.agents.proposer import Proposer, points_of
-from branchwork.agents.protocol import Context, Document, identity
+from branchwork.agents.arguments import checked_arguments
+from branchwork.agents.grid import Remaining, grid_points
+from branchwork.agents.protocol import Context, Document, Observation, identity
+from branchwork.agents.sampler import Sampler
 from branchwork.config.campaign import Goal
-from branchwork.config.space import Choice, Params, Range, Space, check_params
+from branchwork.config.constraints import Constraint
+from branchwork.config.space import Choice, Params, Range, Space, active, check_params, same
 from branchwork.errors import UserError, suggestion
 
 _MOST_VALUES = 10_000
@@ -17,69 +21,108 @@ _MOST_VALUES = 10_000
 logger = logging.getLogger(__name__)
 
 
-class Sequential(Proposer):
-    """Proposes each of `points` once, or each combination of `grid`, and then no more.
+class _Listed(NamedTuple):
+    position: int
+    x: Params
+    key: str
+    earlier: int
+    """How often the same point stands before it."""
 
-    `grid` gives the values of some parameters. Choices and integers that it leaves out take all of theirs.
-    """
 
-    @validate_call
+class Sequential(Sampler):
+    """Proposes each of `points` once, or each combination of `grid`, and then no more."""
+
+    @checked_arguments
     def __init__(
         self,
         space: Space,
         *,
         seed: int = 0,
         goal: Goal = "maximize",
+        constraints: Mapping[str, Constraint] | None = None,
         points: Sequence[Params] | None = None,
         grid: dict[str, list[JsonValue]] | None = None,
     ) -> None:
-        super().__init__(space, seed=seed, goal=goal)
+        """The other arguments are those of every built-in agent.
+
+        Args:
+            points: The points, in order.
+            grid: The values of some parameters. Choices, integers and steps that it leaves out take all.
+
+        Raises:
+            UserError: Both are given, or a value is not in the space.
+        """
+        super().__init__(space, seed=seed, goal=goal, constraints=constraints)
         if points is not None and grid is not None:
             raise UserError("give either points or grid")
         self._points = None if points is None else _checked_points(space, points)
         self._axes = _axes(space, grid or {}) if points is None else {}
+        self._times_told: Counter[str] = Counter()
+        self._untold: dict[str, Remaining[_Listed]] = {}
         self._warned = False
+
+    def peek(self, context: Context) -> Params | None:
+        """The next point as it is listed: one with the context's fixed values if any is left.
+
+        Proposes nothing. Returns None once every point has been told or is in flight.
+        """
+        self._take_pending(context)
+        listed = next(self._left(context.fixed), None) or next(self._left({}), None)
+        return None if listed is None else dict(listed.x)
+
+    def _learn(self, observation: Observation) -> None:
+        self._times_told[identity(observation.x)] += 1
 
     def _propose(self, context: Context) -> tuple[Params, Document] | None:
         """A point with the trace's fixed values if one is left, or else one with those put in its place."""
-        done = Counter(identity(x) for x in [o.x for o in self._told] + [p.x for p in self._pending])
-        altered, left = None, 0
-        for position, x in enumerate(self._sequence()):
-            if done[key := identity(x)]:
-                done[key] -= 1
-                continue
-            if x | context.fixed == x:
-                return x, {"position": position}
-            left += 1
-            if self._points and altered is None and identity(x | context.fixed) not in done:
-                altered = x | context.fixed, {"position": position}
-        if left and not altered and not self._warned:
+        if listed := next(self._left(context.fixed), None):
+            return listed.x, {"position": listed.position}
+        in_flight = {identity(pending.x) for pending in self._pending}
+        for listed in self._left({}) if self._points else ():
+            x = active(self._space, listed.x | context.fixed)
+            complete = x.keys() == active(self._space, dict.fromkeys(self._space) | x).keys()
+            if complete and identity(x) not in self._times_told and identity(x) not in in_flight:
+                return x, {"position": listed.position}
+        if not self._warned and (left := sum(1 for _ in self._left({}))):
             logger.warning(
                 "sequential has no point for the trace with %s, and %d for others", context.fixed, left
             )
             self._warned = True
-        return altered
+        return None
 
-    def _sequence(self) -> Iterator[Params]:
-        if self._points is not None:
-            return iter(self._points)
-        grid = points_of(list(self._axes), list(self._axes.values()))
-        return ({name: x[name] for name in self._space} for x in grid)
+    def _left(self, fixed: Params) -> Iterator[_Listed]:
+        """The points with the `fixed` values that have not been told and are not in flight."""
+        untold = Remaining(self._listed(fixed), lambda each: each.earlier < self._times_told[each.key])
+        in_flight = Counter(identity(pending.x) for pending in self._pending)
+        for each in self._untold.setdefault(identity(fixed), untold):
+            if each.earlier >= self._times_told[each.key] + in_flight[each.key]:
+                yield each
+
+    def _listed(self, fixed: Params) -> Iterator[_Listed]:
+        axes = {name: self._space[name] for name in self._axes}
+        times: Counter[str] = Counter()
+        wanted = {name: self._space[name].check(value) for name, value in fixed.items()}
+        for position, x in enumerate(self._points or grid_points(axes, self._axes.__getitem__)):
+            if all(name in x and same(x[name], value) for name, value in wanted.items()):
+                key = identity(x)
+                yield _Listed(position, {name: x[name] for name in self._space if name in x}, key, times[key])
+                times[key] += 1
 
 
 def _checked_points(space: Space, points: Sequence[Params]) -> list[Params]:
     if not points:
         raise UserError("points is empty")
+    defaults: Params = {name: axis.default for name, axis in space.items() if axis.has_default}
     checked = []
     for number, x in enumerate(points, 1):
         try:
-            checked.append(check_params(space, x))
+            checked.append(check_params(space, {**active(space, {**defaults, **x}), **x}))
         except UserError as error:
             raise UserError(f"point {number}: {error}") from None
     return checked
 
 
-def _axes(space: Space, grid: dict[str, list[JsonValue]]) -> dict[str, Iterable[JsonValue]]:
+def _axes(space: Space, grid: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
     """The `per: trace` parameters come last and vary fastest, so that the roots differ in them."""
     if unknown := [name for name in grid if name not in space]:
         raise UserError(f"grid: {unknown[0]!r} is not in the space; {suggestion(unknown[0], space)}")
@@ -92,11 +135,9 @@ def _axes(space: Space, grid: dict[str, list[JsonValue]]) -> dict[str, Iterable[
     return axes
 
 
-def _values(axis: Range | Choice, given: list[JsonValue] | None) -> Iterable[JsonValue]:
+def _values(axis: Range | Choice, given: list[JsonValue] | None) -> list[JsonValue]:
     if given:
         return [axis.check(value) for value in given]
-    if given is None and isinstance(axis, Choice):
-        return axis.choices
-    if given is None and isinstance(axis, Range) and axis.size and axis.size <= _MOST_VALUES:
-        return range(int(axis.low), int(axis.high) + 1)
+    if given is None and axis.size and (isinstance(axis, Choice) or axis.size <= _MOST_VALUES):
+        return list(axis.values())
     raise UserError("list the values to try")

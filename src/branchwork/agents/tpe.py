@@ -1,29 +1,53 @@
 """The `tpe` agent: Optuna's tree-structured Parzen estimator (Bergstra et al. 2011)."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import validate_call
+import numpy as np
+from pydantic import JsonValue
 
-from branchwork.agents.protocol import Context, Document
+from branchwork.agents.arguments import checked_arguments
+from branchwork.agents.goals import Goals, Shortlist
+from branchwork.agents.protocol import Context, Document, Observation
 from branchwork.agents.sampling import Sobol
+from branchwork.agents.scaling import LARGEST, around_limit, bounded, with_cut_tail
 from branchwork.config.campaign import Count, Goal
-from branchwork.config.space import Choice, Params, Range, Space
+from branchwork.config.constraints import Constraint
+from branchwork.config.space import Choice, Params, Range, Space, active
 from branchwork.runtime.seeds import derive_seed
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
 
+BEST, NEWEST = 25, 375
+"""The observations that a proposal uses. Optuna counts at most 25 as good."""
+_MODERATE = 1e9
+
 
 class TPE(Sobol):
     """Sobol points until `warmup` have been proposed. A child is ranked by its gain, and a failure last."""
 
-    @validate_call
-    def __init__(self, space: Space, *, seed: int = 0, goal: Goal = "maximize", warmup: Count = 10) -> None:
-        super().__init__(space, seed=seed, goal=goal)
+    @checked_arguments
+    def __init__(
+        self,
+        space: Space,
+        *,
+        seed: int = 0,
+        goal: Goal = "maximize",
+        constraints: Mapping[str, Constraint] | None = None,
+        objectives: Mapping[str, Goal] | None = None,
+        warmup: Count = 10,
+    ) -> None:
+        """The arguments but `warmup` are those of every built-in agent. Raises a UserError if one is bad."""
+        super().__init__(space, seed=seed, goal=goal, constraints=constraints, objectives=objectives)
         self._warmup = warmup
+        self._shortlist = Shortlist(self._goals, best=BEST, newest=NEWEST)
+
+    def _learn(self, observation: Observation) -> None:
+        self._shortlist.add(observation)
 
     def _propose(self, context: Context) -> tuple[Params, Document]:
-        if self._number < self._warmup or self._best is None:
+        if self._number < self._warmup or all(o.y is None for o in self._shortlist.observations()):
             return super()._propose(context)[0], {"modelled": False}
         return self._untried([self._sample(context)], context), {"modelled": True}
 
@@ -31,47 +55,83 @@ class TPE(Sobol):
         """From a new study each time, so that the point depends on the history alone."""
         import optuna  # slow to load
 
-        free = {name: _distribution(axis) for name, axis in self._space.items() if name not in context.fixed}
+        axes = {name: _translation(axis) for name, axis in self._space.items() if name not in context.fixed}
+        distributions = {name: axis.distribution for name, axis in axes.items()}
 
         def trial(x: Params, **outcome: Any) -> optuna.trial.FrozenTrial:
-            params = {name: _to_optuna(self._space[name], x[name]) for name in free}
-            return optuna.create_trial(params=params, distributions=free, **outcome)
+            params = {name: axes[name].to_optuna(x[name]) for name in axes if name in x}
+            used = {name: distributions[name] for name in params}
+            return optuna.create_trial(params=params, distributions=used, **outcome)
 
+        told = self._shortlist.observations()
+        told = [o for o in told if (o.context.parent is None) == (context.parent is None)] or told
+        goals = self._goals.measured_in(told)
         sampler = optuna.samplers.TPESampler(
             seed=derive_seed(self._seed, "tpe", self._number), n_startup_trials=0
         )
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces every new study
-        study = optuna.create_study(direction="maximize", sampler=sampler)
+        study = optuna.create_study(directions=["maximize"] * (1 + len(goals.objectives)), sampler=sampler)
         optuna.logging.set_verbosity(verbosity)
-        alike = [
-            o for o in self._told if (o.context.parent is None) == (context.parent is None)
-        ] or self._told
-        study.add_trials(trial(o.x, value=o.gain(self._sign)) for o in alike)
+        study.add_trials(
+            trial(o.x, values=values, constraints={"violation": violation})
+            for o, values, violation in zip(told, _values(goals, told), _violations(goals, told), strict=True)
+        )
         study.add_trials(trial(p.x, state=optuna.trial.TrialState.RUNNING) for p in self._pending)
-        drawn = study.ask(free).params
-        point = {
-            name: _from_optuna(self._space[name], value) for name, value in drawn.items()
-        } | context.fixed
-        return {name: point[name] for name in self._space}
+        drawn = {
+            name: axes[name].from_optuna(value) for name, value in study.ask(distributions).params.items()
+        }
+        return active(self._space, {name: (drawn | context.fixed)[name] for name in self._space})
 
 
-def _distribution(axis: Range | Choice) -> "BaseDistribution":
-    """Choices go by their index, since Optuna takes no lists or mappings."""
-    from optuna import distributions
+def _values(goals: Goals, told: Sequence[Observation]) -> list[list[float]]:
+    """One objective is only ranked. Several are scaled alike, since Optuna takes their hypervolume."""
+    merits = goals.merits(told)
+    for column in merits.T if goals.objectives else ():
+        if (known := np.isfinite(column)).any():
+            column[known] = with_cut_tail(bounded(column[known]))
+        column[~known] = column[known].min(initial=0) - 1
+    return list(merits.tolist())
+
+
+def _violations(goals: Goals, told: Sequence[Observation]) -> list[float]:
+    """Above 0 for what Optuna is to rank behind all that is feasible; the higher, the further behind."""
+    total = np.array([LARGEST if goals.has_failed(o) else 0.0 for o in told])
+    for name, constraint in goals.constraints.items():
+        rows = [row for row, o in enumerate(told) if name in o.context.metrics]
+        for excess in bounded([constraint.excess(told[row].context.metrics[name]) for row in rows]).T:
+            values, limit = around_limit(excess)
+            total[rows] += np.where(excess > 0, np.maximum(values - limit, 1e-12), 0)
+    return list(total.tolist())
+
+
+class _Translation(NamedTuple):
+    distribution: "BaseDistribution"
+    to_optuna: Callable[[Any], Any]
+    from_optuna: Callable[[Any], JsonValue]
+
+
+def _translation(axis: Range | Choice) -> _Translation:
+    """Choices and steps go by their index, and a range that would strain Optuna's floats by its position.
+
+    A number outside a range that has been narrowed counts as the nearest one inside.
+    """
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     if isinstance(axis, Choice):
-        return distributions.CategoricalDistribution(range(axis.size))
+        return _Translation(CategoricalDistribution(range(axis.size)), axis.index, axis.value_at)
+    if axis.step and not axis.log and (size := axis.size or 0) < _MODERATE:
+        return _Translation(IntDistribution(0, size - 1), axis.index, axis.value_at)
+    largest = max(abs(axis.low), abs(axis.high))
+    if axis.step or not 1 / _MODERATE < largest < _MODERATE * min(1, axis.high - axis.low):
+        return _Translation(
+            FloatDistribution(0, 1), lambda v: min(max(axis.to_unit(v), 0), 1), axis.from_unit
+        )
+
+    def nearest(value: float) -> JsonValue:
+        value = min(max(value, axis.low), axis.high)
+        return round(value) if axis.type == "int" else float(value)
+
     if axis.type == "int":
-        return distributions.IntDistribution(int(axis.low), int(axis.high), log=axis.log)
-    return distributions.FloatDistribution(axis.low, axis.high, log=axis.log)
-
-
-def _to_optuna(axis: Range | Choice, value: Any) -> Any:
-    return axis.index(value) if isinstance(axis, Choice) else value
-
-
-def _from_optuna(axis: Range | Choice, value: Any) -> Any:
-    return (
-        axis.choices[value] if isinstance(axis, Choice) else axis.check(min(max(value, axis.low), axis.high))
-    )
+        return _Translation(IntDistribution(int(axis.low), int(axis.high), log=axis.log), nearest, nearest)
+    return _Translation(FloatDistribution(axis.low, axis.high, log=axis.log), nearest, nearest)

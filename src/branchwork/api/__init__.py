@@ -3,53 +3,93 @@
 `store` is a folder or `s3://bucket/prefix`; by default `BRANCHWORK_STORE`, or else `.branchwork`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from branchwork.api.session import Place, drive, outcome, prepare_file, read_campaign, resolve_store
+from branchwork.api.function import optimize
+from branchwork.api.session import Location, prepare_file, read_campaign, resolve_store, run_to_the_end
+from branchwork.errors import UserError
 from branchwork.report.status import Status, status_of
-from branchwork.search.events import Event
-from branchwork.search.history import History
 
 if TYPE_CHECKING:
     import pyarrow
 
-__all__ = ["Status", "delete", "export", "ledger", "report", "run", "status"]
+    from branchwork.store.checkpoints import Pruned
+
+__all__ = [
+    "Status",
+    "curves",
+    "delete",
+    "export",
+    "export_mlflow",
+    "ledger",
+    "optimize",
+    "prune",
+    "report",
+    "run",
+    "status",
+]
 
 
 def run(
-    file: Place,
+    file: Location | Mapping[str, Any],
     *,
-    store: Place | None = None,
+    store: Location | None = None,
     experiments: int | None = None,
     executor: str | None = None,
     progress: Callable[[str], object] | None = None,
+    prefect: bool = False,
 ) -> Status:
-    """Start, resume or extend a campaign. `progress`, such as `print`, is given a line for each event."""
-    from branchwork.report.wording import narrate
+    """Start, resume or extend a campaign.
 
-    def listener(history: History, event: Event) -> None:
-        if progress and (line := narrate(history, event)):
-            progress(line)
+    Args:
+        file: A campaign file, `example:NAME`, or the keys of a campaign file as a dict.
+        store: Where the campaign is kept.
+        experiments: The total budget, in place of the file's.
+        executor: Where steps run: `local`, `ray`, `docker` or `pool`.
+        progress: Is given a line for each event; `print` will do.
+        prefect: Run as a Prefect flow even if Prefect's settings name no server.
 
-    job = prepare_file(file, store, experiments, executor)
-    drive(job, listener)
-    return outcome(job)
+    Raises:
+        UserError: The campaign cannot run as it is given.
+        CampaignFailed: It ended without a winner.
+        StoreError: The store is unreachable, full or damaged.
+    """
+    return run_to_the_end(prepare_file(file, store, experiments, executor), progress, prefect=prefect)
 
 
-def status(name: str, *, store: Place | None = None) -> Status:
+def status(name: str, *, store: Location | None = None) -> Status:
     return status_of(*read_campaign(name, store, packed=True))
 
 
-def ledger(name: str, *, store: Place | None = None) -> "pyarrow.Table":
-    """One row for each recorded experiment, in record order, with a column `params.NAME` a parameter."""
+def ledger(name: str, *, store: Location | None = None) -> "pyarrow.Table":
+    """One row for each recorded experiment, in record order, with `params.NAME` and `metrics.NAME`."""
     from branchwork.report.tables import ledger_table
 
     return ledger_table(read_campaign(name, store)[1])
 
 
-def report(name: str, *, store: Place | None = None, out: Place | None = None) -> Path:
+def curves(name: str, experiment: str | None = None, *, store: Location | None = None) -> "pyarrow.Table":
+    """Learning curves, also of steps that still run, with the columns `id`, `metric`, `step` and `value`.
+
+    Args:
+        name: The campaign.
+        experiment: The id of one experiment; by default all.
+        store: Where the campaign is kept.
+
+    Raises:
+        UserError: There is no such campaign or experiment.
+    """
+    from branchwork.report.tables import curves_table
+
+    opened, history = read_campaign(name, store, packed=True)
+    ids = [history.proposal(experiment).id] if experiment else [*history.proposals, *history.reruns]
+    return curves_table(opened, history, ids)
+
+
+def report(name: str, *, store: Location | None = None, out: Location | None = None) -> Path:
     """Write the HTML report, by default to `NAME.html`."""
     from branchwork.report.page import render_report
 
@@ -59,15 +99,58 @@ def report(name: str, *, store: Place | None = None, out: Place | None = None) -
     return file
 
 
-def export(name: str, out: Place, *, store: Place | None = None, experiment: str | None = None) -> Path:
+def export(name: str, out: Location, *, store: Location | None = None, experiment: str | None = None) -> Path:
     """Copy the winner's checkpoint and params, or another experiment's, and the tables to a new folder."""
     from branchwork.report.export import export_campaign
 
     return export_campaign(*read_campaign(name, store), Path(out).absolute(), experiment)
 
 
-def delete(name: str, *, store: Place | None = None) -> None:
+def prune(name: str, *, store: Location | None = None, keep: int = 0, dry_run: bool = False) -> "Pruned":
+    """Free the checkpoints that can no longer be a parent or the winner. The campaign may be running.
+
+    Args:
+        name: The campaign.
+        store: Where it is kept.
+        keep: How many of the best checkpoints to spare as well.
+        dry_run: Only find out what would be freed.
+
+    Returns:
+        The ids of the pruned `experiments`, and the `bytes` freed.
+
+    Raises:
+        UserError: There is no such campaign, or `keep` is not a count.
+        StoreError: The store is unreachable or damaged.
+    """
+    from branchwork.campaign.pruning import prune_campaign
+
+    if not isinstance(keep, Integral) or keep < 0:
+        raise UserError(f"keep must be a whole number, 0 or more, not {keep!r}")
+    return prune_campaign(*read_campaign(name, store), best=int(keep), dry_run=dry_run)
+
+
+def export_mlflow(name: str, uri: str, *, store: Location | None = None) -> tuple[int, int]:
+    """Write each recorded experiment as an MLflow run, unless an earlier call did.
+
+    Args:
+        name: The campaign, and the MLflow experiment that gets the runs.
+        uri: MLflow's tracking URI, such as `http://localhost:5000` or `sqlite:///mlflow.db`.
+        store: Where the campaign is kept.
+
+    Returns:
+        How many runs were written, and how many were there already.
+
+    Raises:
+        UserError: There is no such campaign, or the extra `mlflow` is not installed.
+        BranchworkError: MLflow cannot be reached, or refuses.
+    """
+    from branchwork.report.mlflow import export_to_mlflow
+
+    return export_to_mlflow(resolve_store(store), name, uri)
+
+
+def delete(name: str, *, store: Location | None = None) -> None:
     """Remove a campaign that is not running, even a damaged one."""
-    from branchwork.driving.removal import remove_campaign
+    from branchwork.campaign.removal import remove_campaign
 
     remove_campaign(resolve_store(store), name)

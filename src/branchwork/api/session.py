@@ -1,59 +1,134 @@
 """What the Python API and the command line share. Heavy modules load only in the functions that run."""
 
+from collections.abc import Callable, Mapping
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from branchwork.config.base import explain, without_numpy
+from branchwork.config.campaign import Campaign
 from branchwork.config.settings import Settings
+from branchwork.errors import UserError
 from branchwork.report.status import Status, status_of
+from branchwork.search.events import Event
 from branchwork.search.history import History
-from branchwork.search.ledger import Ledger
 from branchwork.store import Store, open_store
+from branchwork.store.ledger import Ledger
 
 if TYPE_CHECKING:
-    from branchwork.driving.driver import Listener
-    from branchwork.driving.job import Job
+    from branchwork.campaign.driver import Driver, Listener, Watcher
+    from branchwork.campaign.prepare import Setup
 
-Place = str | Path
+Location = str | Path
 
 
-def resolve_store(url: Place | None) -> Store:
+def resolve_store(url: Location | None) -> Store:
     return open_store(url or Settings.load().store)
 
 
-def read_campaign(name: str, url: Place | None, *, packed: bool = False) -> tuple[Store, History]:
+def read_campaign(name: str, url: Location | None, *, packed: bool = False) -> tuple[Store, History]:
     store = resolve_store(url)
     return store, Ledger.of(store, name, packed=packed).history
 
 
-def prepare_file(source: Place, store: Place | None, experiments: int | None, executor: str | None) -> "Job":
+def prepare_file(
+    source: Location | Mapping[str, Any],
+    store: Location | None,
+    experiments: int | None,
+    executor: str | None,
+) -> "Setup":
+    """`source` is a campaign file, or its content as a dict, whose paths start at the current folder."""
+    from branchwork.campaign.prepare import prepare
     from branchwork.config.loading import load_campaign, locate
-    from branchwork.driving.job import prepare
 
     settings = Settings.load(store=str(store) if store else None, executor=executor)
-    campaign = load_campaign(file := locate(source))
+    if isinstance(source, Mapping):
+        campaign, folder = campaign_from(source), Path.cwd()
+    elif isinstance(source, str | PathLike):
+        campaign, folder = load_campaign(file := locate(source)), file.parent
+    else:
+        raise UserError(f"a campaign is the path of a file or a dict, not {source!r:.60}")
     return prepare(
-        campaign if experiments is None else campaign.with_experiments(experiments), file.parent, settings
+        campaign if experiments is None else campaign.with_experiments(experiments), folder, settings
     )
 
 
-def drive(job: "Job", listener: "Listener") -> bool:
-    """Run the campaign to its end. False if it was there already."""
-    from branchwork.driving.driver import take_over
-    from branchwork.runtime.orchestrator import prefect_session
+def campaign_from(keys: Mapping[str, Any]) -> Campaign:
+    """Tuples and paths count as the lists and the text that a file would hold."""
+    try:
+        return Campaign.model_validate(
+            to_jsonable_python(without_numpy(dict(keys)), inf_nan_mode="constants")
+        )
+    except ValidationError as error:
+        raise explain(error) from None
+    except PydanticSerializationError as error:
+        raise UserError(f"a campaign holds only numbers, text, lists and dicts: {error}") from None
 
-    with take_over(job, listener) as driver:
+
+def run_to_the_end(
+    setup: "Setup", progress: Callable[[str], object] | None, *, prefect: bool = False
+) -> Status:
+    from branchwork.report.wording import narrate
+
+    def listener(history: History, event: Event) -> None:
+        if progress and (line := narrate(history, event)):
+            progress(line)
+
+    drive(setup, listener, prefect=prefect)
+    return outcome(setup)
+
+
+def drive(
+    setup: "Setup", listener: "Listener", watcher: "Watcher | None" = None, *, prefect: bool = False
+) -> bool:
+    """Run the campaign to its end, with Prefect where that is asked for. False if it was there already."""
+    from branchwork.campaign.takeover import take_over
+
+    with take_over(setup, listener) as driver:
         if driver:
-            with prefect_session(job.settings.cache.expanduser()) as wait_for_prefect:
-                from branchwork.flows.local import run_here  # slow to load, so after the server's launch
-
-                run_here(driver, wait_for_prefect)
+            driver.watcher = watcher
+            (_as_a_flow if prefect or _needs_prefect(setup) else _without_prefect)(driver)
         return driver is not None
 
 
-def outcome(job: "Job") -> Status:
-    finished = Ledger.of(job.store, job.campaign.name, packed=True)
-    if job.store.get(finished.keys.report) is None:  # its driver died at the very end
+def _needs_prefect(setup: "Setup") -> bool:
+    from branchwork.runtime.orchestrator import names_a_server
+
+    resources = setup.campaign.resources
+    executors = {setup.settings.executor_for(step, getattr(resources, step).gpus) for step in setup.steps}
+    return "pool" in executors or names_a_server()
+
+
+def _as_a_flow(driver: "Driver") -> None:
+    from branchwork.runtime.orchestrator import prefect_session
+
+    with prefect_session(driver.setup.settings.cache.expanduser()) as wait_for_prefect:
+        from branchwork.flows.local import run_here  # slow to load, so after the server's launch
+
+        run_here(driver, wait_for_prefect)
+
+
+def _without_prefect(driver: "Driver") -> None:
+    """`outcome` then writes the report."""
+    from branchwork.campaign import loop
+    from branchwork.campaign.executors import open_executors
+    from branchwork.campaign.stages import thread_runner
+
+    loop.save_splits(driver)
+    with open_executors(driver.setup) as executors, thread_runner(executors) as runner:
+        loop.search(driver, runner)
+        loop.final_test(driver, runner)
+    driver.finish()
+
+
+def outcome(setup: "Setup") -> Status:
+    """The status of a finished campaign, whose report is written if it is not there yet."""
+    finished = Ledger.of(setup.store, setup.campaign.name, packed=True)
+    if setup.store.get(finished.keys.report) is None:
         from branchwork.report.page import save_report
 
-        save_report(job.store, finished.history)
-    return status_of(job.store, finished.history)
+        save_report(setup.store, finished.history)
+    return status_of(setup.store, finished.history)

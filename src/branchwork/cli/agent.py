@@ -12,13 +12,14 @@ from branchwork.cli.options import JsonOption, Name, StoreOption
 from branchwork.errors import UserError
 
 if TYPE_CHECKING:
-    from branchwork.agents.streams import Run
+    from branchwork.agents.streams.run import Run
 
 Runs = dict[int, "Run"]
+Reports = dict[str, dict[str, Any]]
 Rows = list[dict[str, Any]]
 
 _CELL_WIDTH = 60
-_CONTEXT = ("fixed", "pending", "parent.score", "parent.depth")
+_CONTEXT = ("fixed", "pending", "outcome", "parent.score", "parent.depth")
 """Fields for rebuilding an ask, which would crowd a table."""
 
 
@@ -45,7 +46,7 @@ def agent(
 
     if stream and behind:
         raise UserError("give either --stream or --behind")
-    runs = _load(name, store, run)
+    runs, reports = _load(name, store, run)
     if parquet:
         _export_tables(runs, parquet)
     if documents:
@@ -59,11 +60,11 @@ def agent(
     elif parquet or documents:
         say(f"Wrote {' and '.join(str(path) for path in (parquet, documents) if path)}.")
     else:
-        _show_overview(runs, as_json)
+        _show_overview(runs, reports, as_json)
 
 
-def _load(name: str, url: str | None, only: int | None) -> Runs:
-    from branchwork.agents.streams import load_runs
+def _load(name: str, url: str | None, only: int | None) -> tuple[Runs, Reports]:
+    from branchwork.agents.streams.storage import latest_reports, load_runs
     from branchwork.api import session
 
     store, _ = session.read_campaign(name, url, packed=True)
@@ -72,7 +73,10 @@ def _load(name: str, url: str | None, only: int | None) -> Runs:
         raise UserError(f"the agents of {name} have left no documents")
     if only is not None and only not in runs:
         raise UserError(f"there is no run {only}; choose from 1 to {len(runs)}")
-    return runs if only is None else {only: runs[only]}
+    if only is None:
+        return runs, latest_reports(store, name)
+    reports = runs[only].rows("report")
+    return {only: runs[only]}, {runs[only].start.agent: reports[-1]} if reports else {}
 
 
 def _export_tables(runs: Runs, folder: Path) -> None:
@@ -103,8 +107,8 @@ def _known_at(runs: Runs, experiment: str) -> Rows:
     return run.rows("tell")[: len(observations)]
 
 
-def _show_overview(runs: Runs, as_json: bool) -> None:
-    from branchwork.agents.streams import STREAMS
+def _show_overview(runs: Runs, reports: Reports, as_json: bool) -> None:
+    from branchwork.agents.streams.models import STREAMS
 
     rows = [
         {
@@ -118,8 +122,7 @@ def _show_overview(runs: Runs, as_json: bool) -> None:
     ]
     _show(rows, as_json)
     if not as_json:
-        latest = {run.start.agent: row for run in runs.values() for row in run.rows("report")}
-        for agent, report in latest.items():
+        for agent, report in reports.items():
             print()
             _show([{f"{agent} reports": field, "value": value} for field, value in report.items()], as_json)
 

@@ -15,6 +15,8 @@ from branchwork.cli.play import play
 from branchwork.cli.run import run
 from branchwork.cli.split import split
 from branchwork.cli.suggest import suggest
+from branchwork.cli.tune import tune
+from branchwork.cli.ui import ui
 from branchwork.errors import BranchworkError, UserError
 
 app = typer.Typer(
@@ -27,9 +29,13 @@ app = typer.Typer(
 )
 app.command()(new)
 app.command()(run)
+app.command()(tune)
 app.command("list")(look.list_campaigns)
 for command in (look.status, look.ledger, look.logs, keep.report, keep.export, keep.delete, schema, split):
     app.command()(command)
+app.command()(keep.prune)
+app.command()(look.curves)
+app.command()(ui)
 app.command()(agent)
 app.command()(suggest)
 app.command()(bench)

@@ -1,6 +1,5 @@
 """`branchwork bench`."""
 
-import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,15 +18,24 @@ def bench(
     optimizers: Annotated[
         str,
         typer.Option(
-            help="Any of random, pso, de, shade, lshade, cmaes, bipop, lde, gleet, pilot and module:Class, "
+            help="Such as de, shade, cmaes, bipop, nsga2, lde, pilot or module:Class, "
             "with commas between. lde=DIR takes an exported checkpoint, and lde=untrained none."
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Gets one row a run.")],
-    functions: Annotated[str, typer.Option(help="BBOB functions, such as 4,6-14.")] = "1-24",
-    instances: Annotated[str, typer.Option(help="COCO instances, such as 1-5.")] = "1",
-    dim: Annotated[int, typer.Option(help="From 2 to 40.")] = 10,
-    budget: Annotated[int, typer.Option(help="Evaluations a run.")] = 20_000,
+    suite: Annotated[
+        str,
+        typer.Option(
+            help="bbob, bbob-noisy, bbob-largescale, zdt, dtlz, wfg, niching, multitask, uav or module:Class."
+        ),
+    ] = "bbob",
+    functions: Annotated[str | None, typer.Option(help="Such as 4,6-14.", show_default="all")] = None,
+    instances: Annotated[str, typer.Option(help="Such as 1-5.")] = "1",
+    dim: Annotated[
+        int | None, typer.Option(help="Variables.", show_default="the suite's usual number; 10 for bbob")
+    ] = None,
+    objectives: Annotated[int | None, typer.Option(help="For dtlz and wfg.", show_default="3")] = None,
+    budget: Annotated[int, typer.Option(help="Evaluations a run; in multitask, of each task.")] = 20_000,
     runs: Annotated[int, typer.Option(help="Runs of each optimizer on each problem.")] = 51,
     mode: Annotated[
         str,
@@ -40,19 +48,20 @@ def bench(
     report: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Gets summary.json, ECDF and convergence plots, and data for cocopp."
+            metavar="DIR", help="Gets summary.json, plots and data for cocopp, in place of earlier ones."
         ),
     ] = None,
 ) -> None:
-    """Test optimizers on COCO's BBOB problems, and print how they compare."""
+    """Test optimizers on a suite of problems, and print how they compare."""
     from pydantic import ValidationError
 
     from branchwork.config.base import first_fault
     from branchwork.config.settings import Settings
+    from branchwork.metabbo.bench.folder import check_report_folder, write_report
     from branchwork.metabbo.bench.request import BenchRequest
 
-    lists = {"optimizers": optimizers, "functions": functions, "instances": instances}
-    sizes = {"dim": dim, "budget": budget, "runs": runs, "seed": seed}
+    lists = {"optimizers": optimizers, "suite": suite, "functions": functions, "instances": instances}
+    sizes = {"dim": dim, "objectives": objectives, "budget": budget, "runs": runs, "seed": seed}
     try:
         request = BenchRequest.model_validate(
             lists | sizes | {"mode": mode, "workers": workers, "device": device}
@@ -64,6 +73,7 @@ def bench(
     _check_writable("--out", out, is_folder=False)
     if report:
         _check_writable("--report", report, is_folder=True)
+        check_report_folder(report, out)
 
     results = _run(request, Settings.load(ray_address=ray_address).ray_address)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +85,7 @@ def bench(
     summaries = summarise(results)
     _print_table(summaries)
     if report:
-        _write_report(results, summaries, report)
+        write_report(results, summaries, report)
 
 
 def _check_writable(flag: str, path: Path, *, is_folder: bool) -> None:
@@ -110,7 +120,7 @@ def _print_table(summaries: "list[Summary]") -> None:
     rows = [
         {
             "optimizer": summary.optimizer,
-            "targets": f"{summary.targets_reached:.3f}",
+            summary.measure: f"{summary.score:.3f}",
             "95% interval": "{:.3f}–{:.3f}".format(*summary.interval),
             "area": f"{summary.area:.3f}",
             "rank": f"{summary.mean_rank:.2f}",
@@ -127,18 +137,3 @@ def _print_table(summaries: "list[Summary]") -> None:
 
 def _optional(value: float | None, style: str) -> str:
     return "" if value is None else format(value, style)
-
-
-def _write_report(results: "BenchResults", summaries: "list[Summary]", folder: Path) -> None:
-    from branchwork.metabbo.bench.coco import write_coco
-    from branchwork.metabbo.bench.plots import plot_convergence, plot_ecdf
-
-    write_coco(results, folder / "coco")
-    content = {
-        "format": 1,
-        "request": results.request.model_dump(),
-        "optimizers": [s.model_dump() for s in summaries],
-    }
-    (folder / "summary.json").write_text(json.dumps(content, indent=2))
-    plot_ecdf(results, folder / "ecdf.png")
-    plot_convergence(results, folder / "convergence.png")

@@ -36,8 +36,8 @@ def init(
     The BRANCHWORK_* variables that are set become the pools' settings. Run it again to change them.
     """
     from branchwork.config.settings import GPU_POOL, POOL, Settings
-    from branchwork.store.opening import open_store, probe
     from branchwork.store.s3 import S3Store
+    from branchwork.store.urls import open_store, probe
 
     opened = open_store(Settings.load(store=store).store)
     settings = Settings.load(store=opened.url)

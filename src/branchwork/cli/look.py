@@ -1,4 +1,4 @@
-"""The commands that read a store: `list`, `status`, `ledger` and `logs`."""
+"""The commands that read a store: `list`, `status`, `ledger`, `curves` and `logs`."""
 
 import json
 import time
@@ -33,7 +33,14 @@ def list_campaigns(store: StoreOption = None, as_json: JsonOption = False) -> No
             print(json.dumps(each.model_dump(mode="json")))
     elif found:
         rows = (
-            [s.name, styled(s.state), s.recorded, number(s.best_score), number(s.test_score)] for s in found
+            [
+                s.name,
+                styled(s.state),
+                s.recorded,
+                number(s.best_score),
+                number(s.test_score if s.held_out else None),
+            ]
+            for s in found
         )
         console().print(table(["name", "state", "experiments", "best on validation", "test"], rows))
     elif not names:
@@ -55,7 +62,7 @@ def status(
     from branchwork.cli.output import console
     from branchwork.cli.views import status_view
     from branchwork.report.status import status_of
-    from branchwork.search.ledger import Ledger
+    from branchwork.store.ledger import Ledger
 
     ledger, screen, shown = Ledger.of(session.resolve_store(store), name, packed=True), console(), None
     with Live(console=screen, auto_refresh=False, redirect_stdout=False) if watch else nullcontext() as live:
@@ -76,18 +83,58 @@ def status(
             ledger.read()
 
 
-def ledger(name: Name, store: StoreOption = None, as_json: JsonOption = False) -> None:
+def ledger(
+    name: Name,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+    running: Annotated[
+        bool, typer.Option("--running", help="Add the experiments in flight, with their metrics so far.")
+    ] = False,
+) -> None:
     """Show every recorded experiment, in record order."""
     from branchwork.api import session
     from branchwork.cli.output import console
     from branchwork.cli.views import ledger_view
+    from branchwork.report.curves import curves_of, latest_values, ledger_rows
 
-    _, history = session.read_campaign(name, store)
-    if not as_json:
-        console().print(ledger_view(history))
+    opened, history = session.read_campaign(name, store)
+    if as_json:
+        for row in ledger_rows(opened, history, running=running):
+            print(json.dumps(row))
         return
-    for experiment in history.experiments.values():
-        print(json.dumps(experiment.row()))
+    in_flight = curves_of(opened, history, history.in_flight if running else ())
+    console().print(ledger_view(history, {id: latest_values(curves) for id, curves in in_flight}))
+
+
+def curves(
+    name: Name,
+    experiment: Annotated[
+        str | None,
+        typer.Argument(metavar="[EXPERIMENT]", help="Its id; by default those in flight, or else the best."),
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show an experiment's learning curves, also while it runs."""
+    from branchwork.api import session
+    from branchwork.cli.output import console, say
+    from branchwork.cli.views import curves_view
+    from branchwork.report.curves import curves_of
+    from branchwork.report.markers import leader
+
+    opened, history = session.read_campaign(name, store, packed=True)
+    usual = list(history.in_flight) or [leader(history) or next(reversed(history.proposals), "")]
+    ids = [history.proposal(id).id for id in ([experiment] if experiment else usual)]
+    found = dict(curves_of(opened, history, ids))
+    if as_json:
+        for id, own in found.items():
+            for metric, curve in own.items():
+                for step, value in curve.items():
+                    print(json.dumps({"id": id, "metric": metric, "step": step, "value": value}))
+    elif any(found.values()):
+        console().print(curves_view(found))
+    else:
+        say(f"No curve has been reported by {', '.join(ids)}.")
 
 
 def logs(

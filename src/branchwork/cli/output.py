@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from branchwork.report.controls import plain
+from branchwork.runtime.controls import plain
 
 __all__ = ["console", "plain", "say", "table"]
 

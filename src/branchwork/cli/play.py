@@ -35,13 +35,15 @@ def play(
     """Show a grpo checkpoint playing one puzzle, turn by turn."""
     require_extra("grpo", "transformers", "peft")
     from branchwork.cli.output import plain
-    from branchwork.grpo.puzzles.items import read_tasks
+    from branchwork.grpo.puzzles.items import read_levels
     from branchwork.grpo.recipe import read_recipe
 
     with _checkpoint(source, store) as checkpoint:
         puzzle = read_recipe(checkpoint).puzzle
+        if puzzle is None:
+            raise UserError(f"{source} was trained on a task of your own, and play shows puzzles only")
         item = _pick_level(levels, level) if levels else _new_item(puzzle, moves, seed)
-        read_tasks(puzzle, [item], check=True)  # refuses a bad level before torch is imported
+        read_levels(puzzle, [item], check=True)  # refuses a bad level before torch is imported
         from branchwork.grpo import evaluate
 
         (trajectory,) = evaluate(checkpoint, [item], seed=seed if sample else None, gpus=int(gpu))

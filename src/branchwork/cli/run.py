@@ -1,8 +1,5 @@
 """`branchwork run`."""
 
-import shlex
-import signal
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +7,7 @@ import typer
 from branchwork.cli.options import StoreOption
 
 if TYPE_CHECKING:
-    from branchwork.driving.job import Job
+    from branchwork.campaign.prepare import Setup
 
 
 def run(
@@ -19,53 +16,59 @@ def run(
     experiments: Annotated[int | None, typer.Option(metavar="N", help="Set the total budget.")] = None,
     executor: Annotated[
         str | None,
-        typer.Option(metavar="E", help="Where steps run: ray, docker or pool.", show_default="ray"),
+        typer.Option(metavar="E", help="Where steps run: local, ray, docker or pool.", show_default="local"),
     ] = None,
+    prefect: Annotated[
+        bool, typer.Option("--prefect", help="Run as a Prefect flow, on a private server if none is named.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and show the plan.")] = False,
 ) -> None:
     """Start a campaign, resume it, or extend it with a larger budget."""
     from branchwork.api import session
+
+    setup = session.prepare_file(file, store, experiments, executor)
+    if dry_run:
+        _show_plan(setup)
+    else:
+        run_and_show(setup, prefect=prefect)
+
+
+def run_and_show(setup: "Setup", *, prefect: bool = False) -> None:
+    """Run a campaign with live progress, and print its outcome."""
+    from branchwork.api import session
+    from branchwork.campaign.opening import why_finished
     from branchwork.cli.output import console, say
     from branchwork.cli.progress import live_progress
+    from branchwork.cli.stopping import stopping_on_signals
     from branchwork.cli.views import status_view
 
-    job = session.prepare_file(file, store, experiments, executor)
-    if dry_run:
-        _show_plan(job)
-        return
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    try:
-        with live_progress() as listener:
-            if not session.drive(job, listener):
-                say(f"{job.campaign.name} is already finished; a larger --experiments extends it.")
-    except KeyboardInterrupt:
-        say(f"Stopped, with all finished work kept. To go on: {shlex.join(['branchwork', *sys.argv[1:]])}")
-        raise typer.Exit(130) from None
-    console().print(status_view(session.outcome(job)), soft_wrap=True)
+    with stopping_on_signals(), live_progress() as (listener, watcher):
+        if not session.drive(setup, listener, watcher, prefect=prefect):
+            _, history = session.read_campaign(setup.campaign.name, setup.store.url, packed=True)
+            say(why_finished(setup, history))
+    console().print(status_view(session.outcome(setup)), soft_wrap=True)
 
 
-def _show_plan(job: "Job") -> None:
+def _show_plan(setup: "Setup") -> None:
+    from branchwork.campaign.opening import opening
     from branchwork.cli.output import plain
-    from branchwork.driving.opening import opening
-    from branchwork.report.wording import budget_text, experiments_text
-    from branchwork.search.ledger import Ledger
+    from branchwork.report.wording import budget_text, counts_text, experiments_text, search_text
+    from branchwork.store.ledger import Ledger
 
-    campaign, search = job.campaign, job.campaign.search
-    history = Ledger(job.store, campaign.name).read().history
-    if (opened := opening(job, history)) is None:
+    history = Ledger(setup.store, setup.campaign.name).read().history
+    campaign = history.under_its_rules(setup.campaign)
+    if (opened := opening(setup, history)) is None:
         action = "do nothing: it is finished"
     elif opened.fresh or not history.exists:
         action = "start over" if opened.fresh else "start"
     else:
         action = f"resume after {experiments_text(len(history.experiments))}"
-    counts = dict(job.splits.manifest.counts) if job.splits else {}
     plan = {
-        "Campaign": f"{campaign.name}, in {job.store.url}",
+        "Campaign": f"{campaign.name}, in {setup.store.url}",
         "Workload": f"{campaign.workload.kind}, to {campaign.goal}",
-        "Data": ", ".join(f"{count} {split}" for split, count in counts.items()) or "none",
+        "Data": counts_text(setup.counts) or "none",
         "Space": f"{', '.join(campaign.space) or 'empty'}; proposed by {campaign.agent.kind}",
-        "Search": f"{search.traces} traces, {search.scheduler.kind}, {search.merge_share:.0%} for merges",
+        "Search": search_text(campaign.search),
         "Budget": budget_text(campaign.budget),
         "It would": action,
     }

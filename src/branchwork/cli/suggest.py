@@ -21,19 +21,15 @@ def suggest(
     store: StoreOption = None,
 ) -> None:
     """Propose an experiment, which runs ahead of the agent's."""
-    from branchwork.agents import outside
     from branchwork.api import session
+    from branchwork.campaign.advice import suggestions
     from branchwork.cli.output import say
 
     opened, history = session.read_campaign(name, store, packed=True)
-    outside.suggest(
+    suggestions.suggest(
         opened, history, _parse(values, history.campaign.space), f"person:{by}" if by else "person"
     )
-    budget = history.campaign.budget
-    if history.finished or len(history.proposals) == budget.experiments:
-        say(f"Added to the inbox. {name} has spent its budget: it runs once you raise that.")
-    else:
-        say(f"Added to the inbox. It runs in the next free slot of {name} that suits it.")
+    say(f"Added to the inbox. {suggestions.when_it_runs(opened, history)}")
 
 
 def _parse(assignments: list[str], space: "Space") -> dict[str, object]:

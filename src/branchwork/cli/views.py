@@ -1,13 +1,21 @@
-"""A campaign's status and ledger as terminal tables."""
+"""A campaign's status, ledger and curves as terminal tables."""
+
+from collections.abc import Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from branchwork.charts import linear
 from branchwork.cli.output import plain, table
 from branchwork.config.units import spell_seconds
+from branchwork.report.curves import in_order_of_interest
+from branchwork.report.markers import handicap
 from branchwork.report.status import Status
-from branchwork.report.wording import budget_text, error_summary, interval, number, params_text
+from branchwork.report.wording import budget_text, error_summary, interval, number, params_text, value_text
 from branchwork.search.history import History
+from branchwork.store.progress import Curves
+
+_BLOCKS, _SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 24
 
 STYLES = {
     "accepted": "green",
@@ -15,6 +23,7 @@ STYLES = {
     "running": "cyan",
     "rejected": "dim",
     "interrupted": "yellow",
+    "stopped": "yellow",
     "failed": "red",
 }
 
@@ -28,11 +37,17 @@ def status_view(status: Status) -> RenderableType:
         "Driver": status.driver,
         "Reason": status.reason,
         "Budget": f"{budget_text(status.budget)}; ran for {spell_seconds(status.seconds)}",
-        "Recorded": f"{status.accepted} accepted, {status.rejected} rejected, {status.failed} failed",
+        "Tokens": status.tokens
+        and f"{status.tokens:,}" + (f", at a cost of {number(status.cost)}" if status.cost else ""),
+        "Recorded": f"{status.accepted} accepted, {status.rejected} rejected, {status.failed} failed"
+        + (f", {status.stopped} stopped early" if status.stopped else ""),
         "In flight": " ".join(status.in_flight),
         "Best": status.best and f"{status.best}, {number(status.best_score)} on validation",
+        "Code": status.code_changes
+        and f"changed at {', '.join(status.code_changes)}, so earlier scores may not compare with later ones",
+        "Pareto": " ".join(status.pareto),
         "Winner": status.winner and f"{status.winner}  {params_text(status.params or {})}",
-        "Test looks": status.test_looks,
+        "Test looks": status.held_out and status.test_looks,
         "Report": status.report,
     }
     lines = [Text.assemble((f"{label:11}", "dim"), plain(fact)) for label, fact in facts.items() if fact]
@@ -42,31 +57,63 @@ def status_view(status: Status) -> RenderableType:
 def _test_view(status: Status) -> list[RenderableType]:
     if status.test is None:
         return []
+    split = "test" if status.held_out else "validation"
     columns = [
-        f"test ({'higher' if status.goal == 'maximize' else 'lower'} is better)",
+        f"{split} ({'higher' if status.goal == 'maximize' else 'lower'} is better)",
         "score",
         "95% interval",
     ]
     rows = [[f"{status.winner} (winner)", number(status.test.mean), interval(status.test)]]
     for name, baseline in status.baselines.items():
         score, gain = baseline.score, baseline.gain
-        rows.append([name, number(score.mean), interval(score), number(gain.mean, "+"), interval(gain, "+")])
+        spread = interval(gain, "+") + ("" if baseline.paired else " unpaired")
+        rows.append([name, number(score.mean), interval(score), number(gain.mean, "+"), spread])
     return ["", table([*columns, "winner's gain", "95% interval"] if status.baselines else columns, rows)]
 
 
-def ledger_view(history: History) -> RenderableType:
-    return table(
-        ["id", "trace", "parents", "status", "score", "params", "error"],
-        (
+def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) -> RenderableType:
+    """`running` has the metrics so far of each experiment in flight that is to be shown."""
+    columns = ["id", "trace", "parents", "status", "score", "params", "metrics", "error"]
+    rows = []
+    for id in (*history.records, *running):
+        proposal, recorded = history.proposal(id), history.records.get(id)
+        metrics = recorded.result.metrics if recorded else running[id]
+        error = recorded.result.error if recorded else None
+        rows.append(
             [
-                experiment.id,
-                experiment.proposal.trace,
-                " ".join(experiment.proposal.parents),
-                styled(experiment.result.status),
-                number(experiment.result.score),
-                params_text(experiment.proposal.params),
-                experiment.result.error and error_summary(experiment.result.error),
+                id,
+                proposal.trace,
+                " ".join(proposal.parents),
+                styled(recorded.result.status if recorded else "running"),
+                number(recorded.result.score if recorded else None),
+                params_text(proposal.params),
+                params_text({name: metrics[name] for name in in_order_of_interest(history, metrics)}),
+                error_summary(error) if error else recorded and handicap(history, recorded),
             ]
-            for experiment in history.experiments.values()
-        ),
+        )
+    if not any(row[-2] for row in rows):
+        del columns[-2]
+        for row in rows:
+            del row[-2]
+    return table(columns, rows)
+
+
+def curves_view(curves: Mapping[str, Curves]) -> RenderableType:
+    """A line for each metric of each experiment."""
+    rows = []
+    for id, own in curves.items():
+        for name, curve in own.items():
+            values, (step, last) = list(curve.values()), next(reversed(curve.items()))
+            finite = [value for value in values if value is not None]
+            ends = [number(pick(finite, default=None)) for pick in (min, max)]
+            rows.append([id, name, value_text(step), number(last) or "not finite", *ends, _sparkline(values)])
+    return table(["id", "metric", "step", "latest", "lowest", "highest", "curve"], rows)
+
+
+def _sparkline(values: Sequence[float | None]) -> str:
+    count = min(len(values), _SPARKLINE_WIDTH)
+    shown = [values[n * (len(values) - 1) // max(count - 1, 1)] for n in range(count)]
+    height = linear("", [value for value in shown if value is not None] or [0]).place
+    return "".join(
+        " " if value is None else _BLOCKS[int(height(value) * len(_BLOCKS) / 100)] for value in shown
     )

@@ -8,7 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from branchwork.errors import UserError, suggestion
 
-Place = Sequence[str | int]
+KeyPath = Sequence[str | int]
 
 
 class Frozen(BaseModel):
@@ -34,7 +34,20 @@ class Frozen(BaseModel):
         )
 
 
-def first_fault(error: ValidationError) -> tuple[Place, str]:
+class Stored(Frozen):
+    """What is written to a store. A reader skips fields that it does not know, so a format can gain some.
+
+    Fields that hold their default are not written, so a default here never changes.
+    """
+
+    model_config = ConfigDict(extra="ignore")
+
+    def used_fields(self) -> dict[str, Any]:
+        """The fields that do not hold their default, as JSON values."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def first_fault(error: ValidationError) -> tuple[KeyPath, str]:
     """Where the first fault lies, and what it is, in plain words."""
     fault = error.errors()[0]
     place, context = fault["loc"], fault.get("ctx", {})
@@ -59,6 +72,19 @@ def explain(error: ValidationError, *within: str) -> UserError:
     place, cause = first_fault(error)
     dotted = ".".join(str(part) for part in (*within, *place))
     return UserError(f"{dotted}: {cause}" if dotted else cause)
+
+
+def without_numpy(value: Any) -> Any:
+    """`value` with Python's numbers and lists in place of NumPy's, at any depth. Does not load NumPy."""
+    if isinstance(value, dict):
+        return {without_numpy(key): without_numpy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(without_numpy, value))
+    if not type(value).__module__.startswith("numpy") or not hasattr(value, "tolist"):
+        return value
+    if value.dtype.kind == "f" and value.dtype.itemsize != 8 and value.tolist() is not None:
+        value = value.astype(str).astype(float)  # float32's 0.1 would become 0.10000000149
+    return value.tolist()
 
 
 def checked_by(parse: Callable[[str], object]) -> Callable[[Any], str]:

@@ -1,13 +1,26 @@
 """The campaign file as models. The descriptions feed the JSON Schema and the Prefect UI's forms."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from branchwork.config.base import Frozen, checked_by
-from branchwork.config.ratio import parse_ratio
-from branchwork.config.space import Space
+from branchwork.config.base import Frozen, without_numpy
+from branchwork.config.constraints import Constraint
+from branchwork.config.data import Data
+from branchwork.config.space import Params, Space, check_some_params
 from branchwork.config.units import Duration, Size
 from branchwork.errors import UserError
 
@@ -19,29 +32,27 @@ def check_name(name: str) -> str:
     return name
 
 
+def name_from(text: str) -> str:
+    """The nearest campaign name to any text. It is empty if the text has no Latin letter and no digit."""
+    unaccented = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9_]+", "-", unaccented).strip("-")[:100]
+
+
+def _check_keep(value: Any) -> Any:
+    if value not in ("all", "needed") and not (type(value) is int and value >= 0):
+        raise UserError(f"should be all, needed or a number of best checkpoints, not {value!r:.60}")
+    return value
+
+
+def _check_inherit(value: Any) -> Any:
+    try:
+        return value if value == "auto" else TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise UserError(f"should be true, false or auto, not {value!r:.60}") from None
+
+
 Goal = Literal["maximize", "minimize"]
 Count = Annotated[int, Field(gt=0, strict=True)]
-
-
-class Data(Frozen):
-    """A data set to split, or a folder that is already split."""
-
-    path: str | None = Field(None, description="A file, a folder of shards or an s3:// URL.")
-    split_dir: str | None = Field(None, description="A folder that holds train/, val/ and test/.")
-    ratio: Annotated[str, BeforeValidator(checked_by(parse_ratio))] = Field(
-        "2:1:7", description="The shares of train, val and test."
-    )
-    seed: int = Field(42, description="Seeds the split alone, so campaigns on one file share it.")
-    by: Literal["shuffle", "hash"] = Field("shuffle", description="With hash, new rows move no old ones.")
-    group: str | None = Field(None, description="Items that share this field land in one split.")
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.path is None) == (self.split_dir is None):
-            raise UserError("give either path or split_dir")
-        if self.split_dir and (self.ratio, self.seed, self.by) != ("2:1:7", 42, "shuffle"):
-            raise UserError("split_dir is already split, so ratio, seed and by do not apply")
-        return self
 
 
 class Plugin(Frozen):
@@ -63,30 +74,73 @@ class Plugin(Frozen):
 
 
 class WorkloadSpec(Plugin):
-    """What is trained and scored: command, metabbo, grpo or module:Class."""
+    """What is trained and scored: script, command, metabbo, grpo or module:Class."""
 
     env: tuple[str, ...] = Field((), description="Names of variables to forward to a container or cluster.")
     image: str | None = Field(None, description="Your own image, for a command on the docker executor.")
 
 
+class Stop(Frozen):
+    """When to end an experiment early, by its learning curve."""
+
+    kind: Literal["asha", "median"]
+    metric: str | None = Field(None, description="The curve to read; by default the workload's `metric`.")
+    goal: Goal | None = Field(None, description="Whether higher or lower is better; by default as the score.")
+    grace: float | None = Field(None, gt=0, description="The first step at which one may be stopped.")
+    reduction: float = Field(3, ge=1.5, description="asha: one in this many goes on at each rung.")
+    startup: Count = Field(5, description="median: how many run to their end before any is stopped.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_kind(cls, data: Any) -> Any:
+        return {"kind": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _refuse_the_other_rules_option(self) -> Self:
+        option, owner = ("startup", "median") if self.kind == "asha" else ("reduction", "asha")
+        if getattr(self, option) != Stop.model_fields[option].default:
+            raise UserError(f"{option} is an option of {owner}, not of {self.kind}")
+        return self
+
+
 class Search(Frozen):
     """How the traces grow and merge."""
 
-    traces: Count = Field(3, description="How many lines of experiments grow side by side.")
-    parallel: Count | None = Field(None, description="Experiments in flight; by default as many as fit.")
+    traces: Count | None = Field(None, description="A fixed number of lines of experiments, side by side.")
+    parallel: Count | None = Field(None, description="Experiments in flight; by default as many as help.")
     scheduler: Plugin = Field(
-        Plugin(kind="round-robin"), description="round-robin, softmax, ucb, random or module:Class."
+        Plugin(kind="auto"), description="auto, round-robin, softmax, ucb, random, pareto or module:Class."
     )
-    merge: float = Field(0.2, ge=0, lt=1, description="The last share of the budget, spent on merges.")
-    inherit: bool = Field(True, description="Whether a child starts from its parent's checkpoint.")
+    merge: float | None = Field(None, ge=0, lt=1, description="The last share of the budget, for merges.")
+    inherit: Annotated[bool | Literal["auto"], BeforeValidator(_check_inherit)] = Field(
+        "auto", description="Whether a child starts from its parent's checkpoint; auto asks the workload."
+    )
     confidence: float | None = Field(
         None, ge=0.5, lt=1, description="How sure the gate must be of a gain, such as 0.9."
     )
+    stop: Stop | None = Field(None, description="End unpromising experiments early: asha or median.")
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether the search chooses its own traces, since no key fixes them."""
+        return self.traces is None and self.scheduler.kind == "auto" and not self.merge
+
+    @property
+    def fixed_traces(self) -> int:
+        """The number of traces, where the search is not adaptive."""
+        return self.traces or 3
 
     @property
     def merge_share(self) -> float:
-        """Without inheritance there are no checkpoints to merge."""
-        return self.merge if self.inherit else 0.0
+        """The share of the budget for merges. Without inheritance there are no checkpoints to merge."""
+        if self.is_adaptive or not self.inherit:
+            return 0.0
+        return 0.2 if self.merge is None else self.merge
+
+
+def _is_none(value: object) -> bool:
+    """Leaves a limit that is not set out of `status --json`, whose `budget` programs may compare whole."""
+    return value is None
 
 
 class Budget(Frozen):
@@ -94,11 +148,17 @@ class Budget(Frozen):
 
     experiments: Count | None = Field(None, description="The total number of experiments.")
     time: Duration | None = Field(None, description="Running time after which none starts, such as 1h30m.")
+    tokens: Count | None = Field(
+        None, description="Tokens that the search may spend on language models.", exclude_if=_is_none
+    )
+    cost: float | None = Field(
+        None, gt=0, description="The same as a cost, in the unit of the models' price.", exclude_if=_is_none
+    )
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
-        if self.experiments is None and self.time is None:
-            raise UserError("give experiments, time or both")
+        if not (self.experiments or self.time or self.tokens or self.cost):
+            raise UserError("give experiments, time, tokens or cost")
         return self
 
 
@@ -121,6 +181,7 @@ class StepResources(Frozen):
 class Resources(Frozen):
     """What each step may use."""
 
+    propose: StepResources = StepResources()
     train: StepResources = StepResources()
     evaluate: StepResources = StepResources()
 
@@ -134,8 +195,11 @@ class Campaign(Frozen):
     workload: WorkloadSpec
     goal: Goal = "maximize"
     space: Space = Field({}, description="The parameters open to search.")
+    start: tuple[Params, ...] = Field((), description="Points to run first, each with no parent.")
+    constraints: dict[str, Constraint] = Field({}, description="Limits on metrics, which a winner keeps.")
+    objectives: dict[str, Goal] = Field({}, description="Metrics to optimize beside the score.")
     agent: Plugin = Field(
-        Plugin(kind="sobol"), description="random, sobol, sequential, gp, tpe or module:Class."
+        Plugin(kind="auto"), description="auto, random, sobol, sequential, gp, tpe or module:Class."
     )
     observers: tuple[Plugin, ...] = Field((), description="Agents that only report: cluster, decomposition.")
     async_agent: Plugin | None = Field(
@@ -144,6 +208,36 @@ class Campaign(Frozen):
     search: Search = Search()
     budget: Budget
     resources: Resources = Resources()
+    keep: Annotated[Literal["all", "needed"] | int, BeforeValidator(_check_keep)] = Field(
+        "all", description="Checkpoints to keep: all, the needed ones, or those and a number of the best."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_numpy(cls, data: Any) -> Any:
+        return without_numpy(data)
+
+    @field_validator("start")
+    @classmethod
+    def _check_start(cls, points: tuple[Params, ...], info: ValidationInfo) -> tuple[Params, ...]:
+        if "space" not in info.data:  # its own error comes first
+            return points
+        checked = []
+        for number, point in enumerate(points, 1):
+            try:
+                checked.append(check_some_params(info.data["space"], point))
+            except UserError as error:
+                raise UserError(f"point {number}: {error}") from None
+        return tuple(checked)
+
+    @field_validator("search")
+    @classmethod
+    def _name_the_stop_metric(cls, search: Search, info: ValidationInfo) -> Search:
+        if search.stop is None or search.stop.metric or "workload" not in info.data:
+            return search
+        if not isinstance(metric := info.data["workload"].options.get("metric"), str):
+            raise UserError("stop needs a metric that train reports, as in {kind: asha, metric: val_loss}")
+        return search.replace(stop=search.stop.replace(metric=metric))
 
     def with_experiments(self, total: int) -> Self:
         if total < 1:

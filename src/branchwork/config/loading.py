@@ -10,7 +10,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node
 
-from branchwork.config.base import Place, explain, first_fault
+from branchwork.config.base import KeyPath, explain, first_fault
 from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError, suggestion
 
@@ -104,7 +104,7 @@ def _check_extent(content: bytes) -> None:
             raise UserError(f"more than the limit of {MAX_VALUES:,} values, counting what aliases repeat")
 
 
-def _line_of(place: Place, node: Node | None) -> int:
+def _line_of(place: KeyPath, node: Node | None) -> int:
     """The line of the innermost key along `place` that the file has."""
     line = 0
     for part in place:

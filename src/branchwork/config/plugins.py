@@ -49,6 +49,8 @@ def build(
     except ValidationError as error:
         raise explain(error, place) from None
     except UserError as error:
+        if isinstance(error.__cause__, ValidationError):
+            raise explain(error.__cause__, place) from None
         raise UserError(f"{place}: {error}") from None
     except Exception as error:
         raise UserError(f"{place}: cannot build {spec.kind}: {type(error).__name__}: {error}") from error

@@ -12,9 +12,10 @@ from branchwork.config.base import first_fault
 from branchwork.config.units import Size
 from branchwork.errors import UserError
 
-ExecutorName = Literal["ray", "docker", "pool"]
-StepName = Literal["train", "evaluate"]
+ExecutorName = Literal["local", "ray", "docker", "pool"]
+StepName = Literal["propose", "train", "evaluate"]
 STEPS: tuple[StepName, ...] = ("train", "evaluate")
+"""The steps that have an executor and a pool of their own in the settings."""
 
 POOL, GPU_POOL = "branchwork", "branchwork-gpu"
 """The work pools that `branchwork init` makes and prefect.yaml deploys to."""
@@ -36,7 +37,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="BRANCHWORK_", env_ignore_empty=True, frozen=True)
 
     store: str = ".branchwork"
-    executor: ExecutorName = "ray"
+    executor: ExecutorName | None = None
+    """By default `ray` where `ray_address` is set, and otherwise `local`."""
     train_executor: ExecutorName | None = None
     evaluate_executor: ExecutorName | None = None
     ray_address: str | None = None
@@ -51,8 +53,12 @@ class Settings(BaseSettings):
     docker_gpus: NonNegativeInt = 1
     docker_socket: str | None = None
     """Set for a process that is itself a container of the engine: the socket's path on the host."""
+    ui_url: str | None = None
+    """Where people reach `branchwork ui`, for the links in Prefect's artifacts."""
     bundle_limit: Size = "50MB"
     record_limit: bool = True
+    warm_start: bool = True
+    """Whether Python steps fork from a process that has already imported their libraries."""
     cache: Path = Path("~/.cache/branchwork")
 
     @classmethod
@@ -70,11 +76,12 @@ class Settings(BaseSettings):
         """The GPU pool comes first, then the step's own executor or pool, then the general one."""
         if gpus and self.gpu_pool:
             return "pool"
-        own = {"train": self.train_executor, "evaluate": self.evaluate_executor}[step]
-        return own or ("pool" if self._own_pool(step) else self.executor)
+        own = {"train": self.train_executor, "evaluate": self.evaluate_executor}.get(step)
+        general = self.executor or ("ray" if self.ray_address else "local")
+        return own or ("pool" if self._own_pool(step) else general)
 
     def pool_for(self, step: StepName, gpus: float) -> str:
         return (self.gpu_pool if gpus else None) or self._own_pool(step) or self.pool
 
     def _own_pool(self, step: StepName) -> str | None:
-        return {"train": self.train_pool, "evaluate": self.evaluate_pool}[step]
+        return {"train": self.train_pool, "evaluate": self.evaluate_pool}.get(step)

@@ -1,100 +1,35 @@
-"""The settings open to search, and their map to and from the unit interval."""
+"""The parameters open to search, and which of them a point has.
 
-import math
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+A parameter whose `when` does not hold is *inactive*, and is absent from the point.
+"""
 
-from pydantic import Field, JsonValue, WrapValidator, model_validator
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any
 
-from branchwork.config.base import Frozen
+from pydantic import AfterValidator, Field, JsonValue, WrapValidator
+
+from branchwork.config.dimensions import Choice, Range, same
 from branchwork.errors import UserError, suggestion
 
+__all__ = [
+    "Choice",
+    "Dimension",
+    "Params",
+    "Range",
+    "Space",
+    "active",
+    "check_params",
+    "check_some_params",
+    "conditions",
+    "in_dependency_order",
+    "is_active",
+    "per_trace",
+    "same",
+]
+
 Params = dict[str, JsonValue]
-
-
-class Range(Frozen):
-    """The numbers from `low` to `high`, both included."""
-
-    low: float
-    high: float
-    log: bool = False
-    type: Literal["float", "int"] = "float"
-    per: Literal["experiment", "trace"] = "experiment"
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.low >= self.high:
-            raise UserError(f"low ({self.low:g}) must be below high ({self.high:g})")
-        if self.log and self.low <= 0:
-            raise UserError(f"a log range needs a low above 0, not {self.low:g}")
-        if self.type == "int" and not (self.low.is_integer() and self.high.is_integer()):
-            raise UserError(f"an int range needs whole bounds, not {self.low:g} and {self.high:g}")
-        return self
-
-    @property
-    def size(self) -> int | None:
-        """How many values there are; None for a continuum."""
-        return int(self.high - self.low) + 1 if self.type == "int" else None
-
-    def from_unit(self, unit: float) -> JsonValue:
-        start, end = self._ends()
-        position = start + unit * (end - start)
-        value = float(min(max(math.exp(position) if self.log else position, self.low), self.high))
-        return round(value) if self.type == "int" else value
-
-    def to_unit(self, value: Any) -> float:
-        start, end = self._ends()
-        return ((math.log(value) if self.log else float(value)) - start) / (end - start)
-
-    def check(self, value: object) -> JsonValue:
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise UserError(f"{value!r:.60} is not a number")
-        if not self.low <= value <= self.high:
-            raise UserError(f"{value!r:.60} is outside {self.low:g} to {self.high:g}")
-        if self.type == "int" and value != int(value):
-            raise UserError(f"{value} is not a whole number")
-        return int(value) if self.type == "int" else float(value)
-
-    def _ends(self) -> tuple[float, float]:
-        # Half a step more on each side gives the outer integers a full share.
-        margin = 0.5 if self.type == "int" else 0.0
-        start, end = self.low - margin, self.high + margin
-        return (math.log(start), math.log(end)) if self.log else (start, end)
-
-
-class Choice(Frozen):
-    """One of a list of values, which have no order."""
-
-    choices: tuple[JsonValue, ...]
-    per: Literal["experiment", "trace"] = "experiment"
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.choices:
-            raise UserError("choices must hold at least one value")
-        for position, value in enumerate(self.choices):
-            if self.index(value) != position:
-                raise UserError(f"{value!r} is among the choices twice")
-        return self
-
-    @property
-    def size(self) -> int:
-        return len(self.choices)
-
-    def index(self, value: object) -> int:
-        for position, choice in enumerate(self.choices):
-            if choice == value and isinstance(choice, bool) == isinstance(value, bool):
-                return position
-        raise UserError(f"{value!r:.60} is not one of {list(self.choices)}")
-
-    def from_unit(self, unit: float) -> JsonValue:
-        return self.choices[min(int(unit * self.size), self.size - 1)]
-
-    def to_unit(self, value: Any) -> float:
-        return (self.index(value) + 0.5) / self.size
-
-    def check(self, value: object) -> JsonValue:
-        return self.choices[self.index(value)]
+_Space = Mapping[str, Range | Choice]
 
 
 def _one_kind(value: Any, _: object) -> Range | Choice:
@@ -107,21 +42,94 @@ def _one_kind(value: Any, _: object) -> Range | Choice:
     return kind.model_validate(value)
 
 
+def _check_conditions(space: _Space) -> _Space:
+    for name, dimension in space.items():
+        for other in dimension.when:
+            if other not in space:
+                raise UserError(f"{name}.when: {other!r} is not in the space; {suggestion(other, space)}")
+            if not space[other].size:
+                raise UserError(
+                    f"{name}.when: {other} needs choices, `type: int` or a step to be a condition"
+                )
+            if dimension.per == "trace" != space[other].per:
+                raise UserError(f"{name}.when: {name} is `per: trace`, so {other} must be too")
+        try:
+            if empty := [other for other, values in conditions(space, name) if not values]:
+                raise UserError(f"list at least one value of {empty[0]}")
+        except UserError as error:
+            raise UserError(f"{name}.when: {error}") from None
+    try:
+        in_dependency_order(space)
+    except CycleError as error:
+        raise UserError(f"`when` runs in a circle: {', '.join(error.args[1])}") from None
+    return space
+
+
 Dimension = Annotated[Range | Choice, WrapValidator(_one_kind)]
-Space = dict[Annotated[str, Field(min_length=1)], Dimension]
+Space = Annotated[dict[Annotated[str, Field(min_length=1)], Dimension], AfterValidator(_check_conditions)]
 
 
-def check_params(space: Space, params: Mapping[str, object]) -> Params:
-    """The point with each value in its dimension's type, or an error that names the parameter."""
+def conditions(space: _Space, name: str) -> Iterator[tuple[str, list[JsonValue]]]:
+    """Each parameter that `name` depends on, with the values under which `name` is active."""
+    for other, written in space[name].when.items():
+        several = written if isinstance(written, list) and not space[other].contains(written) else [written]
+        yield other, [_checked(space, other, value) for value in several]
+
+
+def in_dependency_order(space: _Space) -> list[str]:
+    """The names, each after those that its `when` names."""
+    return list(TopologicalSorter({name: list(space[name].when) for name in space}).static_order())
+
+
+def is_active(space: _Space, name: str, params: Mapping[str, Any]) -> bool:
+    """Whether the `when` of `name` holds at `params`, and that of each parameter that it depends on."""
+    return all(
+        other in params
+        and space[other].contains(params[other])
+        and any(same(value, space[other].check(params[other])) for value in values)
+        and is_active(space, other, params)
+        for other, values in conditions(space, name)
+    )
+
+
+def active(space: _Space, params: Mapping[str, Any]) -> Params:
+    """`params` without the inactive parameters."""
+    return {name: params[name] for name in params if name not in space or is_active(space, name, params)}
+
+
+def per_trace(space: _Space, params: Params) -> Params:
+    """Those of `params` that stay the same along a trace."""
+    return {name: value for name, value in params.items() if name in space and space[name].per == "trace"}
+
+
+def check_params(space: _Space, params: Mapping[str, object]) -> Params:
+    """The point, with each value in its parameter's type.
+
+    Raises:
+        UserError: A value is missing, outside the space or given for an inactive parameter.
+    """
+    point = check_some_params(space, params)
+    for name in space:
+        if name not in point and is_active(space, name, point):
+            raise UserError(f"{name}: no value was given")
+    return point
+
+
+def check_some_params(space: _Space, params: Mapping[str, object]) -> Params:
+    """As `check_params`, but a parameter may be missing unless one that is given depends on it."""
     for name in params:
         if name not in space:
             raise UserError(f"{name!r} is not in the space; {suggestion(str(name), space)}")
-    point: Params = {}
-    for name, dimension in space.items():
-        if name not in params:
-            raise UserError(f"{name}: no value was given")
-        try:
-            point[name] = dimension.check(params[name])
-        except UserError as error:
-            raise UserError(f"{name}: {error}") from None
+    point = {name: _checked(space, name, params[name]) for name in space if name in params}
+    for name in point:
+        for other, values in conditions(space, name):
+            if other not in point or not any(same(value, point[other]) for value in values):
+                raise UserError(f"{name}: is used only when {other} is {' or '.join(map(repr, values))}")
     return point
+
+
+def _checked(space: _Space, name: str, value: object) -> JsonValue:
+    try:
+        return space[name].check(value)
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None

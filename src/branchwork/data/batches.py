@@ -5,7 +5,8 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, Literal, Self, TypeVar
+from operator import index as index_of
+from typing import Generic, Literal, Self, SupportsIndex, TypeVar
 
 from branchwork.data.names import SplitName, split_name
 from branchwork.errors import UserError
@@ -45,11 +46,13 @@ class BatchPlanner(Generic[T]):
         if items is not None and len(items) == 0:
             raise UserError("there are no training items to draw batches from")
         _require_positive(batch_size=batch_size, steps=steps, accumulation=accumulation)
+        if not isinstance(seed, SupportsIndex):
+            raise UserError(f"seed must be a whole number, not {seed!r}")
         self._items = () if items is None else tuple(items)
-        self._batch_size = batch_size
-        self._seed = seed
+        self._batch_size = int(batch_size)
+        self._seed = int(seed)
         steps = steps or max(1, math.ceil(len(self._items) / (batch_size * accumulation)))
-        self._batches_per_epoch = steps * accumulation
+        self._batches_per_epoch = int(steps * accumulation)
         self._drawn = 0
         self._upcoming = self._batches_from(0)
 
@@ -62,6 +65,7 @@ class BatchPlanner(Generic[T]):
 
     def plan(self, epoch: int) -> list[Batch[T]]:
         """The batches of `epoch`: a pure function of the seed and the epoch."""
+        epoch = index_of(epoch)
         items = self._shuffled_passes(epoch)
         return [
             Batch(
@@ -119,5 +123,7 @@ class BatchPlanner(Generic[T]):
 
 def _require_positive(**counts: int | None) -> None:
     for name, count in counts.items():
+        if count is not None and not isinstance(count, SupportsIndex):
+            raise UserError(f"{name} must be a whole number, not {count!r}")
         if count is not None and count < 1:
             raise UserError(f"{name} must be at least 1, not {count}")

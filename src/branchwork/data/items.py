@@ -4,7 +4,7 @@ import datetime
 import hashlib
 import json
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
@@ -28,14 +28,19 @@ class Row(NamedTuple):
     """The same for identical items, whatever the order of their fields or the encoding of accents."""
     group: bytes
     """Rows with the same value stay in one split. Without a group field, it is `identity`."""
+    key: Any = None
+    """The item's class for a stratified split, or its date or number for a split by order."""
 
 
-def make_rows(located: Iterable[tuple[str, Item]], group: str | None) -> list[Row]:
+RowKey: TypeAlias = Callable[[Item], Any]
+
+
+def make_rows(located: Iterable[tuple[str, Item]], group: str | None, key: RowKey | None = None) -> list[Row]:
     """Rows for items that each come with their place, which an error then names."""
     rows = []
     for place, item in located:
         try:
-            rows.append(_make_row(item, group))
+            rows.append(_make_row(item, group, key))
         except RecursionError:
             raise UserError(f"{place}: {TOO_DEEP}") from None
         except (TypeError, ValueError) as error:
@@ -43,7 +48,7 @@ def make_rows(located: Iterable[tuple[str, Item]], group: str | None) -> list[Ro
     return rows
 
 
-def _make_row(item: Item, group: str | None) -> Row:
+def _make_row(item: Item, group: str | None, key: RowKey | None) -> Row:
     line = _utf8(_AS_GIVEN.encode(item))
     if len(line) > MAX_ITEM_BYTES:
         raise ValueError(TOO_LARGE)
@@ -51,20 +56,21 @@ def _make_row(item: Item, group: str | None) -> Row:
     if line.count(b"{") + line.count(b"[") > MAX_DEPTH and _depth(item) > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
     identity = _hash(_CANONICAL.encode(item))
-    return Row(line, identity, identity if group is None else _hash(_group_label(item, group)))
+    together = identity if group is None else _hash(field_label(item, group, "group"))
+    return Row(line, identity, together, key(item) if key else None)
 
 
-def _group_label(item: Item, field: str) -> str:
-    """The group as text, so that 7, 7.0 and "7 " are one group."""
+def field_label(item: Item, field: str, purpose: str) -> str:
+    """A field's value as text, so that 7, 7.0 and "7 " are equal. `purpose` is a verb for the error."""
     if not isinstance(item, dict) or field not in item:
         fields = ", ".join(map(repr, item)) if isinstance(item, dict) else "none"
-        raise ValueError(f"there is no field {field!r} to group by (its fields: {fields})")
+        raise ValueError(f"there is no field {field!r} to {purpose} by (its fields: {fields})")
     value = item[field]
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     label = value.strip() if isinstance(value, str) else _CANONICAL.encode(value)
     if value is None or not label:
-        raise ValueError(f"the group field {field!r} is empty")
+        raise ValueError(f"the {purpose} field {field!r} is empty")
     return label
 
 
@@ -76,12 +82,14 @@ def _depth(item: Item) -> int:
     return depth
 
 
-def _as_text(value: object) -> str:
-    """Parquet's types that JSON lacks, as text that loses nothing."""
+def _as_json(value: object) -> object:
+    """Parquet's types that JSON lacks, as text that loses nothing, and NumPy's values as Python's."""
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, Decimal | UUID | datetime.timedelta):
         return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
     raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
 
 
@@ -94,5 +102,5 @@ def _hash(text: str) -> bytes:
     return hashlib.sha256(_utf8(unicodedata.normalize("NFC", text))).digest()
 
 
-_AS_GIVEN = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_as_text)
-_CANONICAL = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False, default=_as_text)
+_AS_GIVEN = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_as_json)
+_CANONICAL = json.JSONEncoder(ensure_ascii=False, sort_keys=True, check_circular=False, default=_as_json)

@@ -24,7 +24,7 @@ ALIASES: dict[str, SplitName] = {
 def split_name(name: str) -> SplitName:
     """The split that `name` stands for, in any letter case."""
     try:
-        return ALIASES[name.lower()]
+        return ALIASES[str(name).lower()]
     except KeyError:
         raise UserError(f"{name!r} is not the name of a split; use {', '.join(ALIASES)}") from None
 

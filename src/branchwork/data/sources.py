@@ -1,99 +1,88 @@
-"""Finding a data set's files, on disk or in S3, and reading them into rows."""
+"""Finding a data set's files, on disk or in S3."""
 
-import hashlib
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from logging import getLogger
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from branchwork.data.compression import uncompressed_path
 from branchwork.data.formats import READERS
-from branchwork.data.items import Item, Row, make_rows
+from branchwork.data.formats.opened import EMBEDDED_FOLDER
 from branchwork.data.manifest import MANIFEST_FILE
 from branchwork.errors import UserError
 
-_ARCHIVES = {".gz", ".bz2", ".xz", ".zst", ".zip"}
 _FORMATS = ", ".join(READERS)
-_OnBytes = Callable[[bytes], None]
+_HIDDEN = (".", "__MACOSX", "~$")  # the last is the lock file of a workbook that is open
 
 
 @dataclass(frozen=True)
 class DataFile:
-    """A file that `location` names in messages, and that lies at `path` within the source."""
+    """A file that `location` names in messages, and that lies at `path` within `folder`."""
 
     location: str
+    folder: str
+    """An absolute path or an `s3://` URL."""
     path: PurePosixPath
     open: Callable[[], BinaryIO]
+
+    @property
+    def format(self) -> str:
+        return _format(self.path)
 
 
 def find_files(source: str | Path) -> list[DataFile]:
     """The file `source`, or the data files in that folder, with `part-2` before `part-10`."""
+    if not isinstance(source, str | os.PathLike):
+        raise UserError(
+            f"the data must be a path or an s3:// URL, not a {type(source).__name__}; "
+            "Splits.from_items takes items from memory"
+        )
     url = str(source)
     files = _in_bucket(url.rstrip("/")) if url.startswith("s3://") else _on_disk(url)
     if not files:
         raise UserError(f"{source} holds no data files ({_FORMATS})")
     for file in files:
-        if file.path.suffix.lower() not in READERS:
+        if file.format not in READERS:
             raise UserError(f"{file.location}: unpack it or save it as one of {_FORMATS}")
+    [(path, copies)] = Counter(uncompressed_path(file.path) for file in files).most_common(1)
+    if copies > 1:
+        raise UserError(
+            f"{source} holds {path} twice, once compressed; keep one, or its items would be doubled"
+        )
     return files
 
 
-def read_rows(files: Sequence[DataFile], group: str | None) -> tuple[list[Row], str]:
-    """The items of all `files` in order, and the hash that `cat FILES | sha256sum` prints."""
-    digest = hashlib.sha256()
-    return make_rows(_read_shards(files, digest.update), group), digest.hexdigest()
-
-
-def _read_shards(files: Sequence[DataFile], on_bytes: _OnBytes) -> Iterator[tuple[str, Item]]:
-    """A shard that shares no field with the earlier ones is a stray, such as a metadata file."""
-    fields: set[str] = set()
-    for file in files:
-        items = _read_file(file, on_bytes)
-        for place, first in islice(items, 1):
-            if isinstance(first, dict):
-                if fields and fields.isdisjoint(first):
-                    raise UserError(
-                        f"{file.location} shares no field with {files[0].location}; "
-                        "keep only the shards of one data set in the folder"
-                    )
-                fields.update(first)
-            yield place, first
-        yield from items
-
-
-def _read_file(file: DataFile, on_bytes: _OnBytes) -> Iterator[tuple[str, Item]]:
-    try:
-        with file.open() as stream:
-            while chunk := stream.read(2**20):
-                on_bytes(chunk)
-            stream.seek(0)
-            yield from READERS[file.path.suffix.lower()](stream, file.location)
-    except UnicodeDecodeError as error:
-        near = error.object[max(0, error.start - 12) : error.end + 12]
-        raise UserError(f"{file.location} is not UTF-8 (near {near!r}); save it as UTF-8") from None
-    except OSError as error:
-        raise UserError(f"cannot read {file.location}: {error.strerror}") from None
+def files_below(folder: Path) -> list[PurePosixPath]:
+    """Every file, also behind a link to a folder, unless that link leads back to a folder above it."""
+    found = []
+    for top, folders, names in os.walk(folder, onerror=_refuse_unlisted, followlinks=True):
+        here = Path(top)
+        if links := [name for name in folders if (here / name).is_symlink()]:
+            above = {path.resolve() for path in (here, *here.parents)}
+            folders[:] = set(folders) - {name for name in links if (here / name).resolve() in above}
+        found += [PurePosixPath(here.relative_to(folder).as_posix(), name) for name in names]
+    return found
 
 
 def _on_disk(source: str) -> list[DataFile]:
     root = Path(source).expanduser()
     if root.is_file():
-        return [DataFile(source, PurePosixPath(root.name), partial(_open_path, root))]
+        return [DataFile(source, str(root.absolute().parent), PurePosixPath(root.name), partial(_open, root))]
     if not source or not root.is_dir():
         raise UserError(f"there is no file or folder {source!r}")
-    found = [
-        PurePosixPath(Path(folder, name).relative_to(root).as_posix())
-        for folder, _, names in os.walk(root, onerror=_refuse_unlisted, followlinks=True)
-        for name in names
+    return [
+        DataFile(str(root / path), str(root.absolute()), path, partial(_open, root / path))
+        for path in _data_paths(files_below(root))
     ]
-    return [DataFile(str(root / p), p, partial(_open_path, root / p)) for p in _data_paths(found)]
 
 
-def _open_path(path: Path) -> BinaryIO:
+def _open(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
@@ -106,7 +95,7 @@ def _in_bucket(url: str) -> list[DataFile]:
 
     parent, _, name = url.rpartition("/")
     if parent != "s3:/" and (content := open_store(parent).get(name)) is not None:
-        return [DataFile(url, PurePosixPath(name), partial(io.BytesIO, content))]
+        return [DataFile(url, parent, PurePosixPath(name), partial(io.BytesIO, content))]
     store = open_store(url)
 
     def download(path: PurePosixPath) -> BinaryIO:
@@ -118,7 +107,7 @@ def _in_bucket(url: str) -> list[DataFile]:
     found = [PurePosixPath(key) for key in store.keys("")]
     if not found:
         raise UserError(f"there is no file or folder {url!r}")
-    return [DataFile(f"{url}/{p}", p, partial(download, p)) for p in _data_paths(found)]
+    return [DataFile(f"{url}/{p}", url, p, partial(download, p)) for p in _data_paths(found)]
 
 
 def _data_paths(paths: list[PurePosixPath]) -> list[PurePosixPath]:
@@ -126,15 +115,25 @@ def _data_paths(paths: list[PurePosixPath]) -> list[PurePosixPath]:
     written = {path.parent for path in paths if path.name == MANIFEST_FILE and path.parent.name}
 
     def is_data(path: PurePosixPath) -> bool:
-        unpacked = path.with_suffix("") if path.suffix.lower() in _ARCHIVES else path
         return (
-            unpacked.suffix.lower() in READERS
+            _format(path) in READERS
             and path.name != MANIFEST_FILE
-            and not any(part.startswith((".", "__MACOSX")) for part in path.parts)
+            and not any(part.startswith(_HIDDEN) for part in path.parts)
             and written.isdisjoint(path.parents)
+            and not (path.parent.name == EMBEDDED_FOLDER and re.fullmatch(r"[0-9a-f]{64}", path.stem))
         )
 
-    return sorted(filter(is_data, paths), key=_natural_order)
+    found = sorted(filter(is_data, paths), key=_natural_order)
+    # Beside files of other formats, a workbook is more often their description or their source.
+    others = [path for path in found if _format(path) != ".xlsx"]
+    if 0 < len(others) < len(found):
+        workbook = next(path for path in found if _format(path) == ".xlsx")
+        getLogger(__name__).warning("%s is left out, since its folder has data in other formats", workbook)
+    return others or found
+
+
+def _format(path: PurePosixPath) -> str:
+    return uncompressed_path(path).suffix.lower()
 
 
 def _natural_order(path: PurePosixPath) -> tuple[str, str]:

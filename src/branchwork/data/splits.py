@@ -2,39 +2,60 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
+from branchwork.config.data import Overlap
+from branchwork.data.item_files import ItemFiles
 from branchwork.data.items import Item, Row, make_rows
 from branchwork.data.manifest import Manifest
 from branchwork.data.names import SPLIT_NAMES, SplitName, by_split, split_name
+from branchwork.data.overlap import settle_overlap
+from branchwork.data.split_folders import SAMPLE_ITEMS
 from branchwork.data.writing import json_array, write_split_dir
 from branchwork.errors import UserError
 
 
 class Splits:
-    """Made by `split_dataset`, `read_split_dir` or `Splits.from_items`."""
+    """Made by `split_dataset`, `read_split_dir` or `Splits.from_items`. Only test may be empty."""
 
-    def __init__(self, rows: Mapping[SplitName, Sequence[Row]], **origin: Any) -> None:
+    def __init__(
+        self,
+        rows: Mapping[SplitName, Sequence[Row]],
+        files: Mapping[SplitName, ItemFiles] | None = None,
+        **origin: Any,
+    ) -> None:
         """`origin` holds the manifest's fields that say where the rows came from."""
-        for name in SPLIT_NAMES:
+        for name in ("train", "val"):
             if not rows.get(name):
                 raise UserError(f"{origin.get('source', 'the data')} has no {name} items")
-        _refuse_overlap(rows, origin.get("group"))
-        self._rows = rows
+        self._rows = {name: rows.get(name, ()) for name in SPLIT_NAMES}
+        self._files = dict(files or {})
         self._decoded: dict[SplitName, list[Item]] = {}
         self.manifest = Manifest(
-            counts={name: len(rows[name]) for name in SPLIT_NAMES},
-            items_sha256={name: _sha256(json_array(rows[name])) for name in SPLIT_NAMES},
+            counts={name: len(part) for name, part in self._rows.items()},
+            items_sha256={name: _sha256(json_array(part)) for name, part in self._rows.items()},
             **origin,
         )
 
     @classmethod
-    def from_items(cls, items: Mapping[str, Iterable[Item]]) -> Self:
-        """Splits that were made elsewhere, by name. Empty or overlapping ones are refused."""
+    def from_items(cls, items: Mapping[str, Iterable[Item]], *, overlap: Overlap = "refuse") -> Self:
+        """Splits that were made elsewhere.
+
+        Args:
+            items: JSON values under "train", "val" and "test". For no test, give it an empty list.
+            overlap: What to do with items that are in two splits: `refuse`, `keep` or `drop`.
+
+        Raises:
+            UserError: A split is missing, train or val is empty, an item is not JSON, or splits overlap.
+        """
+        if not isinstance(items, Mapping) or not all(isinstance(part, Iterable) for part in items.values()):
+            raise UserError('the items must be lists under the keys "train", "val" and "test"')
+        if overlap not in get_args(Overlap):
+            raise UserError(f"overlap must be refuse, keep or drop, not {overlap!r}")
         rows = {
             split: make_rows(
                 ((f"{name} item {number}", item) for number, item in enumerate(items[name], 1)),
@@ -42,7 +63,9 @@ class Splits:
             )
             for split, name in by_split(items).items()
         }
-        return cls(rows, method="given")
+        if "test" not in rows:
+            raise UserError("the data has no test items; give an empty list if it is to have no test")
+        return cls(settle_overlap(rows, overlap, None), method="given")
 
     def __getitem__(self, name: str) -> list[Item]:
         split = split_name(name)
@@ -74,26 +97,26 @@ class Splits:
 
     def jsonl(self, name: str) -> bytes:
         """One split as JSON Lines, with no other character at which a script might see a line end."""
-        text = b"\n".join(row.line for row in self._rows[split_name(name)]) + b"\n"
+        text = b"\n".join([*(row.line for row in self._rows[split_name(name)]), b""])
         for separator in "\x85\u2028\u2029":
             text = text.replace(separator.encode(), b"\\u%04x" % ord(separator))
         return text
 
     def write(self, folder: str | Path) -> None:
-        """Write a split folder. It replaces an untouched earlier split, and nothing else."""
-        write_split_dir(Path(folder).expanduser(), self._rows, self.manifest)
+        """Write a split folder, with the files that Parquet data held inside it.
 
-
-def _refuse_overlap(rows: Mapping[SplitName, Sequence[Row]], group: str | None) -> None:
-    for first, second in combinations(SPLIT_NAMES, 2):
-        taken = {row.group for row in rows[first]}
-        shared = {row.group: row for row in rows[second] if row.group in taken}
-        if shared:
-            noun = "item" if group is None else f"{group!r} group"
-            subject = f"1 {noun} is" if len(shared) == 1 else f"{len(shared)} {noun}s are"
-            example = next(iter(shared.values())).line.decode()
-            shown = example if len(example) <= 120 else f"{example[:117]}..."
-            raise UserError(f"{subject} in both {first} and {second}, for example {shown}")
+        It replaces an untouched earlier split in `folder`. Raises `UserError` if anything else is in
+        the way, or the folder cannot be written.
+        """
+        out, data_dirs = Path(folder).expanduser(), {}
+        embedded = self._files["train"].embedded if self._files else {}
+        for name, files in self._files.items():
+            if not embedded and files.named_by(
+                json.loads(row.line) for row in self._rows[name][:SAMPLE_ITEMS]
+            ):
+                relative = os.path.relpath(Path(files.folder).resolve(), out.resolve())
+                data_dirs[name] = files.folder if files.on_s3 else relative
+        write_split_dir(out, self._rows, self.manifest.replace(data_dirs=data_dirs or None), embedded)
 
 
 def _sha256(chunks: Iterable[bytes]) -> str:

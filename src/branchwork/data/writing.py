@@ -18,17 +18,19 @@ _ROWS_A_CHUNK = 1000
 
 def json_array(rows: Sequence[Row]) -> Iterator[bytes]:
     """A JSON array with one item on each line, in chunks."""
+    yield b"["
     for start in range(0, len(rows), _ROWS_A_CHUNK):
-        yield b",\n" if start else b"[\n"
+        yield b",\n" if start else b"\n"
         yield b",\n".join(row.line for row in rows[start : start + _ROWS_A_CHUNK])
     yield b"\n]\n"
 
 
-def write_split_dir(folder: Path, rows: Mapping[SplitName, Sequence[Row]], manifest: Manifest) -> None:
-    """Write all four files aside, then rename them; after a kill, writing again finishes it."""
-    contents: dict[Path, Iterable[bytes]] = {
-        folder / name / _ITEMS_FILE: json_array(rows[name]) for name in SPLIT_NAMES
-    }
+def write_split_dir(
+    folder: Path, rows: Mapping[SplitName, Sequence[Row]], manifest: Manifest, embedded: Mapping[str, bytes]
+) -> None:
+    """Write all files aside, then rename them; after a kill, writing again finishes it."""
+    contents: dict[Path, Iterable[bytes]] = {folder / path: [content] for path, content in embedded.items()}
+    contents |= {folder / name / _ITEMS_FILE: json_array(rows[name]) for name in SPLIT_NAMES}
     contents[folder / MANIFEST_FILE] = [manifest.model_dump_json(indent=2).encode(), b"\n"]
     drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in contents}
     try:

@@ -8,7 +8,7 @@ from branchwork.config.settings import STEPS, Settings
 from branchwork.errors import BranchworkError, StoreError, UserError
 from branchwork.runtime.cluster import ray_session
 from branchwork.runtime.machine import has_gpu
-from branchwork.store.opening import open_store, probe
+from branchwork.store.urls import open_store, probe
 
 
 class Finding(NamedTuple):
@@ -84,7 +84,7 @@ def _pools(settings: Settings) -> str:
 
 
 def _docker(settings: Settings) -> str:
-    from branchwork.tasks.executors.docker.engine import connect, provide_image, reaching_engine
+    from branchwork.execution.docker.engine import connect, provide_image, reaching_engine
 
     with closing(connect()) as client, reaching_engine():
         provide_image(client, settings.image, pull=False)

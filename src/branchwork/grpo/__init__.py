@@ -1,43 +1,6 @@
-"""Teach a language or vision-language model a grid puzzle, through multi-turn rollouts and GRPO."""
+"""Train a language or vision-language model with GRPO: on prompts, in an environment, or on a puzzle."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from branchwork._lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from branchwork.grpo.evaluation import evaluate
-    from branchwork.grpo.logs import Trajectory, read_metrics, read_trajectories
-    from branchwork.grpo.puzzles.items import Generator, read_xsb
-    from branchwork.grpo.puzzles.protocol import Puzzle
-    from branchwork.grpo.puzzles.solver import search
-    from branchwork.grpo.recipe import Recipe
-    from branchwork.grpo.training import train
-
-__all__ = [
-    "Generator",
-    "Puzzle",
-    "Recipe",
-    "Trajectory",
-    "evaluate",
-    "read_metrics",
-    "read_trajectories",
-    "read_xsb",
-    "search",
-    "train",
-]
-
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "Generator": "puzzles.items",
-        "Puzzle": "puzzles.protocol",
-        "Recipe": "recipe",
-        "Trajectory": "logs",
-        "evaluate": "evaluation",
-        "read_metrics": "logs",
-        "read_trajectories": "logs",
-        "read_xsb": "puzzles.items",
-        "search": "puzzles.solver",
-        "train": "training",
-    },
-)
+# The exports are listed in __init__.pyi, and load on first use so that light commands stay light.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,28 +5,28 @@ tokenizer need not give the same ones back.
 """
 
 import io
+import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from PIL import Image
 
-from branchwork.grpo.episode import Message
-from branchwork.grpo.puzzles.protocol import Puzzle
+from branchwork.errors import UserError
+from branchwork.grpo.environment import ChatMessage, Message, Picture, Png, Prompt
+from branchwork.grpo.episode import Turn
+from branchwork.grpo.recipe import Recipe
+from branchwork.grpo.template import Template
 
-_PLAIN_TEMPLATE = (
-    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}"
-    "{{ eos_token if m.role == 'assistant' }}{{ '\n' }}{% endfor %}"
-    "{{ 'Assistant:' if add_generation_prompt }}"
-)
-_SAID, _SLOT = "BRANCHWORKSAID", "BRANCHWORKSLOT"
+_THOUGHT_AT_END = re.compile(r"<think>\s*(</think>\s*)?\Z")
+_EMPTY_THOUGHT = re.compile(r"\A\s*<think>\s*</think>\s*")
 
 
 class Span(NamedTuple):
     """A run of tokens: a message with at most one picture, or a turn of the model's."""
 
     tokens: tuple[int, ...]
-    picture: Puzzle | None = None
+    picture: Picture | None = None
     log_probs: tuple[float, ...] | None = None
     """Of a turn, as sampled. Only spans that have them are trained on."""
 
@@ -39,37 +39,64 @@ def length(spans: Sequence[Span]) -> int:
 class Chat:
     """Wraps a tokenizer, or the processor of an image-text model."""
 
-    def __init__(self, processor: Any, *, pictures: bool, stop_tokens: Sequence[int]) -> None:
-        self.processor = processor
+    def __init__(self, processor: Any, recipe: Recipe, *, pictures: bool, stop_tokens: Sequence[int]) -> None:
+        self.processor, self._recipe = processor, recipe
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.pictures = pictures
         self.stop_tokens = frozenset({self.tokenizer.eos_token_id, *stop_tokens})
-        self._template = processor.chat_template or _PLAIN_TEMPLATE
-        self._frame = lru_cache(maxsize=None)(self._find_frame)
-        self._encode = lru_cache(maxsize=2**16)(self._encode_message)
-        self.decode = lru_cache(maxsize=2**12)(self._decode)
+        added = self.tokenizer.added_tokens_decoder
+        self._unwritten = {token for token in self.stop_tokens if token in added}
+        endings = [added[token].content for token in self._unwritten]
+        self._template = Template(processor, endings, recipe.template_options, recipe.template_date)
+        special = [token.content for token in added.values() if token.special]
+        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self.opening = lru_cache(maxsize=2**12)(self._encode_opening)
+        self._encode = lru_cache(maxsize=2**12 if pictures else 2**16)(self._encode_message)
+        self._decode = lru_cache(maxsize=2**12)(self._decode_tokens)
 
-    def opening(self, message: Message) -> Span:
-        """The first message, up to where the model starts to write."""
-        return self._encode(message, first=True)
+    def reply(self, turn: Turn, after: int) -> Span:
+        """The reply to a turn, which also ends that turn unless its last token, `after`, did."""
+        shown = [reply.picture for reply in turn.replies if reply.picture is not None]
+        if len(shown) > 1:
+            shown = shown[:1]
+            turn = turn._replace(replies=(*turn.replies, Message("Only the first picture is shown.")))
+        if turn.calls and not shown and self._template.takes_tools:
+            results = [self._as_text(reply.text) for reply in turn.replies]
+            span = self._span(self._template.tool_results(turn.calls, results))
+        else:
+            text = "\n".join(reply.text for reply in turn.replies)
+            span = self._encode(Message(text, *shown), False)
+        # An empty reply, in a format that adds nothing around it, still needs a token to go on from.
+        repeated = len(span.tokens) > 1 and span.tokens[0] == after and after in self.stop_tokens
+        return (
+            span._replace(tokens=span.tokens[1:]) if repeated else span if span.tokens else self._span("\n")
+        )
 
-    def reply(self, message: Message, after: int) -> Span:
-        """A later message, which also ends the model's turn unless its last token, `after`, did."""
-        span = self._encode(message, first=False)
-        return span._replace(tokens=span.tokens[1:]) if span.tokens[0] == after else span
+    def read(self, tokens: tuple[int, ...], before: Span) -> str:
+        """The text of a turn, with any `<think>` that the template wrote at the end of `before`."""
+        thought = self._begun_thought(before)
+        # A template with thinking turned off writes an empty thought, which only a puzzle's form asks for.
+        wanted = self._recipe.puzzle or "</think>" not in thought
+        return (thought if wanted else "") + self._decode(tokens)
 
-    def turn(self, text: str) -> Span:
-        """A turn as the model should have written it."""
-        closing = self.reply(Message(""), after=-1).tokens[0]
-        end = closing if closing in self.stop_tokens else self.tokenizer.eos_token_id
-        tokens = (*self.tokenizer.encode(text, add_special_tokens=False), end)
+    def turn(self, text: str, before: Span | None = None) -> Span:
+        """A turn as the model should have written it after `before`."""
+        if thought := self._begun_thought(before) if before else "":
+            if "</think>" in thought:
+                text = _EMPTY_THOUGHT.sub("", text)
+            else:
+                text = text.removeprefix("<think>") if "</think>" in text else f"</think>{text}"
+        tokens = self._tokenize(text)
+        if not tokens or tokens[-1] not in self.stop_tokens:
+            closing = () if self._recipe.raw_prompt else self._encode(Message(""), False).tokens[:1]
+            tokens += closing if self.stop_tokens.intersection(closing) else (self.tokenizer.eos_token_id,)
         return Span(tokens, log_probs=(0.0,) * len(tokens))
 
-    def pixels(self, picture: Puzzle) -> Any:
+    def pixels(self, picture: Picture) -> Any:
         """The inputs of the vision encoder for one picture."""
-        return self._process("".join(self._frame(True, True)), picture)
+        return self._process("".join(self._template.frame(True, True)), picture)
 
-    def _process(self, text: str, picture: Puzzle) -> Any:
+    def _process(self, text: str, picture: Picture) -> Any:
         """The processor's tokens and pixels for a text that shows one picture."""
         image = Image.open(io.BytesIO(picture.png()))
         options = {"add_special_tokens": False, "return_tensors": "pt"}
@@ -77,33 +104,63 @@ class Chat:
             options["do_image_splitting"] = False  # or a board is enlarged and tiled: 17 times the tokens
         return self.processor(text=[text], images=[[image]], **options)
 
-    def _decode(self, tokens: tuple[int, ...]) -> str:
-        return str(self.tokenizer.decode([token for token in tokens if token not in self.stop_tokens]))
+    def _begun_thought(self, before: Span) -> str:
+        found = _THOUGHT_AT_END.search(self._decode(before.tokens[-20:]) if self._thinks else "")
+        return found[0] if found else ""
 
-    def _encode_message(self, message: Message, *, first: bool) -> Span:
-        text, board = message
-        before, after = self._frame(first, self.pictures and board is not None)
-        if board is not None:
-            if self.pictures:
-                (tokens,) = self._process(before + text + after, board)["input_ids"].tolist()
-                return Span(tuple(tokens), board)
-            text += board.text() + "\n"
-        return Span(tuple(self.tokenizer.encode(before + text + after, add_special_tokens=False)))
+    @cached_property
+    def _thinks(self) -> bool:
+        return not self._recipe.raw_prompt and "<think>" in self._template.frame(False, False)[1]
 
-    def _find_frame(self, first: bool, with_picture: bool) -> tuple[str, str]:
-        """What the chat template writes before and after the text of a user's message."""
-        earlier = [] if first else [self._message("user", "Go."), self._message("assistant", _SAID)]
-        rendered = self.processor.apply_chat_template(
-            [*earlier, self._message("user", _SLOT, with_picture)],
-            chat_template=self._template,
-            add_generation_prompt=True,
-            tokenize=False,
-        )
-        before, _, after = rendered.rpartition(_SAID)[2].partition(_SLOT)
-        return before, after
+    def _decode_tokens(self, tokens: tuple[int, ...]) -> str:
+        return str(self.tokenizer.decode([token for token in tokens if token not in self._unwritten]))
 
-    def _message(self, role: str, text: str, with_picture: bool = False) -> dict[str, Any]:
-        if self.processor is self.tokenizer:
-            return {"role": role, "content": text}
-        pictures = [{"type": "image"}] if with_picture else []
-        return {"role": role, "content": [{"type": "text", "text": text}, *pictures]}
+    def _encode_opening(self, prompt: Prompt, tools: str) -> tuple[Span, ...]:
+        """The prompt, up to where the model starts to write."""
+        if self._recipe.raw_prompt:
+            if not isinstance(prompt, Message):
+                raise UserError("raw_prompt needs prompts that are plain text, without messages or pictures")
+            return (Span(tuple(self.tokenizer.encode(prompt.text))),)
+        if isinstance(prompt, Message):
+            if not tools:
+                return (self._encode(prompt, True),)
+            prompt = (ChatMessage("user", tuple(part for part in prompt if part is not None)),)
+        messages = [ChatMessage(role, tuple(map(self._shown, parts))) for role, parts in prompt]
+        pictures = [part for message in messages for part in message.parts if not isinstance(part, str)]
+        pieces = self._template.opening(messages, tools)
+        return tuple(map(self._span, pieces, pictures)) if pictures else (self._span("".join(pieces)),)
+
+    def _encode_message(self, message: Message, first: bool) -> Span:
+        text = self._as_text(message.text)
+        shown = None if message.picture is None else self._shown(message.picture)
+        if isinstance(shown, str):
+            text, shown = text + shown, None
+        before, after = self._template.frame(first, shown is not None)
+        return self._span(before + text + after, shown)
+
+    def _shown(self, part: str | Picture) -> str | Picture:
+        if isinstance(part, str):
+            return self._as_text(part)
+        if not self.pictures and isinstance(part, Png):
+            raise UserError(
+                f"the task shows a picture, and {self._recipe.model} reads text only here: "
+                "name an image-text model, and leave view at auto"
+            )
+        return part if self.pictures else self._as_text(part.text()) + "\n"
+
+    def _as_text(self, text: str) -> str:
+        """A zero-width space inside the name of a special token keeps it from being read as that token."""
+        return self._special.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+
+    def _tokenize(self, text: str) -> tuple[int, ...]:
+        """On a short reply, transformers' wrapper takes several times as long as the tokenizer inside it."""
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if backend is None or backend.truncation or backend.padding:
+            return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+        return tuple(backend.encode(text, add_special_tokens=False).ids)
+
+    def _span(self, text: str, picture: Picture | None = None) -> Span:
+        if picture is None:
+            return Span(self._tokenize(text))
+        (tokens,) = self._process(text, picture)["input_ids"].tolist()
+        return Span(tuple(tokens), picture)

@@ -7,7 +7,8 @@ share it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
 from branchwork.grpo.chat import Span, length
+from branchwork.grpo.onednn import replaceable_layers, through_onednn
 from branchwork.grpo.policy import Policy
 
 
@@ -27,11 +29,24 @@ class Context:
     position: int = 0
     """Of the next token."""
 
+    _shorter: dict[int, "Context"] = field(default_factory=dict)
+
     def __len__(self) -> int:
         return len(self.slots)
 
+    def without_last(self, count: int) -> "Context":
+        """Forget so many tokens of text. Rollouts that shared this context share that one too."""
+        if count and count not in self._shorter:
+            self._shorter[count] = Context(self.slots[:-count], self.position - count)
+        return self._shorter[count] if count else self
 
-Request = tuple[Context, tuple[Span, ...]]
+
+class Request(NamedTuple):
+    """Spans to add to a context, and after them tokens that the model may write next."""
+
+    context: Context
+    spans: tuple[Span, ...]
+    draft: tuple[int, ...] = ()
 
 
 @dataclass
@@ -40,8 +55,12 @@ class _Layout:
 
     slots: Tensor
     """[row, column]: the past, padded on the left, then the new tokens, padded on the right."""
+    reuse: bool
+    """Whether a layer may overwrite what the one before it gathered."""
     past: int = 0
     used: int = 1
+    scratch: dict[str, Tensor] = field(default_factory=dict)
+    """Where the layers gather keys and values in turn. Fresh memory for each is slow."""
 
 
 class _PooledLayer(DynamicLayer):
@@ -50,24 +69,31 @@ class _PooledLayer(DynamicLayer):
         self.layout = layout
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        self.keys, keys = self._exchange(self.keys, key_states)
-        self.values, values = self._exchange(self.values, value_states)
+        self.keys, keys = self._exchange(self.keys, key_states, "keys")
+        self.values, values = self._exchange(self.values, value_states, "values")
         return keys, values
 
     def get_seq_length(self) -> int:
         return self.layout.past
 
-    def _exchange(self, pool: Tensor | None, new: Tensor) -> tuple[Tensor, Tensor]:
+    def _exchange(self, pool: Tensor | None, new: Tensor, kind: str) -> tuple[Tensor, Tensor]:
         """Add `new` [row, head, column, dim] to `pool` [slot, head, dim], and gather each row's whole."""
         slots, used = self.layout.slots, self.layout.used
         if pool is None or len(pool) < used:
-            grown = new.new_empty(used + used // 2, new.shape[1], new.shape[3])
+            spare = 3 * used if new.is_cpu else used // 2  # main memory is only taken once it is written
+            grown = new.new_empty(used + spare, new.shape[1], new.shape[3])
             if pool is not None:
                 grown[: len(pool)] = pool
             pool = grown
-        pool[slots[:, self.layout.past :]] = new.transpose(1, 2)
+        pool.index_copy_(0, slots[:, self.layout.past :].flatten(), new.transpose(1, 2).flatten(0, 1))
         pool[0] = 0  # padding is masked, but a NaN would pass through the mask
-        return pool, pool.index_select(0, slots.flatten()).unflatten(0, slots.shape).transpose(1, 2)
+        size, scratch = slots.numel() * pool[0].numel(), self.layout.scratch
+        if not self.layout.reuse or kind not in scratch or len(scratch[kind]) < size:
+            scratch[kind] = pool.new_empty(2 * size)
+        whole = torch.index_select(
+            pool, 0, slots.flatten(), out=scratch[kind][:size].view(-1, *pool.shape[1:])
+        )
+        return pool, whole.unflatten(0, slots.shape).transpose(1, 2)
 
 
 class Decoder:
@@ -75,44 +101,52 @@ class Decoder:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._layout = _Layout(slots=torch.empty(0))
+        self._linear_layers = [] if policy.bfloat16 else replaceable_layers(policy.model)
+        shares_keys = getattr(policy.config, "num_kv_shared_layers", 0)  # as the last layers of Gemma 3n do
+        self._layout = _Layout(torch.empty(0, device=policy.device), reuse=not shares_keys)
         self._cache = Cache(
             layers=[_PooledLayer(self._layout) for _ in range(policy.config.num_hidden_layers)]
         )
 
     @torch.no_grad()
-    def read(self, requests: Sequence[Request]) -> tuple[list[Context], Tensor]:
-        """Add spans to each context. Return the new contexts, and their next logits [request, token].
+    def read(self, requests: Sequence[Request]) -> tuple[list[Context], Tensor, list[int]]:
+        """Return the new contexts, logits [row, token], and the first row of the logits of each request.
 
-        Equal requests are computed once, and get the very same context.
+        A request has a row for what follows its spans, and one more for each token of its draft. Equal
+        requests are computed once, and get the very same context.
         """
-        rows = {request: row for row, request in enumerate(dict.fromkeys(requests))}
-        contexts, logits = self._forward(list(rows))
-        order = [rows[request] for request in requests]
-        return [contexts[row] for row in order], logits[order]
+        distinct: dict[Request, int] = {}
+        order = [distinct.setdefault(request, len(distinct)) for request in requests]
+        with through_onednn(self._linear_layers):
+            contexts, logits = self._forward(list(distinct))
+        firsts = [0, *accumulate(1 + len(request.draft) for request in distinct)]
+        return [contexts[row] for row in order], logits, [firsts[row] for row in order]
 
     def _forward(self, requests: list[Request]) -> tuple[list[Context], Tensor]:
         layout, device = self._layout, self._policy.device
-        past = max(len(context) for context, _ in requests)
-        lengths = [length(spans) for _, spans in requests]
+        past = max(len(request.context) for request in requests)
+        rows = [(*spans, Span(draft)) if draft else spans for _, spans, draft in requests]
+        lengths = [length(spans) for spans in rows]
         slots = np.zeros((len(requests), past + max(lengths)), np.int64)
-        rows = [spans for _, spans in requests]
-        positions, ends = self._policy.positions(rows, [context.position for context, _ in requests])
-        contexts = []
-        for row, (context, _), new, end in zip(slots, requests, lengths, ends, strict=True):
+        positions, ends = self._policy.positions(rows, [request.context.position for request in requests])
+        contexts: list[Context] = []
+        wanted: list[int] = []
+        for row, (context, _, draft), new, end in zip(slots, requests, lengths, ends, strict=True):
             row[past - len(context) : past] = context.slots
             row[past : past + new] = range(layout.used, layout.used + new)
+            last = len(contexts) * max(lengths) + new
+            wanted += range(last - 1 - len(draft), last)
             contexts.append(Context(row[past - len(context) : past + new], end))
             layout.used += new
 
         layout.slots, layout.past = torch.from_numpy(slots).to(device), past
-        columns, last = (torch.tensor(lengths, device=device) - 1).unique(return_inverse=True)
         logits = self._policy.logits(
             rows,
+            torch.tensor(wanted, device=device),
             attention_mask=layout.slots > 0,
-            position_ids=positions,
+            position_ids=torch.from_numpy(positions).to(device),
             cache=self._cache,
             use_cache=True,
-            logits_to_keep=columns,
+            past=past,
         )
-        return contexts, logits[torch.arange(len(requests), device=device), last].float()
+        return contexts, logits.float()

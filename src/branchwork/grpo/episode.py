@@ -1,86 +1,155 @@
-"""One game between a model and a puzzle, as text. It knows nothing of tokens or tensors."""
+"""One conversation between a model and an environment, as text. It knows nothing of tokens or tensors."""
 
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from branchwork.grpo.puzzles.protocol import Moves, Puzzle
-from branchwork.grpo.turns import Answer, Call, Fault, Reading, read_turn
-
-Ending = Literal["answer", "no_answer", "max_turns", "context"]
-
-INSTRUCTIONS = """
-In each turn, think inside <think></think>, then write exactly one of these:
-<tool_call>{"name": "move", "arguments": {"direction": "Down"}}</tool_call> to make a move and \
-see the board, or
-<answer>Down Left Left</answer> to give all the moves from the initial state, and finish.
-The directions are Up, Down, Left and Right.
-"""
-BLOCKED = "That move is blocked, so nothing changed."
-SOLVED = "Solved. Give your answer. "
-
-
-class Message(NamedTuple):
-    """What the model is told: some text, then perhaps a board, as text or as a picture."""
-
-    text: str
-    board: Puzzle | None = None
+from branchwork.grpo.environment import Message, Prompt, read_message, read_prompt
+from branchwork.grpo.tools import BadCall, Call, Toolbox, find_calls
+from branchwork.grpo.user_code import CallFailed, call_within, read_reward
 
 
 class Turn(NamedTuple):
-    """What the model wrote, what that meant, and the reply (none to an answer)."""
+    """What the model wrote, and the reply: a result for each tool call, or else what `step` returned."""
 
     text: str
-    reading: Reading
-    reply: Message | None
-
-
-def label(step: int) -> str:
-    """The caption of the board after so many valid moves."""
-    return f"after step {step}:\n" if step else "initial state:\n"
+    calls: tuple[Call, ...]
+    replies: tuple[Message, ...]
 
 
 @dataclass
 class Episode:
-    """Give it the model's turns, one by one, until it has an `ending`."""
+    """The record of a conversation. It holds no environment, so it can be sent between processes."""
 
-    start: Puzzle
-    max_turns: int = 100
-    turns: list[Turn] = field(default_factory=list, init=False)
-    state: Puzzle = field(init=False)
-    steps: int = field(default=0, init=False)
-    solved_by_tool: bool = field(default=False, init=False)
-    answer: Moves = field(default=(), init=False)
-    ending: Ending | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        self.state = self.start
+    prompt: Prompt = field(default_factory=lambda: Message(""))
+    tools: str = ""
+    """Their schemas, as JSON."""
+    turns: list[Turn] = field(default_factory=list)
+    states: list[Hashable] = field(default_factory=list)
+    """The environment's `state` before each turn and after the last; None where it has none."""
+    ending: str | None = None
+    rewards: dict[str, float] = field(default_factory=dict)
+    success: bool | None = None
+    fault: str | None = None
+    """What failed in the environment or in a reward function."""
+    tool_errors: list[str] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What a puzzle adds to the log."""
 
     @property
-    def prompt(self) -> Message:
-        """The first message."""
-        return Message(self.start.rules + INSTRUCTIONS + label(0), self.start)
+    def total(self) -> float | None:
+        """The reward, or None if the episode cannot be scored and is skipped."""
+        return None if self.fault or not self.rewards else sum(self.rewards.values())
 
-    def respond(self, text: str) -> Message | None:
-        """Play the model's turn. Return the reply, or None if the episode is over."""
-        reading = read_turn(text)
-        reply = None
-        if isinstance(reading.action, Answer):
-            self.answer, self.ending = reading.action.moves, "answer"
-        elif self.solved_by_tool:
-            self.ending = "no_answer"
-        else:
-            reply = self._act(reading.action)
-            if len(self.turns) + 1 >= self.max_turns and not self.solved_by_tool:
-                self.ending = "max_turns"
-        self.turns.append(Turn(text, reading, reply))
-        return None if self.ending else reply
 
-    def _act(self, action: Call | Fault) -> Message:
-        if isinstance(action, Fault):
-            return Message(action.value)
-        after = self.state.step(action.direction)
-        if after == self.state:
-            return Message(BLOCKED)
-        self.state, self.solved_by_tool = after, after.solved
-        self.steps += 1
-        return Message((SOLVED if after.solved else "") + label(self.steps), after)
+class Conversation:
+    """Give it the model's turns, one by one, until its `episode` has an ending.
+
+    A failure of the user's code ends the episode with a `fault`, and is not raised.
+    """
+
+    def __init__(
+        self,
+        make_environment: Callable[[], Any],
+        item: Any,
+        *,
+        max_turns: int,
+        seconds: float | None,
+        data_dir: Path | None = None,
+    ) -> None:
+        self.episode = Episode()
+        self._max_turns, self._seconds, self._data_dir = max_turns, seconds, data_dir
+        self._toolbox: Toolbox | None = None
+        try:
+            self._environment = self._call("__init__", make_environment)
+            self.episode.prompt = self._read("reset", read_prompt, self._method("reset", item))
+            if functions := getattr(self._environment, "tools", None):
+                assert seconds is not None
+                self._toolbox = Toolbox(functions, seconds, data_dir)
+                self.episode.tools = self._toolbox.schemas
+            self._note_state()
+        except CallFailed as error:
+            self._fail(error)
+
+    def demonstration(self) -> list[str]:
+        """The turns to imitate. Raises CallFailed if the environment has none for this item."""
+        turns = self._method("demonstrate")
+        if not isinstance(turns, list | tuple) or not turns or not all(isinstance(t, str) for t in turns):
+            raise CallFailed(f"the environment's demonstrate must return a list of texts, not {turns!r:.60}")
+        return list(turns)
+
+    def respond(self, text: str) -> Turn:
+        """Play the model's turn."""
+        calls = find_calls(text) if self._toolbox else ()
+        turn = Turn(text, calls, ())
+        try:
+            if calls:
+                turn = Turn(text, calls, tuple(map(self._run_tool, calls)))
+            elif hasattr(self._environment, "step") and (reply := self._method("step", text)) is not None:
+                turn = Turn(text, (), (self._read("step", read_message, reply),))
+            self._note_state()
+            ending = self._attribute("ending") or (None if turn.replies else "done")
+        except CallFailed as error:
+            self._fail(error)
+            ending = None
+        self.episode.turns.append(turn)
+        if not self.episode.ending and (ending or len(self.episode.turns) >= self._max_turns):
+            self.end(str(ending or "max_turns"))
+        return turn
+
+    def end(self, ending: str) -> None:
+        """Stop here, and ask the environment for its reward."""
+        episode = self.episode
+        episode.ending = ending
+        try:
+            given = self._method("reward") if hasattr(self._environment, "reward") else None
+            for name, part in (given if isinstance(given, Mapping) else {"environment": given}).items():
+                if (number := read_reward(part, "the environment's reward")) is not None:
+                    episode.rewards[str(name)] = number
+            success = self._attribute("success")
+            episode.success = None if success is None else bool(success)
+            episode.notes = self._attribute("_log_notes") or {}
+        except CallFailed as error:
+            self._fail(error)
+
+    def _run_tool(self, call: Call) -> Message:
+        assert self._toolbox is not None
+        try:
+            return self._toolbox.run(call)
+        except BadCall as error:
+            return Message(f"Error: {error}")
+        except CallFailed as error:
+            self.episode.tool_errors.append(str(error))
+            return Message(f"Error: {error}")
+
+    def _note_state(self) -> None:
+        state = self._attribute("state")
+        try:
+            hash(state)
+        except TypeError:  # an attribute of the user's own that happens to have this name
+            state = None
+        self.episode.states.append(state)
+
+    def _fail(self, error: CallFailed) -> None:
+        self.episode.ending, self.episode.fault = "fault", str(error)
+
+    def _attribute(self, name: str) -> Any:
+        try:
+            return getattr(self._environment, name, None)
+        except Exception as error:
+            raise CallFailed(f"the environment's {name} raised {type(error).__name__}: {error}") from error
+
+    def _method(self, name: str, *arguments: Any) -> Any:
+        return self._call(name, lambda: getattr(self._environment, name)(*arguments))
+
+    def _call(self, name: str, function: Callable[[], Any]) -> Any:
+        if self._seconds is None:  # a built-in puzzle, whose errors are ours
+            return function()
+        return call_within(self._seconds, f"the environment's {name}", function)
+
+    def _read(self, name: str, read: Callable[[object, Path | None], Any], value: object) -> Any:
+        try:
+            return read(value, self._data_dir)
+        except ValueError as error:
+            raise CallFailed(f"what the environment's {name} returned cannot be used: {error}") from None

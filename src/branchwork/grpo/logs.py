@@ -16,10 +16,8 @@ import pyarrow.parquet as pq
 
 from branchwork.config.base import Frozen
 from branchwork.errors import UserError
+from branchwork.grpo.environment import Message, Picture, Prompt
 from branchwork.grpo.episode import Episode, Turn
-from branchwork.grpo.puzzles.protocol import Moves, Puzzle
-from branchwork.grpo.rewards import Reward
-from branchwork.grpo.turns import Call
 from branchwork.runtime.drafts import replacing
 
 _FORMAT = 1
@@ -30,13 +28,13 @@ class TurnRecord(Frozen):
 
     text: str
     call: str | None
-    """The direction, if the turn was a valid call."""
+    """The tools that the turn called; in a puzzle, the direction of a valid call."""
     result: str | None
     """The reply; an answer gets none."""
     board: str | None
-    """The new board, if there is one."""
+    """The reply's picture as text, such as a puzzle's new board."""
     picture: bytes | None
-    """That board's PNG, if the model was shown pictures."""
+    """Its PNG, if the model was shown pictures."""
 
 
 class Trajectory(Frozen):
@@ -48,46 +46,57 @@ class Trajectory(Frozen):
     picture: bytes | None
     turns: tuple[TurnRecord, ...]
     final_board: str
-    answer: Moves
+    answer: tuple[str, ...]
+    """The moves of a puzzle's answer."""
     ending: str
     rewards: dict[str, float]
-    success: bool
+    """The parts of the reward, each with its weight applied."""
+    success: bool | None
+    """None for a task that does not say."""
+    skipped: str | None = None
+    """Why the rollout has no reward, if it has none."""
 
 
-def record(task_id: str, episode: Episode, reward: Reward, *, pictures: bool) -> Trajectory:
+def record(task_id: str, episode: Episode, *, pictures: bool) -> Trajectory:
     """A finished episode, as it is logged."""
 
-    def shown(board: Puzzle | None) -> dict[str, Any]:
-        if board is None:
+    def shown(picture: Picture | None) -> dict[str, Any]:
+        if picture is None:
             return {"board": None, "picture": None}
-        return {"board": board.text(), "picture": _png(board) if pictures else None}
+        return {"board": _text(picture), "picture": _png(picture) if pictures else None}
 
-    def described(turn: Turn) -> dict[str, Any]:
-        action = turn.reading.action
-        result, board = turn.reply or (None, None)
-        call = action.direction if isinstance(action, Call) else None
-        return {"text": turn.text, "call": call, "result": result, **shown(board)}
+    def described(turn: Turn, call: str | None) -> dict[str, Any]:
+        result = "\n".join(reply.text for reply in turn.replies) if turn.replies else None
+        picture = next((reply.picture for reply in turn.replies if reply.picture is not None), None)
+        return {"text": turn.text, "call": call, "result": result, **shown(picture)}
 
+    calls = episode.notes.get("calls") or [", ".join(c.name for c in t.calls) or None for t in episode.turns]
+    turns = [described(turn, call) for turn, call in zip(episode.turns, calls, strict=True)]
+    prompt = _as_message(episode.prompt)
+    opening = shown(prompt.picture)
+    boards = [opening["board"] or "", *(turn["board"] for turn in turns if turn["board"])]
+    skipped = (episode.fault or "every reward was None or NaN") if episode.total is None else None
     return Trajectory.model_validate(
         {
             "task_id": task_id,
-            "prompt": episode.prompt.text,
-            **shown(episode.start),
-            "turns": [described(turn) for turn in episode.turns],
-            "final_board": episode.state.text(),
-            "answer": episode.answer,
+            "prompt": prompt.text,
+            "board": boards[0],
+            "picture": opening["picture"],
+            "turns": turns,
+            "final_board": boards[-1],
+            "answer": episode.notes.get("answer", ()),
             "ending": episode.ending,
-            "rewards": reward._asdict(),
-            "success": reward.success,
+            "rewards": {} if skipped else episode.rewards,
+            "success": episode.success,
+            "skipped": skipped,
         }
     )
 
 
 def write_trajectories(artifacts: Path, name: str, trajectories: Sequence[Trajectory]) -> None:
-    """Parquet's dictionaries store a repeated prompt, turn or picture once."""
-    table = pa.Table.from_pylist(
-        [row.model_dump() for row in trajectories], metadata={"format": str(_FORMAT)}
-    )
+    """Parquet's dictionaries store a repeated prompt, turn or picture once. It has no empty mappings."""
+    rows = [row.model_dump() | {"rewards": row.rewards or None} for row in trajectories]
+    table = pa.Table.from_pylist(rows, metadata={"format": str(_FORMAT)})
     with replacing(artifacts / "rollouts" / f"{name}.parquet") as file:
         pq.write_table(table, file, compression="zstd", write_statistics=False)
 
@@ -98,22 +107,47 @@ def write_metrics(artifacts: Path, steps: Sequence[dict[str, Any]]) -> None:
 
 
 def read_metrics(source: Path | bytes) -> list[dict[str, Any]]:
-    """The rows of a `metrics.json`, given its path or its content."""
+    """The rows of a `metrics.json`, given its path or its content as `source`.
+
+    Raises:
+        UserError: A later release wrote it.
+    """
     log = json.loads(source if isinstance(source, bytes) else source.read_bytes())
     _check_format(log["format"])
     return list(log["steps"])
 
 
 def read_trajectories(source: Path | bytes) -> list[Trajectory]:
-    """The rollouts in one file of `rollouts/`, given its path or its content."""
+    """The rollouts in one file of `rollouts/`, given its path or its content as `source`.
+
+    Raises:
+        UserError: A later release wrote it.
+    """
     table = pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source).read()
     _check_format(int(table.schema.metadata[b"format"]))
-    return [Trajectory.model_validate(row) for row in table.to_pylist()]
+    rows = table.to_pylist()
+    for row in rows:  # a column of mappings has every key in every row
+        row["rewards"] = {name: part for name, part in (row["rewards"] or {}).items() if part is not None}
+    return [Trajectory.model_validate(row) for row in rows]
 
 
-@lru_cache(maxsize=4096)
-def _png(board: Puzzle) -> bytes:
-    return board.png()
+def _as_message(prompt: Prompt) -> Message:
+    """Chat messages as one text, with their first picture."""
+    if isinstance(prompt, Message):
+        return prompt
+    texts = (f"{role}: {''.join(part for part in parts if isinstance(part, str))}" for role, parts in prompt)
+    pictures = (part for message in prompt for part in message.parts if not isinstance(part, str))
+    return Message("\n\n".join(texts), next(pictures, None))
+
+
+@lru_cache(maxsize=1024)
+def _png(picture: Picture) -> bytes:
+    return picture.png()
+
+
+@lru_cache(maxsize=1024)
+def _text(picture: Picture) -> str:
+    return picture.text()
 
 
 def _check_format(found: int) -> None:

@@ -19,12 +19,6 @@ class Objective(NamedTuple):
     clipped: Tensor
 
 
-def group_advantages(rewards: Tensor, loss: Loss) -> Tensor:
-    """Each reward [group, rollout] against its group's. Dr. GRPO does not divide by their spread."""
-    centred = rewards - rewards.mean(dim=1, keepdim=True)
-    return centred if loss == "dr_grpo" else centred / (rewards.std(dim=1, keepdim=True) + 1e-4)
-
-
 def token_weights(counts: Tensor, loss: Loss, longest: int) -> Tensor:
     """What one token of each rollout counts for, given how many tokens the model wrote in each.
 
@@ -51,11 +45,11 @@ def objective(
 ) -> Objective:
     """The clipped surrogate, plus a KL penalty if there is a reference.
 
-    `advantages` and `weights` are [rollout], and the rest [rollout, token]. What lies outside `mask` is
+    `weights` are [rollout], and the rest [rollout, token]. What lies outside `mask` is
     dropped before any arithmetic, since zero times NaN is NaN.
     """
     rows = mask.nonzero()[:, 0]
-    log_probs, advantages = log_probs[mask], advantages[rows]
+    log_probs, advantages = log_probs[mask], advantages[mask]
     ratio = (log_probs - sampled[mask]).exp()
     free, held = ratio * advantages, ratio.clamp(1 - recipe.clip_low, 1 + recipe.clip_high) * advantages
     kl = torch.zeros_like(ratio)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 import transformers
 from torch import Tensor
@@ -12,11 +13,12 @@ from branchwork.errors import UserError
 from branchwork.grpo.chat import Chat
 from branchwork.grpo.policy import Policy, Weights
 from branchwork.grpo.puzzles.protocol import Puzzle
-from branchwork.grpo.recipe import TINY, Recipe, read_recipe, write_recipe
+from branchwork.grpo.recipe import Recipe, read_recipe, write_recipe
 from branchwork.grpo.tiny import tiny_model, tiny_tokenizer
 from branchwork.runtime.tensors import seeded
 
 CPU = torch.device("cpu")
+_WARM_START = "warm_start/weights.safetensors"
 _PROJECTIONS = (torch.nn.Linear, transformers.Conv1D)
 
 
@@ -28,9 +30,9 @@ def choose_device(gpus: float) -> torch.device:
 
 
 def new_policy(recipe: Recipe, puzzles: Iterable[Puzzle], seed: int, device: torch.device = CPU) -> Policy:
-    """The recipe's model before any training. `puzzles` give `tiny` its vocabulary."""
-    if recipe.model == TINY:
-        return fresh_tiny(tiny_tokenizer(puzzles), recipe, seed, device)
+    """The recipe's model before any training. `puzzles` give `tiny` and `micro` their vocabulary."""
+    if recipe.from_scratch:
+        return fresh_tiny(tiny_tokenizer(puzzles, recipe.model), recipe, seed, device)
     model, processor = _pretrained(recipe.model, recipe, device)
     if recipe.lora_rank:
         from peft import LoraConfig, get_peft_model  # a second of imports that full weights can skip
@@ -44,9 +46,9 @@ def new_policy(recipe: Recipe, puzzles: Iterable[Puzzle], seed: int, device: tor
 
 
 def fresh_tiny(tokenizer: Any, recipe: Recipe, seed: int, device: torch.device = CPU) -> Policy:
-    """`tiny` with this vocabulary and random weights."""
+    """`tiny` or `micro` with this vocabulary and random weights."""
     with seeded(seed):
-        return _policy(tiny_model(tokenizer), tokenizer, recipe, device)
+        return _policy(tiny_model(tokenizer, recipe.model), tokenizer, recipe, device)
 
 
 def save_policy(policy: Policy, recipe: Recipe, folder: Path) -> None:
@@ -58,9 +60,9 @@ def save_policy(policy: Policy, recipe: Recipe, folder: Path) -> None:
     write_recipe(recipe, folder)
 
 
-def load_policy(folder: Path, device: torch.device = CPU) -> Policy:
-    """Read what `save_policy` wrote."""
-    recipe = read_recipe(folder)
+def load_policy(folder: Path, device: torch.device = CPU, recipe: Recipe | None = None) -> Policy:
+    """Read what `save_policy` wrote, to be run under its own recipe or another."""
+    recipe = recipe or read_recipe(folder)
     model, processor = _pretrained(recipe.model if recipe.lora_rank else str(folder), recipe, device)
     if recipe.lora_rank:
         from peft import PeftModel
@@ -68,6 +70,17 @@ def load_policy(folder: Path, device: torch.device = CPU) -> Policy:
         with seeded(0):
             model = PeftModel.from_pretrained(model, folder, is_trainable=True)
     return _policy(model, processor, recipe, device)
+
+
+def save_warm_start(weights: Weights, folder: Path) -> None:
+    """Keep the weights that the warm start ended with, for the baseline of that name."""
+    (folder / _WARM_START).parent.mkdir(exist_ok=True)
+    safetensors.torch.save_file(dict(weights), folder / _WARM_START)
+
+
+def load_warm_start(folder: Path) -> Weights:
+    """What `save_warm_start` wrote; nothing if the checkpoint had no warm start."""
+    return safetensors.torch.load_file(folder / _WARM_START) if (folder / _WARM_START).exists() else {}
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -89,8 +102,8 @@ def merge_weights(first: Weights, second: Weights) -> dict[str, Tensor]:
 
 def _pretrained(name: str, recipe: Recipe, device: torch.device) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
-    # Weights that train stay in float32, where small updates are not lost; on CUDA they run in bf16.
-    dtype = torch.bfloat16 if device.type == "cuda" and recipe.lora_rank else torch.float32
+    # Weights that train stay in float32, where small updates are not lost; only their arithmetic is bfloat16.
+    dtype = torch.bfloat16 if _in_bfloat16(recipe, device) and recipe.lora_rank else torch.float32
     try:
         config = transformers.AutoConfig.from_pretrained(name)
         if not hasattr(config, "vision_config"):
@@ -98,6 +111,12 @@ def _pretrained(name: str, recipe: Recipe, device: torch.device) -> tuple[Any, A
             return model, transformers.AutoTokenizer.from_pretrained(name)
         seeing = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=dtype)
         processor = transformers.AutoProcessor.from_pretrained(name)
+    except ImportError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(
+            f"the model {name!r} needs a package that is not installed. For image-text models, "
+            f"pip install '.[vision]' in a clone of Branchwork. The cause: {cause}"
+        ) from error
     except (OSError, ValueError) as error:
         raise UserError(f"cannot load the model {name!r}: {str(error).strip().splitlines()[0]}") from error
     seeing.requires_grad_(False)
@@ -115,6 +134,9 @@ def _policy(model: Any, processor: Any, recipe: Recipe, device: torch.device) ->
         raise UserError(f"{recipe.model} has {min(others)} layers, and only ordinary attention is supported")
     stops = model.generation_config.eos_token_id
     stop_tokens = [stops] if isinstance(stops, int) else stops or []
-    return Policy(
-        model, Chat(processor, pictures=sees and recipe.view != "text", stop_tokens=stop_tokens), device
-    )
+    chat = Chat(processor, recipe, pictures=sees and recipe.view != "text", stop_tokens=stop_tokens)
+    return Policy(model, chat, device, bfloat16=_in_bfloat16(recipe, device))
+
+
+def _in_bfloat16(recipe: Recipe, device: torch.device) -> bool:
+    return recipe.precision == "bfloat16" or (recipe.precision == "auto" and device.type == "cuda")

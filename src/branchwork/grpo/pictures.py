@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from branchwork.grpo.chat import Chat, Span
-from branchwork.grpo.puzzles.protocol import Puzzle
+from branchwork.grpo.environment import Picture
 
 
 class _Encoded(NamedTuple):
@@ -19,6 +19,8 @@ class _Encoded(NamedTuple):
     layers: Sequence[Any]
     """What Qwen3-VL adds to the hidden states of its first layers."""
     grid: Tensor | None
+    typed: bool
+    """Whether the processor marks the picture's tokens in `token_type_ids`."""
 
 
 class Pictures:
@@ -41,23 +43,34 @@ class Pictures:
             fields["deepstack_features"] = [_join(layer) for layer in layers]
         return {"mm_encoder_outputs": {"image": encoded[0].kind(**fields)}}
 
+    def seen_whole(self, rows: Sequence[Sequence[Span]]) -> bool:
+        """Whether these rows have a picture whose tokens attend to later ones too, as in Gemma 3."""
+        first = next((span.picture for row in rows for span in row if span.picture is not None), None)
+        return first is not None and self._encode(first).typed
+
     def positions(self, span: Span) -> NDArray[np.int64]:
         """On a grid, each token's time, row and column, from the span's start: [axis, token]."""
         if span.picture is None or self._place is None:
             return np.tile(np.arange(len(span.tokens)), (3, 1))
-        tokens = torch.tensor([span.tokens])
+        tokens = torch.tensor([span.tokens], device="cpu")
         kinds = (tokens == self._model.config.image_token_id).int()
         placed, _ = self._place(tokens, kinds, image_grid_thw=self._encode(span.picture).grid)
         return np.asarray(placed[:, 0])
 
     @torch.no_grad()
-    def _run_encoder(self, picture: Puzzle) -> _Encoded:
+    def _run_encoder(self, picture: Picture) -> _Encoded:
         inputs = self._chat.pixels(picture)
         names = set(inputs).intersection(self._chat.processor.image_processor.model_input_names)
         pixels = {name: inputs[name].to(self._model.device) for name in names}
         output = self._model.get_image_features(**pixels, return_dict=True)
         layers = output.get("deepstack_features", ())
-        return _Encoded(type(output), output.pooler_output, layers, inputs.get("image_grid_thw"))
+        return _Encoded(
+            type(output),
+            output.pooler_output,
+            layers,
+            inputs.get("image_grid_thw"),
+            "token_type_ids" in inputs,
+        )
 
 
 def _join(parts: Sequence[Any]) -> Any:

@@ -1,44 +1,150 @@
-"""What a finished episode is worth."""
+"""Reward functions with TRL's signature: `f(prompts, completions, **columns) -> list[float | None]`."""
 
-from itertools import accumulate
-from typing import Literal, NamedTuple
+import copy
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from statistics import fmean
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+from branchwork.errors import UserError, suggestion
+from branchwork.grpo.environment import ChatMessage, Message
 from branchwork.grpo.episode import Episode
-from branchwork.grpo.puzzles.items import solution
+from branchwork.grpo.recipe import Recipe
+from branchwork.grpo.tasks import Task
+from branchwork.grpo.user_code import CallFailed, CallTimedOut, call_within, load, read_reward
 
-Preset = Literal["strict", "spagent"]
-
-
-class Reward(NamedTuple):
-    """The parts of a reward; the reward is their sum."""
-
-    answer: float
-    tool: float
-    form: float
-    directions: float
-
-    @property
-    def success(self) -> bool:
-        """Whether the final answer solves the puzzle."""
-        return self.answer > 0
+_NOT_COLUMNS = ("prompt", "completion", "completion_ids")
+_GIVEN = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
+_MOST_TIMEOUTS = 3  # of one function on one batch; each costs call_timeout
 
 
-def reward(episode: Episode, preset: Preset) -> Reward:
-    """Score an episode.
+class Played(NamedTuple):
+    """A finished episode, and the tokens that the model wrote in it."""
 
-    `strict` closes two holes of `spagent`, in which giving up at once beats solving and forgetting
-    to answer, and a long random walk is right if it ever passes through the solved state.
-    """
-    states = accumulate(episode.answer, lambda state, move: state.step(move), initial=episode.start)
-    solved = [state.solved for state in states]
-    if preset == "strict":
-        right = solved[-1] and len(episode.answer) <= 2 * len(solution(episode.start)) + 4
-    else:
-        right = any(solved)
-    canonical = bool(episode.turns) and all(turn.reading.canonical for turn in episode.turns)
-    return Reward(
-        answer=1.0 * right,
-        tool=0.5 * (preset == "strict" and episode.solved_by_tool),
-        form=0.3 * canonical,
-        directions=0.2 * bool(episode.answer),
-    )
+    task: Task
+    episode: Episode
+    tokens: list[int]
+
+
+class _Function(NamedTuple):
+    name: str
+    call: Callable[..., Any]
+    weight: float
+    parameters: Mapping[str, inspect.Parameter]
+
+
+class RewardFunctions:
+    """Those of a recipe, for these tasks. Raises UserError if one needs a column that no item has."""
+
+    def __init__(self, recipe: Recipe, tasks: Sequence[Task]) -> None:
+        self._recipe = recipe
+        fields = (name for task in tasks if isinstance(task.item, Mapping) for name in task.item)
+        self._columns = [name for name in dict.fromkeys(fields) if name not in (*_NOT_COLUMNS, *_GIVEN)]
+        weights = recipe.reward_functions
+        short = [name.rpartition(":")[2] for name in weights]
+        self._functions = [
+            self._load(name, brief if short.count(brief) == 1 else name, weight)
+            for (name, weight), brief in zip(weights.items(), short, strict=True)
+        ]
+
+    def score(self, played: Sequence[Played], step: int) -> dict[str, float]:
+        """Add each function's weighted reward to the episodes. Returns the means of what they logged.
+
+        A function that fails on the batch is asked for one episode at a time, and those on which it
+        fails get a fault. Raises UserError if it keeps timing out, or returns a list of the wrong length.
+        """
+        logged: defaultdict[str, list[float]] = defaultdict(list)
+
+        def log_metric(name: str, value: float) -> None:
+            if (number := read_reward(value, name)) is not None:
+                logged[f"logged_{name}"].append(number)
+
+        extras = {
+            "trainer_state": SimpleNamespace(global_step=step, max_steps=self._recipe.steps),
+            "log_metric": log_metric,
+            "log_extra": lambda *_, **__: None,
+        }
+        for function in self._functions:
+            if sound := [one for one in played if not one.episode.fault]:
+                try:
+                    self._apply(function, sound, extras)
+                except CallFailed:
+                    self._apply_singly(function, sound, extras)
+        return {name: fmean(values) for name, values in logged.items()}
+
+    def _load(self, name: str, shown: str, weight: float) -> _Function:
+        call = load(name, "reward")
+        parameters = inspect.signature(call).parameters
+        for key, parameter in parameters.items():
+            named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if named and parameter.default is parameter.empty and key not in (*_GIVEN, *self._columns):
+                hint = suggestion(key, ["prompts", "completions", *self._columns])
+                raise UserError(f"the reward {name} needs {key!r}, which is no field of the items; {hint}")
+        return _Function(shown, call, weight, parameters)
+
+    def _apply_singly(self, function: _Function, played: Sequence[Played], extras: dict[str, Any]) -> None:
+        timeouts = 0
+        for one in played:
+            try:
+                self._apply(function, [one], extras)
+            except CallFailed as error:
+                one.episode.fault = str(error)
+                timeouts += isinstance(error, CallTimedOut)
+                if timeouts >= _MOST_TIMEOUTS:
+                    raise UserError(f"{error}, on {timeouts} completions of one batch") from None
+
+    def _apply(self, function: _Function, played: Sequence[Played], extras: dict[str, Any]) -> None:
+        arguments = self._arguments(played) | extras
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in function.parameters.values()):
+            arguments = {key: value for key, value in arguments.items() if key in function.parameters}
+        name = f"the reward {function.name}"
+        values = call_within(self._recipe.call_timeout, name, partial(function.call, **arguments))
+        if values is None:
+            raise CallFailed(f"{name} returned None in place of a list")
+        if hasattr(values, "tolist"):
+            values = values.tolist()
+        if not isinstance(values, list | tuple) or len(values) != len(played):
+            raise UserError(
+                f"{name} must return a list with one value for each of {len(played)} completions, "
+                f"not {values!r:.60}"
+            )
+        numbers = [read_reward(value, name) for value in values]
+        for one, number in zip(played, numbers, strict=True):
+            if number is not None:
+                parts = one.episode.rewards
+                parts[function.name] = parts.get(function.name, 0) + function.weight * number
+
+    def _arguments(self, played: Sequence[Played]) -> dict[str, Any]:
+        """Made anew for each call, since a function may change the lists that it is given."""
+        items = [one.task.item if isinstance(one.task.item, Mapping) else {} for one in played]
+        prompts, completions = zip(*(self._shown(one.episode) for one in played), strict=True)
+        return {
+            **{name: [copy.deepcopy(item.get(name)) for item in items] for name in self._columns},
+            "prompts": list(prompts),
+            "completions": list(completions),
+            "completion_ids": [list(one.tokens) for one in played],
+        }
+
+    def _shown(self, episode: Episode) -> tuple[Any, Any]:
+        """As in TRL: texts for a text prompt, and chat messages for chat messages, tools or many turns."""
+        recipe, prompt = self._recipe, episode.prompt
+        if isinstance(prompt, Message):
+            if not (recipe.tools or recipe.environment or recipe.puzzle):
+                return prompt.text, episode.turns[0].text
+            prompt = (ChatMessage("user", (prompt.text,)),)
+        opening = [
+            {"role": role, "content": "".join(part for part in parts if isinstance(part, str))}
+            for role, parts in prompt
+        ]
+        completion: list[dict[str, Any]] = []
+        for text, calls, replies in episode.turns:
+            completion.append({"role": "assistant", "content": text})
+            if valid := [call._asdict() for call in calls if call.name]:
+                completion[-1]["tool_calls"] = [{"type": "function", "function": call} for call in valid]
+            for place, reply in enumerate(replies):
+                sender = {"role": "tool", "name": calls[place].name} if calls else {"role": "user"}
+                completion.append({**sender, "content": reply.text})
+        return opening, completion

@@ -1,27 +1,33 @@
-"""`tiny`: a Llama of about a million parameters, which learns a puzzle in minutes on a CPU."""
+"""`tiny` and `micro`: Llamas of under a million parameters, which learn a puzzle in minutes on a CPU."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders
 from tokenizers.models import Unigram
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from branchwork.grpo.episode import BLOCKED, INSTRUCTIONS, SOLVED, label
+from branchwork.grpo.puzzles.environment import BLOCKED, INSTRUCTIONS, SOLVED, label
 from branchwork.grpo.puzzles.items import solution
 from branchwork.grpo.puzzles.protocol import DIRECTIONS, Puzzle
-from branchwork.grpo.turns import Fault, write_call
+from branchwork.grpo.puzzles.turns import Fault, write_call
+from branchwork.grpo.recipe import MICRO, TINY
 
 _END, _UNKNOWN = "<end>", "<unknown>"
 _TEMPLATE = "{% for m in messages %}{{ m.content }}{{ eos_token if m.role == 'assistant' }}{% endfor %}"
+_BARE_TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
+_WIDTHS = {TINY: 128, MICRO: 64}
 _LABELS = 32
 _EMBEDDING_STD = 0.2
 
 
-def tiny_tokenizer(puzzles: Iterable[Puzzle]) -> PreTrainedTokenizerBase:
+def tiny_tokenizer(puzzles: Iterable[Puzzle], name: str = TINY) -> PreTrainedTokenizerBase:
     """One token for each phrase of the protocol, and for each board row near a solution of `puzzles`.
 
     Any other text is spelled out. A unigram model with equal scores picks the fewest tokens.
+    `micro` spends fewer: a first or last row that all boards share joins its neighbour's token, and no
+    token closes a turn.
     """
     prompts, boards = set(), set()
     for state in puzzles:
@@ -30,6 +36,13 @@ def tiny_tokenizer(puzzles: Iterable[Puzzle]) -> PreTrainedTokenizerBase:
             boards.update([state, *map(state.step, DIRECTIONS)])
             state = state.step(move)
     rows = {row + "\n" for board in boards for row in board.text().splitlines()}
+    labels, openings = [*map(label, range(1, _LABELS))], sorted(prompts)
+    if name == MICRO and boards:
+        lines = [[row + "\n" for row in board.text().splitlines()] for board in boards]
+        if len(firsts := {one[0] for one in lines}) == 1:
+            labels, openings = ([text + min(firsts) for text in texts] for texts in (labels, openings))
+        if len({one[-1] for one in lines}) == 1:
+            rows |= {"".join(one[-2:]) for one in lines}
     phrases = [
         *map(write_call, DIRECTIONS),
         "<think></think><answer>",
@@ -39,23 +52,29 @@ def tiny_tokenizer(puzzles: Iterable[Puzzle]) -> PreTrainedTokenizerBase:
         *(fault.value for fault in Fault),
         BLOCKED,
         SOLVED,
-        *map(label, range(1, _LABELS)),
+        *labels,
     ]
     letters = ["\n", *map(chr, range(32, 127))]
-    words = dict.fromkeys([_END, _UNKNOWN, *phrases, *sorted(prompts), *letters, *sorted(rows)])
+    words = dict.fromkeys([_END, _UNKNOWN, *phrases, *openings, *letters, *sorted(rows)])
     tokenizer = Tokenizer(Unigram([(word, -1.0) for word in words], unk_id=1))
     tokenizer.decoder = decoders.Fuse()
     return PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE
+        tokenizer_object=tokenizer,
+        eos_token=_END,
+        pad_token=_END,
+        chat_template=_BARE_TEMPLATE if name == MICRO else _TEMPLATE,
     )
 
 
-def tiny_model(tokenizer: PreTrainedTokenizerBase) -> LlamaForCausalLM:
+def tiny_model(tokenizer: PreTrainedTokenizerBase, name: str = TINY) -> LlamaForCausalLM:
     """Random weights, drawn from torch's current generator."""
+    stops: Any = tokenizer.eos_token_id
+    if name == MICRO:
+        stops = tokenizer.convert_tokens_to_ids([_END, "</answer>", *map(write_call, DIRECTIONS)])
     config = LlamaConfig(
         vocab_size=len(tokenizer),
-        hidden_size=128,
-        intermediate_size=256,
+        hidden_size=_WIDTHS[name],
+        intermediate_size=2 * _WIDTHS[name],
         num_hidden_layers=4,
         num_attention_heads=4,
         max_position_embeddings=2048,
@@ -63,7 +82,7 @@ def tiny_model(tokenizer: PreTrainedTokenizerBase) -> LlamaForCausalLM:
         initializer_range=0.06,
         rope_parameters={"rope_type": "default", "rope_theta": 100.0},
         bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
+        eos_token_id=stops,
     )
     model = LlamaForCausalLM(config)
     _spell_rows(model.model.embed_tokens.weight.data, tokenizer.get_vocab())
@@ -76,7 +95,8 @@ def _spell_rows(embeddings: torch.Tensor, vocabulary: dict[str, int]) -> None:
     cells = sorted({cell for row in rows for cell in enumerate(row)})
     vectors = dict(zip(cells, torch.randn(len(cells), embeddings.shape[1]), strict=True))
     embeddings.normal_(std=_EMBEDDING_STD)
-    tokens = sorted(rows.values())
+    if len(tokens := sorted(rows.values())) < 2:  # a task without boards
+        return
     for row, token in rows.items():
         embeddings[token] = torch.stack([vectors[cell] for cell in enumerate(row)]).sum(dim=0)
     centred = embeddings[tokens] - embeddings[tokens].mean(dim=0)

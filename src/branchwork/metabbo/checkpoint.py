@@ -30,6 +30,10 @@ class Provenance(Frozen):
     """CPU time of training, along the line of first parents."""
     functions: tuple[int, ...] = ()
     """Those trained on."""
+    suite: str = "bbob"
+    """The one that `functions` belong to. It is stored only if it is not `bbob`."""
+    version: int = 1
+    """Of the optimizer's design. Only `pilot` has a second one. It is stored only if it is not 1."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,13 @@ class Checkpoint:
             raise UserError(f"{path} is not a policy that this version reads: {explain(error)}") from None
 
     def save(self, folder: Path) -> None:
-        write_arrays(folder / FILE_NAME, self.weights or {}, self.provenance.model_dump_json())
+        unused = {"suite", "version"} - self.provenance.model_dump(exclude_defaults=True).keys()
+        write_arrays(folder / FILE_NAME, self.weights or {}, self.provenance.model_dump_json(exclude=unused))
 
     def untrained(self) -> "Checkpoint":
-        return Checkpoint(Provenance(optimizer=self.provenance.optimizer, origin=self.provenance.origin))
+        return Checkpoint(
+            Provenance(**self.provenance.model_dump(include={"optimizer", "origin", "version"}))
+        )
 
 
 def merge(parents: Sequence[Checkpoint]) -> Checkpoint:

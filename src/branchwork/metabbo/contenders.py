@@ -36,8 +36,9 @@ class Contender:
                 )
             return cls(kind, checkpoint)
         if source == UNTRAINED:
-            origin = Checkpoint.load(SHIPPED / kind).provenance.origin if kind in LEARNED else 0
-            return cls(kind, Checkpoint(Provenance(optimizer=kind, origin=origin)))
+            if kind in LEARNED:
+                return cls(kind, Checkpoint.load(SHIPPED / kind).untrained())
+            return cls(kind, Checkpoint(Provenance(optimizer=kind, origin=0)))
         if has_source or kind not in LEARNED:
             raise UserError(f"name a checkpoint folder: {kind}=DIR")
         return cls(kind, Checkpoint.load(SHIPPED / kind))
@@ -45,6 +46,10 @@ class Contender:
     def build(self, device: str = "cpu") -> "Optimizer[Any]":
         from branchwork.metabbo.learned.steered import Steered, load_policy
 
+        if self.kind == "pilot" and self.checkpoint and self.checkpoint.provenance.version > 1:
+            from branchwork.metabbo.learned.pilot.optimizer import Pilot
+
+            return Pilot.load(self.checkpoint)
         built = optimizer_class(self.kind)()
         return (
             Steered(built, load_policy(built, self.checkpoint).to(device).eval())

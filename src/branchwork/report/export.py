@@ -7,10 +7,12 @@ from tempfile import TemporaryDirectory
 from pyarrow import parquet
 
 from branchwork.errors import UserError
-from branchwork.report.tables import final_test_table, ledger_table, write_csv
+from branchwork.report.markers import ancestry
+from branchwork.report.tables import curves_table, final_test_table, ledger_table, write_csv
+from branchwork.runtime.seeds import derive_seed
 from branchwork.search.history import History
-from branchwork.search.results import fetch_checkpoint
 from branchwork.store import Store
+from branchwork.store.results import fetch_checkpoint
 
 
 def export_campaign(store: Store, history: History, out: Path, experiment: str | None) -> Path:
@@ -22,23 +24,47 @@ def export_campaign(store: Store, history: History, out: Path, experiment: str |
     with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         draft = Path(scratch) / "draft"
         fetch_checkpoint(store, history.campaign.name, id, draft / "checkpoint")
+        if history.campaign.workload.kind == "research":
+            for part in ("code", "changes.patch"):
+                (draft / "checkpoint" / part).replace(draft / part)
         documents = {
-            "params": history.proposals[id].params,
-            "experiment": history.experiments[id].row(),
+            "params": history.proposal(id).params,
+            "schedule": _schedule(history, id),
+            "experiment": history.records[id].row(),
             "campaign": history.campaign.model_dump(mode="json"),
         }
         for name, document in documents.items():
             (draft / f"{name}.json").write_text(json.dumps(document, indent=2) + "\n")
-        for name, table in (("ledger", ledger_table(history)), ("test", final_test_table(history))):
+        tables = {
+            "ledger": ledger_table(history),
+            "test": final_test_table(history),
+            "curves": curves_table(store, history, history.records),
+        }
+        for name, table in tables.items():
             parquet.write_table(table, draft / f"{name}.parquet")
             write_csv(table, draft / f"{name}.csv")
         draft.replace(out)
     return out
 
 
+def _schedule(history: History, id: str) -> list[dict[str, object]]:
+    """The training that made its checkpoint, in an order in which it can be run again."""
+    return [
+        {
+            "id": proposal.id,
+            "parents": proposal.parents if history.inherits else (),
+            "params": proposal.params,
+            "seed": proposal.seed,
+            "root_seed": derive_seed(history.campaign.seed, "root"),
+            "code": proposal.code,
+        }
+        for proposal in map(history.proposal, ancestry(history, id) if history.inherits else [id])
+    ]
+
+
 def _subject(history: History, experiment: str | None) -> str:
     if experiment is not None:
-        recorded = history.experiments.get(history.proposal(experiment).id)
+        recorded = history.records.get(history.proposal(experiment).id)
         if recorded is None or recorded.merit is None:
             raise UserError(f"{experiment} has not succeeded, so there is nothing to export")
         return experiment

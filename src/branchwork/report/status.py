@@ -8,6 +8,7 @@ from branchwork.config.campaign import Budget, Goal
 from branchwork.config.space import Params
 from branchwork.search.events import Baseline, Estimate
 from branchwork.search.history import History
+from branchwork.search.pareto import pareto_front
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.lease import current_driver
@@ -28,6 +29,8 @@ class Status(Frozen):
     accepted: int
     rejected: int
     failed: int
+    stopped: int = 0
+    """Ended early by `search.stop`."""
     in_flight: tuple[str, ...]
     best: str | None
     """The best so far on validation."""
@@ -39,12 +42,20 @@ class Status(Frozen):
     test: Estimate | None
     baselines: dict[str, Baseline]
     test_looks: int
+    held_out: bool = True
+    """Whether the final score comes from data that the search never saw. If not, it is a validation score."""
+    code_changes: tuple[str, ...] = ()
+    """The first experiment that each later version of the workload's code scored."""
+    pareto: tuple[str, ...] = ()
+    """With `objectives`: the Pareto front, best score first."""
+    tokens: int = 0
+    cost: float = 0
     report: str | None
     """Where the report of a finished campaign is."""
 
     @property
     def recorded(self) -> int:
-        return self.accepted + self.rejected + self.failed
+        return self.accepted + self.rejected + self.failed + self.stopped
 
 
 def status_of(store: Store, history: History) -> Status:
@@ -63,6 +74,7 @@ def status_of(store: Store, history: History) -> Status:
         accepted=counts["accepted"],
         rejected=counts["rejected"],
         failed=counts["failed"],
+        stopped=counts["stopped"],
         in_flight=tuple(history.in_flight),
         best=best.id if best else None,
         best_score=best.result.score if best else None,
@@ -72,5 +84,10 @@ def status_of(store: Store, history: History) -> Status:
         test=test.score if test else None,
         baselines=test.baselines if test else {},
         test_looks=len(history.looks),
+        held_out=history.final_test == "held-out",
+        code_changes=tuple(history.codes.values())[1:],
+        tokens=history.total_spending[0],
+        cost=history.total_spending[1],
+        pareto=tuple(each.id for each in pareto_front(history)),
         report=f"{store.url}/{CampaignKeys(campaign.name).report}" if history.finished else None,
     )

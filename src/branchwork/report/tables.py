@@ -2,12 +2,16 @@
 
 import csv
 import json
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from branchwork.report.curves import curves_of
 from branchwork.search.history import History
+from branchwork.store import Store
 
 _LEDGER = {
     "id": pa.string(),
@@ -20,15 +24,36 @@ _LEDGER = {
     "source": pa.string(),
     "seconds": pa.float64(),
 }
+_WHERE_USED = {"rerun_of": pa.string(), "tokens": pa.int64(), "cost": pa.float64()}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def ledger_table(history: History) -> pa.Table:
-    rows = [experiment.row() for experiment in history.experiments.values()]
+    rows = [experiment.row() for experiment in history.records.values()]
     columns = {name: pa.array([row[name] for row in rows], kind) for name, kind in _LEDGER.items()}
-    for name in history.campaign.space:
-        columns[f"params.{name}"] = _param_column([row["params"][name] for row in rows])
+    for name in dict.fromkeys(chain(history.campaign.space, *(row["params"] for row in rows))):
+        columns[f"params.{name}"] = _param_column([row["params"].get(name) for row in rows])
+    for name in dict.fromkeys(chain.from_iterable(row["metrics"] for row in rows)):
+        columns[f"metrics.{name}"] = pa.array([row["metrics"].get(name) for row in rows], pa.float64())
+    for name, kind in _WHERE_USED.items():
+        if any(row[name] for row in rows):
+            columns[name] = pa.array([row[name] for row in rows], kind)
+    if len(history.codes) > 1:
+        columns["code"] = pa.array([row["code"] for row in rows])
     return pa.table(columns)
+
+
+def curves_table(store: Store, history: History, ids: Iterable[str]) -> pa.Table:
+    """One row for each point of each curve. A value that was not a finite number is null."""
+    schema = pa.schema(
+        {"id": pa.string(), "metric": pa.string(), "step": pa.float64(), "value": pa.float64()}
+    )
+    batches = (
+        pa.record_batch([[id] * len(curve), [name] * len(curve), list(curve), list(curve.values())], schema)
+        for id, curves in curves_of(store, history, ids)
+        for name, curve in curves.items()
+    )
+    return pa.Table.from_batches(batches, schema)
 
 
 def final_test_table(history: History) -> pa.Table:
@@ -46,7 +71,8 @@ def final_test_table(history: History) -> pa.Table:
 def write_csv(table: pa.Table, file: Path) -> None:
     """With a byte-order mark, without which Excel misreads accents."""
     with file.open("w", newline="", encoding="utf-8-sig") as stream:
-        rows = [table.column_names, *(row.values() for row in table.to_pylist())]
+        body = (row.values() for batch in table.to_batches() for row in batch.to_pylist())
+        rows = chain([table.column_names], body)
         csv.writer(stream).writerows([_cell(value) for value in row] for row in rows)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Mapping
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -41,3 +42,10 @@ def free_port() -> int:
 def has_gpu() -> bool:
     """Whether a GPU driver is loaded: NVIDIA's, AMD's or WSL's. Far quicker than asking torch or Ray."""
     return any(Path("/dev", device).exists() for device in ("nvidiactl", "kfd", "dxg"))
+
+
+def gpu_devices(variables: Mapping[str, str]) -> list[str]:
+    """The GPUs that a process with these variables may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    if (visible := variables.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [device.strip() for device in visible.split(",") if device.strip() not in ("", "-1")]
+    return [str(number) for number in range(len(list(Path("/dev").glob("nvidia[0-9]*"))) or has_gpu())]

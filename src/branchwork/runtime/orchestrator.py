@@ -11,14 +11,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from branchwork.errors import BranchworkError
-from branchwork.runtime.environment import variables
+from branchwork.runtime.environment import loopback_without_proxy, variables
 from branchwork.runtime.machine import free_port
 from branchwork.runtime.processes import guarded
 
@@ -32,12 +32,36 @@ _SERVER = {
 }
 
 
+def names_a_server() -> bool:
+    """Whether Prefect's settings name a server. Loading Prefect takes seconds, so its sources come first."""
+    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+    sources = {
+        Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"): b"PREFECT_API_URL",
+        Path(".env"): b"PREFECT_API_URL",
+        Path("prefect.toml"): b"url",
+        Path("pyproject.toml"): b"tool.prefect",
+    }
+    if os.environ.get("PREFECT_API_URL"):
+        return True
+    if "prefect" not in sys.modules and not any(
+        file.is_file() and word in file.read_bytes() for file, word in sources.items()
+    ):
+        return False
+    with _quiet_console():
+        from prefect.settings import get_current_settings
+
+        return bool(get_current_settings().api.url)
+
+
+def _quiet_console() -> AbstractContextManager[None]:
+    """Branchwork shows its own progress. Prefect reads this as it loads."""
+    return variables({"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"})
+
+
 @contextmanager
 def prefect_session(cache: Path) -> Iterator[Callable[[], None]]:
     """Use the server that Prefect's settings name, or else a private one. Yields a wait for its start."""
-    with variables(
-        {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
-    ):  # Branchwork shows its own progress
+    with _quiet_console():
         from prefect.settings import get_current_settings
 
         if get_current_settings().api.url:
@@ -82,7 +106,7 @@ def _client_of(url: str, password: str) -> Iterator[None]:
 
     with (
         temporary_settings({"api.url": url, "api.auth_string": password, "logging.to_api.enabled": False}),
-        variables({"no_proxy": f"127.0.0.1,{os.environ.get('no_proxy', '')}"}),
+        variables(loopback_without_proxy(os.environ)),
     ):
         try:
             yield

@@ -1,5 +1,6 @@
 """Child processes that cannot outlive this one, and leave no descendants."""
 
+import signal
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,15 @@ from typing import IO
 import psutil
 
 _GUARD = Path(__file__).with_name("_guard.py")
-_UNDERTAKER = Path(__file__).with_name("_undertaker.py")
+_REAPER = Path(__file__).with_name("_reaper.py")
+
+
+def describe_exit(status: int) -> str | None:
+    if status == 128 + signal.SIGKILL:
+        return "was killed (SIGKILL), most likely for running out of memory"
+    if status - 128 in list(signal.Signals):
+        return f"was ended by {signal.Signals(status - 128).name} (status {status})"
+    return f"exited with status {status}" if status else None
 
 
 @contextmanager
@@ -43,7 +52,7 @@ def guarded(
 @contextmanager
 def bound_to_this_process(processes: Iterable[psutil.Process], scratch: Path) -> Iterator[None]:
     """If this process is killed within the block, those processes end and `scratch` is removed."""
-    command = [sys.executable, "-P", str(_UNDERTAKER), str(scratch), *(str(each.pid) for each in processes)]
+    command = [sys.executable, "-P", str(_REAPER), str(scratch), *(str(each.pid) for each in processes)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
     ) as watcher:
@@ -51,14 +60,3 @@ def bound_to_this_process(processes: Iterable[psutil.Process], scratch: Path) ->
             yield
         finally:
             watcher.kill()
-
-
-def tree_memory(process: subprocess.Popen[bytes]) -> int:
-    """The resident bytes of a guarded command and its descendants, without the guard's two processes."""
-    total = 0
-    with suppress(psutil.Error):
-        for inner in psutil.Process(process.pid).children():
-            for member in inner.children(recursive=True):
-                with suppress(psutil.Error):
-                    total += member.memory_info().rss
-    return total

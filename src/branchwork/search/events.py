@@ -5,45 +5,59 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from branchwork.config.base import Frozen
-from branchwork.config.campaign import Campaign
+from branchwork.config.base import Stored
 from branchwork.config.space import Params
+from branchwork.errors import UserError
+from branchwork.search.stored_campaign import StoredCampaign
 
-FORMAT = 1
+FORMAT = 2
 
-Status = Literal["accepted", "rejected", "failed"]
+Status = Literal["accepted", "rejected", "failed", "stopped"]
 Phase = Literal["grow", "merge"]
+FinalTest = Literal["held-out", "validation", "none"]
+"""What the winner is scored on at the end. `validation` is a workload that has no data set aside for it."""
 
 
-class Estimate(Frozen):
-    """A mean and its 95% bootstrap interval, which a single number does not have."""
+def newer_format(place: str, version: object) -> UserError:
+    """The refusal of anything that a later release has stored."""
+    return UserError(f"{place} has format {version}, and this Branchwork reads up to {FORMAT}: upgrade it")
+
+
+class Estimate(Stored):
+    """A mean and its 95% interval. There is no interval where the scores are too few to tell."""
 
     mean: float
     low: float | None = None
     high: float | None = None
 
 
-class Baseline(Frozen):
+class Baseline(Stored):
     score: Estimate
     gain: Estimate
-    """The winner's paired gain over this baseline; above 0 is better, whatever the goal."""
+    """The winner's gain over this baseline; above 0 is better, whatever the goal."""
+    paired: bool = Field(True, exclude_if=lambda paired: paired)
+    """False if the two have different numbers of scores, so that the gain compares two means."""
 
 
-class Opened(Frozen):
+class Opened(Stored):
     """A driver took the campaign up, with this file."""
 
     kind: Literal["opened"] = "opened"
-    campaign: Campaign
+    campaign: StoredCampaign
     splits: str | None = None
     counts: dict[str, int] = {}
     code: str = ""
+    test: FinalTest | None = None
+    """Format 1 does not say."""
+    inherits: bool | None = None
+    """Whether the workload says that it trains on from its parents; None if it does not say."""
     fresh: bool = False
     """Nothing had succeeded, and the campaign starts over."""
     token: str | None = None
     """Names the request that raised the budget, so that its retry does not raise it again."""
 
 
-class Proposed(Frozen):
+class Proposed(Stored):
     kind: Literal["proposed"] = "proposed"
     id: str
     trace: int
@@ -56,46 +70,94 @@ class Proposed(Frozen):
     token: str | None = None
     """Names the inbox entry or the request that this answers, so that it is answered once."""
     code: str = ""
+    rerun_of: str | None = None
+    """The experiment that this repeats. A rerun takes no part in the search."""
 
 
-class Recorded(Frozen):
+class Stopped(Stored):
+    """The decision to end an experiment early. Written before its step is asked to end."""
+
+    kind: Literal["stopped"] = "stopped"
+    id: str
+    step: float
+    """Where its curve fell short."""
+    value: float | None = None
+    """Of `search.stop.metric` at that step. None stands for NaN or an infinity."""
+    bar: float
+    """The value that it needed to go on."""
+
+
+class Recorded(Stored):
     kind: Literal["recorded"] = "recorded"
     id: str
     status: Status
     score: float | None = None
+    count: int | None = None
+    """How many scores the score is the mean of. Format 1 does not say."""
     gain: Estimate | None = None
-    """The paired gain over the best of its trace at this moment; above 0 is better, whatever the goal."""
+    """Over the best of its trace at this moment, or for a rerun over the original. Above 0 is better."""
+    paired: bool = True
+    """False if the two have different numbers of scores, so that the gain compares two means."""
+    metrics: dict[str, float] = {}
+    read_parents: bool | None = None
+    """Whether the workload read its parents' checkpoints; None if it had none, or that could not be seen."""
     error: str | None = None
     seconds: float = 0
-    """How long the workload ran, training and evaluating."""
+    """How long the workload ran, over all its stages."""
+    tokens: int = 0
+    cost: float = 0
+    out_of_budget: bool = False
+    """Whether `budget.tokens` or `budget.cost` had no room for one of its calls to a model."""
+    code: str = ""
+    """The code that scored it, if that had changed since the proposal."""
 
 
-class Chosen(Frozen):
-    """The finalists' scores on validation with a fresh seed. Written before the test, so it is the look."""
+class Chosen(Stored):
+    """The winner. Written before the test runs, so that a crashed test still counts as one use of it."""
 
     kind: Literal["chosen"] = "chosen"
     winner: str
-    scores: dict[str, float]
+    scores: dict[str, float] = {}
+    """The finalists' second validation, with a fresh seed. Empty if the workload cannot validate again."""
+    code: str = ""
+    """The code that gave those scores, and that runs the test."""
+    tokens: int = 0
+    cost: float = 0
+    """Of the second validations."""
 
 
-class Tested(Frozen):
+class Tested(Stored):
     kind: Literal["tested"] = "tested"
     winner: str
     score: Estimate
     baselines: dict[str, Baseline] = {}
+    metrics: dict[str, float] = {}
+    tokens: int = 0
+    cost: float = 0
 
 
-class Closed(Frozen):
+class Freed(Stored):
+    """Checkpoints that the `keep` key had deleted."""
+
+    kind: Literal["freed"] = "freed"
+    experiments: tuple[str, ...]
+    size: int
+    """In bytes."""
+
+
+class Closed(Stored):
     kind: Literal["closed"] = "closed"
     state: Literal["finished", "failed", "interrupted"]
     reason: str | None = None
 
 
-Event = Annotated[Opened | Proposed | Recorded | Chosen | Tested | Closed, Field(discriminator="kind")]
+Event = Annotated[
+    Opened | Proposed | Stopped | Recorded | Chosen | Tested | Freed | Closed, Field(discriminator="kind")
+]
 
 
-class Entry(Frozen):
-    format: int = FORMAT
+class Entry(Stored):
+    format: int
     number: int
     time: datetime
     clock: float

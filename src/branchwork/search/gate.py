@@ -1,78 +1,79 @@
-"""Comparing scores that pair up: the gate, and the winner against its baselines."""
+"""Comparing scores: an experiment with the best of its trace, and the winner with its baselines."""
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import mean
 
-import numpy as np
-from numpy.typing import NDArray
-
-from branchwork.runtime.seeds import derive_seed
+from branchwork import statistics
+from branchwork.config.constraints import broken
 from branchwork.search.events import Baseline, Estimate, Recorded, Tested
 from branchwork.search.history import History, by_merit
 
 Scores = Sequence[float]
-
-_RESAMPLES = 2000
-_MOST_RESAMPLED = 2000
-"""With more scores than this, the bootstrap's means are drawn from the normal that they converge to."""
+ScoresOf = Callable[[str], Scores]
+"""Fetches the validation scores of the experiment with that id."""
 
 
-def judge(history: History, id: str, scores: Scores, scores_of: Callable[[str], Scores]) -> Recorded:
-    """Accept an experiment if it beats the best of its trace, as surely as the campaign demands."""
+def judge(
+    history: History, id: str, scores: Scores, metrics: Mapping[str, float], code: str, scores_of: ScoresOf
+) -> Recorded:
+    """Accept an experiment if it beats the best of its trace, as surely as the campaign demands.
+
+    One with fewer scores than the others is rejected, since it may have left out the hard items, and so is
+    one whose `metrics` break a constraint. No gain is claimed over an experiment that other code has scored.
+    """
     proposal, score = history.proposals[id], mean(scores)
     trace = history.traces[proposal.trace]
     rival = trace.best if len(proposal.parents) > 1 else trace.head
+    expected = history.expected_count(code, adding=len(scores))
+    outcome = Recorded(id=id, status="rejected", score=score, count=len(scores))
     if rival is None:
-        return Recorded(id=id, status="accepted", score=score)
-    gain, confidence = _gain(history, scores, scores_of(rival.id), id)
-    accepted = history.merit(score) > by_merit(rival) and confidence >= (
-        history.campaign.search.confidence or 0
-    )
-    return Recorded(id=id, status="accepted" if accepted else "rejected", score=score, gain=gain)
+        wins = True
+    elif rival.code != code:
+        wins = history.merit(score) > by_merit(rival)
+    else:
+        theirs = scores_of(rival.id)
+        gain = gain_over(history, scores, theirs)
+        outcome = outcome.replace(gain=gain, paired=len(scores) == len(theirs))
+        wins = len(theirs) < expected or (gain.mean > 0 and _is_sure(history, scores, theirs))
+    is_allowed = len(scores) >= expected and not broken(history.campaign.constraints, metrics)
+    return outcome.replace(status="accepted") if wins and is_allowed else outcome
 
 
 def conclude(history: History, winner: str, scores: Scores, baselines: Mapping[str, Scores]) -> Tested:
     """The result of the final test."""
-    return Tested(
-        winner=winner,
-        score=_estimate(history, scores, winner),
-        baselines={
-            name: Baseline(
-                score=_estimate(history, theirs, name), gain=_gain(history, scores, theirs, name)[0]
-            )
-            for name, theirs in baselines.items()
-        },
-    )
+    compared = {
+        name: Baseline(
+            score=_estimate(theirs),
+            gain=gain_over(history, scores, theirs),
+            paired=len(scores) == len(theirs),
+        )
+        for name, theirs in baselines.items()
+    }
+    return Tested(winner=winner, score=_estimate(scores), baselines=compared)
 
 
-def _estimate(history: History, scores: Scores, identity: str) -> Estimate:
-    return _interval(mean(scores), _resampled_means(np.asarray(scores), _rng(history, identity)), len(scores))
+def gain_over(history: History, ours: Scores, theirs: Scores) -> Estimate:
+    """How much better `ours` are. Scores are compared item by item if there are equally many."""
+    better, worse = _in_order(history, ours, theirs)
+    interval = statistics.paired_interval if len(ours) == len(theirs) else statistics.unpaired_interval
+    low, high = interval(better, worse) or (None, None)
+    return Estimate(mean=statistics.mean_difference(better, worse), low=low, high=high)
 
 
-def _gain(history: History, ours: Scores, theirs: Scores, identity: str) -> tuple[Estimate, float]:
-    """The gain in merit, and the share of resamples in which it is above 0."""
-    rng = _rng(history, identity)
-    if len(ours) == len(theirs):
-        gaps = _resampled_means(np.subtract(ours, theirs), rng)
-    else:  # a workload whose number of repeats varies has no pairs
-        gaps = _resampled_means(np.asarray(ours), rng) - _resampled_means(np.asarray(theirs), rng)
-    gains = gaps * history.merit(1)
-    gain = history.merit(mean(ours) - mean(theirs))
-    return _interval(gain, gains, min(len(ours), len(theirs))), float((gains > 0).mean())
+def _is_sure(history: History, ours: Scores, theirs: Scores) -> bool:
+    if (demanded := history.campaign.search.confidence) is None:
+        return True
+    better, worse = _in_order(history, ours, theirs)
+    if len(ours) != len(theirs):
+        return statistics.unpaired_confidence(better, worse) >= demanded
+    return statistics.confidence_above_zero(statistics.differences(better, worse)) >= demanded
 
 
-def _rng(history: History, identity: str) -> np.random.Generator:
-    return np.random.default_rng(derive_seed(history.campaign.seed, "bootstrap", identity))
+def _in_order(history: History, ours: Scores, theirs: Scores) -> tuple[Scores, Scores]:
+    """So that the first less the second is our gain."""
+    return (ours, theirs) if history.campaign.goal == "maximize" else (theirs, ours)
 
 
-def _resampled_means(values: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
-    if len(values) > _MOST_RESAMPLED:
-        return rng.normal(values.mean(), values.std() / len(values) ** 0.5, _RESAMPLES)
-    return np.asarray(rng.choice(values, (_RESAMPLES, len(values))).mean(axis=1))
-
-
-def _interval(centre: float, means: NDArray[np.float64], count: int) -> Estimate:
-    if count < 2:
-        return Estimate(mean=centre)
-    low, high = np.quantile(means, [0.025, 0.975])
-    return Estimate(mean=centre, low=low, high=high)
+def _estimate(scores: Scores) -> Estimate:
+    low, high = statistics.mean_interval(scores) or (None, None)
+    return Estimate(mean=mean(scores), low=low, high=high)

@@ -1,54 +1,31 @@
 """The ledger folded into the state that decisions need. Each entry costs constant time."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
 from heapq import nlargest
-from typing import Any
 
-from branchwork.config.campaign import Campaign
-from branchwork.config.space import Params
+from branchwork.config.campaign import Budget, Campaign
+from branchwork.config.constraints import broken
 from branchwork.errors import UserError
-from branchwork.search.events import Chosen, Closed, Entry, Opened, Proposed, Recorded, Tested
+from branchwork.search.events import (
+    Chosen,
+    Closed,
+    Entry,
+    FinalTest,
+    Freed,
+    Opened,
+    Proposed,
+    Recorded,
+    Stopped,
+    Tested,
+)
+from branchwork.search.experiments import Experiment, Trace, by_merit
+from branchwork.search.parent_evidence import ParentEvidence
+from branchwork.search.stored_campaign import with_first_defaults
+
+__all__ = ["Experiment", "History", "Trace", "by_merit"]
 
 RESTART_AFTER = 5
 """Failures in a row after which a trace starts again with no parent."""
-
-
-@dataclass(frozen=True, slots=True)
-class Experiment:
-    """A recorded experiment."""
-
-    proposal: Proposed
-    result: Recorded
-    merit: float | None
-    """The score, signed so that higher is better; None if it failed."""
-    depth: int
-    """How many ancestors it has along first parents."""
-    started: float
-    ended: float
-
-    @property
-    def id(self) -> str:
-        return self.proposal.id
-
-    def row(self) -> dict[str, Any]:
-        """Its line in `branchwork ledger --json`."""
-        asked = self.proposal.model_dump(mode="json", exclude={"kind", "token"})
-        return asked | self.result.model_dump(mode="json", exclude={"kind"})
-
-
-@dataclass(slots=True)
-class Trace:
-    id: int
-    latest: Params
-    """The params of its newest proposal."""
-    proposed: int = 0
-    in_flight: int = 0
-    failures: int = 0
-    """Failures since its last success."""
-    head: Experiment | None = None
-    """The best accepted experiment since the trace last started: the next parent."""
-    best: Experiment | None = None
-    """The best accepted experiment it ever had."""
 
 
 class History:
@@ -61,23 +38,44 @@ class History:
 
     def _start_over(self, clock: float) -> None:
         self._opened: Opened | None = None
+        self._campaign: Campaign | None = None
+        self.first_format: int | None = None
+        """The format in which the campaign began, which says under which release's rules."""
+        self.space_has_changed = False
         self.closed: Closed | None = None
         self.proposals: dict[str, Proposed] = {}
         self.in_flight: dict[str, float] = {}
         """When each unrecorded experiment was proposed, on the campaign's clock."""
         self.experiments: dict[str, Experiment] = {}
         """In record order."""
+        self.stops: dict[str, Stopped] = {}
+        """The experiments that were ended early, or are about to be."""
+        self.reruns: dict[str, Proposed] = {}
+        self.records: dict[str, Experiment] = {}
+        """The experiments and the recorded reruns, in record order."""
+        self.codes: dict[str, str] = {}
+        """Each hash of code that has given a score, with the first experiment that it scored."""
+        self._counts: dict[str, Counter[int]] = defaultdict(Counter)
+        self._evidence = ParentEvidence()
+        self.freed: set[str] = set()
+        """The experiments whose checkpoints the `keep` key has deleted."""
+        self.failures_in_a_row = 0
+        """Since the last success, within the present run."""
         self.traces: dict[int, Trace] = {}
         self.best: Experiment | None = None
         self.chosen: Chosen | None = None
-        self.looks: set[str] = set()
-        """Every winner that was sent to the test split."""
-        self.tests: dict[str, Tested] = {}
+        self.looks: dict[tuple[str, str], Tested | None] = {}
+        """Every winner that was sent to the test split, with the code that tested it, and its result."""
+        self.spent_tokens, self.spent_cost = 0, 0.0
+        """By the recorded experiments, which is what the budget limits."""
+        self.exhausted: Budget | None = None
+        """The budget that had no room for an experiment's call to a model."""
         self._start_round(clock)
 
     def _start_round(self, clock: float) -> None:
         """A round is a campaign's first budget, or one that was added after it had finished."""
         self.round_start = (len(self.proposals), clock)
+        self.spent_before_round = (self.spent_tokens, self.spent_cost)
         self.merges = 0
 
     @property
@@ -91,7 +89,37 @@ class History:
 
     @property
     def campaign(self) -> Campaign:
-        return self.opened.campaign
+        assert self._campaign is not None, "a ledger starts with an Opened entry"
+        return self._campaign
+
+    @property
+    def final_test(self) -> FinalTest:
+        return self.opened.test or ("held-out" if self.opened.counts.get("test") else "validation")
+
+    @property
+    def inherits(self) -> bool:
+        """Whether a child trains on from its parent's checkpoint."""
+        return self.passes_parents and not (self._goes_by_evidence and self._evidence.ignored)
+
+    @property
+    def passes_parents(self) -> bool:
+        """Whether a step is given the checkpoints of its parents."""
+        inherit = self.campaign.search.inherit
+        return self.opened.inherits is not False if inherit == "auto" else inherit
+
+    @property
+    def inheritance_is_unknown(self) -> bool:
+        """Whether the first child has yet to show if the workload uses its parents."""
+        return self._goes_by_evidence and not self._evidence.children
+
+    @property
+    def _goes_by_evidence(self) -> bool:
+        return self.campaign.search.inherit == "auto" and self.opened.inherits is None
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether any experiment has a score, even one that cannot win."""
+        return bool(self.codes)
 
     @property
     def clock(self) -> float:
@@ -104,10 +132,26 @@ class History:
     @property
     def test(self) -> Tested | None:
         """The current winner's result on the test split."""
-        return self.tests.get(self.chosen.winner) if self.chosen else None
+        return self.looks.get((self.chosen.winner, self.chosen.code)) if self.chosen else None
+
+    @property
+    def total_spending(self) -> tuple[int, float]:
+        """The tokens and the cost of the experiments, the reruns and the final tests."""
+        finals = [event for event in (self.chosen, *self.looks.values()) if event]
+        spenders: list[Recorded | Chosen | Tested] = [
+            *(each.result for each in self.records.values()),
+            *finals,
+        ]
+        return sum(each.tokens for each in spenders), sum(each.cost for each in spenders)
+
+    def under_its_rules(self, campaign: Campaign) -> Campaign:
+        """`campaign`, with the defaults of the release on which this history began."""
+        return with_first_defaults(campaign) if self.first_format == 1 else campaign
 
     def proposal(self, id: str) -> Proposed:
         """For an id that a person typed."""
+        if id in self.reruns:
+            return self.reruns[id]
         if id not in self.proposals:
             ids = list(self.proposals)
             known = f"they run from {ids[0]} to {ids[-1]}" if ids else "it has none yet"
@@ -117,36 +161,92 @@ class History:
     def merit(self, score: float) -> float:
         return score if self.campaign.goal == "maximize" else -score
 
+    def depth_of(self, proposal: Proposed) -> int:
+        """How many ancestors it has along first parents."""
+        return self.experiments[proposal.parents[0]].depth + 1 if proposal.parents else 0
+
+    def expected_count(self, code: str, adding: int | None = None) -> int:
+        """How many scores a full validation has: one an item if any had that, or else the commonest number.
+
+        `adding` counts one more validation, with that many scores.
+        """
+        counts = self._counts.get(code, Counter()) + Counter([adding] if adding else [])
+        if (items := self.opened.counts.get("val", 0)) in counts:
+            return items
+        return max(counts, key=lambda count: (counts[count], count), default=0)
+
+    def is_short(self, experiment: Experiment) -> bool:
+        """Whether it has fewer scores than a full validation."""
+        count = experiment.result.count
+        if count is None or len(self._counts.get(experiment.code, ())) < 2:
+            return False
+        return count < self.expected_count(experiment.code)
+
+    def broken_by(self, experiment: Experiment) -> list[str]:
+        """The names of the constraints that it breaks. One that has no score breaks none."""
+        return (
+            [] if experiment.merit is None else broken(self.campaign.constraints, experiment.result.metrics)
+        )
+
+    def can_win(self, experiment: Experiment) -> bool:
+        """Whether it may be built on, be a finalist or be the winner."""
+        return (
+            experiment.merit is not None and not self.is_short(experiment) and not self.broken_by(experiment)
+        )
+
     def top(self, count: int) -> list[Experiment]:
-        """The best by score, accepted or not; the earlier wins a tie."""
-        successes = (experiment for experiment in self.experiments.values() if experiment.merit is not None)
-        return nlargest(count, successes, key=by_merit)
+        """The best by score of those that can win, accepted or not; the earlier wins a tie."""
+        return nlargest(count, filter(self.can_win, self.experiments.values()), key=by_merit)
 
     def apply(self, entry: Entry) -> None:
         match event := entry.event:
             case Opened():
-                self._open(event, entry.clock)
+                self._open(event, entry)
+            case Proposed(rerun_of=str()):
+                self.reruns[event.id] = event
             case Proposed():
                 self._propose(event, entry.clock)
+            case Stopped():
+                self.stops[event.id] = event
+            case Recorded() if event.id in self.reruns:
+                self.records[event.id] = self._experiment(self.reruns[event.id], event, entry.clock)
             case Recorded():
                 self._record(event, entry.clock)
             case Chosen():
-                self.chosen = event
-                self.looks.add(event.winner)
+                self.chosen = event.replace(code=event.code or self.opened.code)
+                if self.final_test != "none":
+                    self.looks.setdefault((event.winner, self.chosen.code))
             case Tested():
-                self.tests[event.winner] = event
+                assert self.chosen is not None, "a winner is chosen before it is tested"
+                self.looks[event.winner, self.chosen.code] = event
+            case Freed():
+                self.freed.update(event.experiments)
             case Closed():
                 self.closed = event
         if isinstance(event, Opened | Proposed) and event.token:
             self.tokens.add(event.token)
         self.last = entry
 
-    def _open(self, event: Opened, clock: float) -> None:
+    def _open(self, event: Opened, entry: Entry) -> None:
         if event.fresh:
-            self._start_over(clock)
+            self._start_over(entry.clock)
         elif self.finished:
-            self._start_round(clock)
-        self._opened, self.closed = event, None
+            self._start_round(entry.clock)
+        before = self._campaign
+        self.first_format = self.first_format or entry.format
+        self._opened, self._campaign = event, self.under_its_rules(event.campaign.restore())
+        self.space_has_changed |= before is not None and before.space != self.campaign.space
+        if before and before.constraints != self.campaign.constraints:
+            self._rank_anew()
+        self.closed, self.failures_in_a_row = None, 0
+
+    def _rank_anew(self) -> None:
+        """Other constraints rule out other experiments, whatever the gate said at the time."""
+        ranked = [each for each in self.top(len(self.experiments)) if each.id not in self.freed]
+        self.best = next(iter(ranked), None)
+        leaders = {each.proposal.trace: each for each in reversed(ranked)}
+        for trace in self.traces.values():
+            trace.head = trace.best = leaders.get(trace.id)
 
     def _propose(self, proposal: Proposed, clock: float) -> None:
         self.numbered += 1
@@ -158,30 +258,56 @@ class History:
         trace.proposed += 1
         trace.in_flight += 1
 
-    def _record(self, result: Recorded, clock: float) -> None:
-        proposal = self.proposals[result.id]
-        experiment = self.experiments[result.id] = Experiment(
+    def _experiment(self, proposal: Proposed, result: Recorded, clock: float) -> Experiment:
+        return Experiment(
             proposal,
             result,
             merit=None if result.score is None else self.merit(result.score),
-            depth=self.experiments[proposal.parents[0]].depth + 1 if proposal.parents else 0,
-            started=self.in_flight.pop(result.id),
+            depth=self.depth_of(proposal),
+            started=self.in_flight.pop(result.id, clock),
             ended=clock,
         )
-        trace = self.traces[proposal.trace]
+
+    def _record(self, result: Recorded, clock: float) -> None:
+        experiment = self._experiment(self.proposals[result.id], result, clock)
+        self.experiments[result.id] = self.records[result.id] = experiment
+        trace = self.traces[experiment.proposal.trace]
         trace.in_flight -= 1
+        trace.since_head += 1
+        trace.recent.append(experiment)
+        self.spent_tokens += result.tokens
+        self.spent_cost += result.cost
+        if result.out_of_budget:
+            self.exhausted = self.campaign.budget
+        if result.status == "stopped":
+            return
         if result.status == "failed":
             trace.failures += 1
+            self.failures_in_a_row += 1
             if trace.failures >= RESTART_AFTER:
                 trace.head = None
             return
-        trace.failures = 0
-        self.best = max(self.best or experiment, experiment, key=by_merit)
+        trace.failures = self.failures_in_a_row = 0
+        self.codes.setdefault(experiment.code, experiment.id)
+        self._count_scores(experiment)
+        for parent in (self.experiments[id] for id in experiment.proposal.parents[:1]):
+            self._evidence.add(experiment.proposal, result, parent.proposal, parent.result)
+        if self.can_win(experiment):
+            self.best = max(self.best or experiment, experiment, key=by_merit)
         if result.status == "accepted":
-            trace.head = experiment
+            trace.first_merit = trace.first_merit if trace.head else by_merit(experiment)
+            trace.head, trace.since_head = experiment, 0
             trace.best = max(trace.best or experiment, experiment, key=by_merit)
 
-
-def by_merit(experiment: Experiment | None) -> float:
-    """A sort key under which the best is greatest, and a failure least."""
-    return float("-inf") if experiment is None or experiment.merit is None else experiment.merit
+    def _count_scores(self, experiment: Experiment) -> None:
+        """An early experiment may turn out to be short only now, and then loses its place."""
+        if (count := experiment.result.count) is None:
+            return
+        before = self.expected_count(experiment.code)
+        self._counts[experiment.code][count] += 1
+        if before in (0, self.expected_count(experiment.code)):
+            return
+        self.best = next(iter(self.top(1)), None)
+        for trace in self.traces.values():
+            trace.head = trace.head if trace.head and self.can_win(trace.head) else None
+            trace.best = trace.best if trace.best and self.can_win(trace.best) else None

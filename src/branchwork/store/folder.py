@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
-from branchwork.errors import StoreError
+from branchwork.errors import DiskFull, StoreError
+from branchwork.runtime.disks import NO_ROOM
 from branchwork.store.protocol import check_key
 
 _DRAFT = ".branchwork-draft-"
@@ -42,6 +43,10 @@ class FolderStore:
                 return path.read_bytes() == value
         return True
 
+    def size(self, key: str) -> int | None:
+        with self._reaching(key) as path:
+            return path.stat().st_size if path.is_file() else None
+
     def keys(self, prefix: str, after: str = "") -> list[str]:
         with self._reaching(prefix) as top:
             skip = len(self.url) + 1
@@ -69,22 +74,28 @@ class FolderStore:
             draft.replace(path)
 
     def download(self, key: str, file: Path) -> bool:
-        with self._reaching(key) as path:
+        with self._reaching(key, reading=True) as path:
             if found := path.is_file():
                 shutil.copyfile(path, file)
             return found
 
     @contextmanager
-    def _reaching(self, key: str) -> Iterator[Path]:
+    def _reaching(self, key: str, *, reading: bool = False) -> Iterator[Path]:
         try:
             yield self._root / check_key(key) if key else self._root
         except OSError as error:
+            if error.errno in NO_ROOM:
+                if reading:
+                    raise
+                raise DiskFull(f"the disk of the store {self.url} is full ({error.strerror})") from error
             raise StoreError(f"the store {self.url} failed at {key}: {error.strerror}") from error
 
     @contextmanager
     def _drafting(self, key: str, write: Callable[[Path], object]) -> Iterator[tuple[Path, Path]]:
         with self._reaching(check_key(key)) as path:
             path.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_dir() and not self.keys(key):  # left empty by the keys that were below it
+                shutil.rmtree(path)
             draft = path.with_name(_DRAFT + uuid4().hex)
             try:
                 write(draft)

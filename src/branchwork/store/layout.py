@@ -7,8 +7,8 @@ from branchwork.config.campaign import check_name
 from branchwork.errors import UserError, suggestion
 from branchwork.store.protocol import Store
 
-Stage = Literal["train", "val", "reval", "test"]
-"""What one experiment can go through: training, validation, validation again as a finalist, the test."""
+Stage = Literal["propose", "train", "val", "reval", "test"]
+"""What one experiment can go through. `reval` is the second validation of a finalist."""
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
@@ -39,8 +39,8 @@ def bundle_key(digest: str) -> str:
     return f"bundles/{digest}"
 
 
-def benchmark_key(run: str) -> str:
-    return f"benchmarks/{run}.csv"
+def benchmark_key(run: str, ending: str = "csv") -> str:
+    return f"benchmarks/{run}.{ending}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,32 @@ class StageKeys:
         return f"{self.root}/log.txt"
 
     @property
+    def progress(self) -> str:
+        return f"{self.root}/progress.jsonl"
+
+    @property
+    def elapsed(self) -> str:
+        """The seconds that a stage has run so far, which its next attempt starts from."""
+        return f"{self.root}/elapsed.json"
+
+    @property
+    def heartbeat(self) -> str:
+        """Keeps changing while a work pool runs the stage."""
+        return f"{self.root}/heartbeat"
+
+    @property
+    def stop(self) -> str:
+        """Its presence asks the stage to end, wherever that runs."""
+        return f"{self.root}/stop"
+
+    @property
+    def pruned(self) -> str:
+        """Its presence says that the checkpoint was deleted on purpose."""
+        return f"{self.root}/pruned"
+
+    @property
     def checkpoint(self) -> str:
+        """Where format 1 keeps the checkpoint's files."""
         return f"{self.root}/checkpoint"
 
     @property
@@ -94,6 +119,15 @@ class CampaignKeys:
         return f"{self.root}/experiments"
 
     @property
+    def checkpoints(self) -> str:
+        return f"{self.root}/checkpoints"
+
+    @property
+    def data(self) -> str:
+        """The files that items name, for steps that cannot read them where they are."""
+        return f"{self.root}/data"
+
+    @property
     def leases(self) -> str:
         return f"{self.root}/leases"
 
@@ -102,12 +136,44 @@ class CampaignKeys:
         return f"{self.root}/agents"
 
     @property
+    def beliefs(self) -> str:
+        return f"{self.root}/beliefs"
+
+    @property
     def inbox(self) -> str:
         return f"{self.root}/inbox"
 
     @property
+    def clock(self) -> str:
+        """The running time since the last ledger entry, so that a kill does not erase it."""
+        return f"{self.root}/clock.json"
+
+    @property
     def report(self) -> str:
         return f"{self.root}/report.html"
+
+    @property
+    def calls(self) -> str:
+        return f"{self.root}/calls"
+
+    @property
+    def spendings(self) -> str:
+        return f"{self.root}/spending"
+
+    def call(self, owner: str, name: str) -> str:
+        """A call to a language model, with its reply."""
+        return f"{self.calls}/{owner}/{name}.json"
+
+    def spending(self, experiment: str, stage: Stage) -> str:
+        return f"{self.spendings}/{experiment}/{stage}.json"
+
+    def note(self, experiment: str) -> str:
+        """What a workload has published about an experiment, such as its hypothesis."""
+        return f"{self.experiments}/{experiment}/note.json"
+
+    def claim(self, first_experiment: str, digest: str) -> str:
+        """A campaign that starts over has another first experiment, and so no claims."""
+        return f"{self.root}/claims/{first_experiment}/{digest}"
 
     def entry(self, number: int) -> str:
         return f"{self.ledger}/{number:08}.json"

@@ -1,5 +1,6 @@
 """Who drives a campaign. Leases are numbered, each is taken by a conditional create, and the last counts."""
 
+import json
 import os
 import socket
 import threading
@@ -12,7 +13,7 @@ from typing import Self
 import psutil
 from pydantic import ValidationError
 
-from branchwork.config.base import Frozen
+from branchwork.config.base import Stored
 from branchwork.errors import BranchworkError, UserError
 from branchwork.runtime.machine import process_space
 from branchwork.store.layout import CampaignKeys, numbered
@@ -26,21 +27,36 @@ SILENCE_SECONDS = 40.0
 class AlreadyRunning(UserError):
     """Another driver holds the campaign."""
 
+    def __init__(self, message: str, run: str | None = None) -> None:
+        super().__init__(message)
+        self.run = run
 
-class Holder(Frozen):
+
+class Holder(Stored):
     host: str
     space: str
     pid: int
     born: float
     beat: float
     released: bool = False
+    run: str | None = None
+    """The id of its run, if a Prefect worker started it."""
 
     @classmethod
     def this_process(cls) -> Self:
         me = psutil.Process()
         return cls(
-            host=socket.gethostname(), space=process_space(), pid=me.pid, born=_born(me), beat=time.time()
+            host=socket.gethostname(),
+            space=process_space(),
+            pid=me.pid,
+            born=_born(me),
+            beat=time.time(),
+            run=os.environ.get("PREFECT__FLOW_RUN_ID"),
         )
+
+    def renewed(self, released: bool = False) -> bytes:
+        """The lease as it is stored, with a beat of now."""
+        return json.dumps(self.replace(beat=time.time(), released=released).used_fields()).encode()
 
     def seen_alive(self) -> bool | None:
         """Whether it still drives, or None where only its heartbeat can tell."""
@@ -74,16 +90,15 @@ def hold(store: Store, name: str, *, above: int = 0) -> Iterator[int]:
     while True:
         number, holder = _last(store, keys)
         if holder and _outlasts_silence(store, keys, holder):
-            raise AlreadyRunning(f"the campaign {name} is being run by {holder}")
+            raise AlreadyRunning(f"the campaign {name} is being run by {holder}", holder.run)
         number = max(number, above) + 1
-        if store.create(keys.lease(number), me.replace(beat=time.time()).model_dump_json().encode()):
+        if store.create(keys.lease(number), me.renewed()):
             break
 
     def renew(released: bool) -> None:
         with suppress(BranchworkError):  # the ledger's next write reports a store that stays down
             if store.get(keys.lease(number)):  # unless the campaign was deleted
-                renewed = me.replace(beat=time.time(), released=released)
-                store.put(keys.lease(number), renewed.model_dump_json().encode())
+                store.put(keys.lease(number), me.renewed(released))
 
     def beat() -> None:
         while not ending.wait(BEAT_SECONDS):

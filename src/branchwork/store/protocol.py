@@ -20,6 +20,9 @@ class Store(Protocol):
     def create(self, key: str, value: bytes) -> bool:
         """Write unless the key exists. True if it now holds `value`; of racing values, one wins."""
 
+    def size(self, key: str) -> int | None:
+        """The length of the value in bytes, or None if there is no such key."""
+
     def keys(self, prefix: str, after: str = "") -> list[str]:
         """Every key below the folder `prefix`, sorted; or only those that sort after the key `after`."""
 
@@ -33,7 +36,10 @@ class Store(Protocol):
         """`put`, for values too large for memory."""
 
     def download(self, key: str, file: Path) -> bool:
-        """`get` into a file, whose folder exists. False if there is no such key."""
+        """`get` into a file, whose folder exists. False if there is no such key.
+
+        If the disk of `file` is full, that is an `OSError`, since the store is not at fault.
+        """
 
 
 def check_key(key: str) -> str:

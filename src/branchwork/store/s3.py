@@ -1,19 +1,29 @@
 """A store under a prefix of an S3 bucket. Keys and endpoint come from AWS's usual variables and files."""
 
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 import boto3
-from boto3.exceptions import Boto3Error
+from boto3.exceptions import Boto3Error, S3UploadFailedError
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    IncompleteReadError,
+    NoCredentialsError,
+    ReadTimeoutError,
+    ResponseStreamingError,
+)
 from botocore.loaders import create_loader
 from botocore.session import get_session
 
-from branchwork.errors import StoreError, UserError
+from branchwork.errors import DiskFull, StoreError, UserError
+from branchwork.runtime.disks import NO_ROOM
 from branchwork.store.protocol import check_key
 
 if TYPE_CHECKING:
@@ -32,8 +42,15 @@ _LOADER = create_loader()
 """Shared, since reading S3's description takes most of the time that a small step costs."""
 _ABSENT = ("NoSuchKey", "404")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
-_BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied", "ExpiredToken", "403")
+_BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied", "403")
+_BAD_TOKEN = ("ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired", "400")
+"""The answer to a HEAD request has no body, so its code is the bare status."""
+_CUT_SHORT = (IncompleteReadError, ReadTimeoutError, ResponseStreamingError)
+_DOWNLOADS = 5
+"""Attempts at reading a value. boto3 retries a request, but not the reading of its answer's body."""
+_FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "InsufficientStorage")
 _CHECK_KEYS = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_RENEW = "renew them and run again, which resumes the campaign"
 
 
 class S3Store:
@@ -45,7 +62,10 @@ class S3Store:
         try:
             session = get_session()  # a new one, since keys may have changed and sessions are not thread-safe
             session.register_component("data_loader", _LOADER)
-            self._client = boto3.Session(botocore_session=session).client("s3", config=_CONFIG)
+            # boto3 reads only the first of these, and AWS's other tools set only the second.
+            region = os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None
+            self._session = boto3.Session(botocore_session=session, region_name=region)
+            self._client = self._session.client("s3", config=_CONFIG)
         except (BotoCoreError, ValueError) as error:
             raise UserError(f"cannot open {url}: {error}") from None
 
@@ -55,9 +75,9 @@ class S3Store:
 
     def make_bucket(self) -> None:
         """Create the bucket unless it exists."""
-        with self._reaching(""):
-            with _passing("NoSuchBucket", "404"):
-                self._client.head_bucket(Bucket=self._bucket)
+        with self._reaching("") as prefix:
+            with _passing("NoSuchBucket", "404"):  # HeadBucket would refuse keys that are limited to a prefix
+                self._client.list_objects_v2(Bucket=self._bucket, Prefix=prefix, MaxKeys=1)
                 return
             region = self._client.meta.region_name
             if region in ("us-east-1", "aws-global"):  # the default, which S3 refuses to have named
@@ -70,6 +90,10 @@ class S3Store:
 
     def get(self, key: str) -> bytes | None:
         with self._reaching(key) as name, _passing(*_ABSENT):
+            for _ in range(_DOWNLOADS - 1):
+                body = self._client.get_object(Bucket=self._bucket, Key=name)["Body"]
+                with suppress(*_CUT_SHORT):
+                    return body.read()
             return self._client.get_object(Bucket=self._bucket, Key=name)["Body"].read()
         return None
 
@@ -87,6 +111,11 @@ class S3Store:
                 return held == value
             time.sleep(0.05 * 2**attempt)  # the winner is still writing
         raise StoreError(f"the store {self.url} neither creates {key} nor has it")
+
+    def size(self, key: str) -> int | None:
+        with self._reaching(key) as name, _passing(*_ABSENT):
+            return self._client.head_object(Bucket=self._bucket, Key=name)["ContentLength"]
+        return None
 
     def keys(self, prefix: str, after: str = "") -> list[str]:
         pages = self._pages(prefix, after=after)
@@ -109,7 +138,9 @@ class S3Store:
 
     def download(self, key: str, file: Path) -> bool:
         with self._reaching(key) as name, _passing(*_ABSENT):
-            self._client.download_file(self._bucket, name, str(file))
+            draft = file.with_name(uuid4().hex)  # boto3 lengthens the name, which may be at the limit
+            self._client.download_file(self._bucket, name, str(draft))
+            draft.replace(file)
             return True
         return False
 
@@ -129,10 +160,24 @@ class S3Store:
             yield self._prefix + (check_key(key) if key else "")
         except NoCredentialsError:
             raise UserError(f"there are no keys for {self.url}; {_CHECK_KEYS}") from None
+        except RuntimeError as error:
+            if "credentials are still expired" not in str(error):  # botocore has no class for it
+                raise
+            raise UserError(f"the temporary keys for {self.url} have expired; {_RENEW}") from None
         except (BotoCoreError, Boto3Error, ClientError, OSError) as error:
-            code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise  # the disk to which a file is being downloaded
+            cause = error.__context__ if isinstance(error, S3UploadFailedError) else error
+            code = cause.response["Error"].get("Code") if isinstance(cause, ClientError) else None
+            if code in _FULL or "no space left on device" in str(error):  # MinIO's InternalError says so
+                raise DiskFull(f"the store {self.url} is full ({code})") from error
+            if code == "IncompleteBody":  # also MinIO's answer when its disk takes only part of a write
+                raise DiskFull(f"the store {self.url} is full, or an upload was cut off ({code})") from error
             if code == "NoSuchBucket":
                 raise UserError(f"there is no bucket {self._bucket}; `branchwork init` makes it") from None
+            if code in (*_BAD_TOKEN, *_BAD_KEYS) and getattr(self._session.get_credentials(), "token", None):
+                refusal = f"the store {self.url} refused the temporary keys ({code})"
+                raise UserError(f"{refusal}; if they have expired, {_RENEW}") from None
             if code in _BAD_KEYS:
                 raise UserError(f"the store {self.url} refused the keys ({code}); {_CHECK_KEYS}") from None
             raise StoreError(f"the store {self.url} failed at {key or 'its root'}: {error}") from error

@@ -1,5 +1,12 @@
 """What is trained and scored. Implement `Workload` and name it as `module:Class`."""
 
-from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest, Workload
+from branchwork.workloads.protocol import (
+    EvaluateRequest,
+    Evaluation,
+    Outcome,
+    ProposeRequest,
+    TrainRequest,
+    Workload,
+)
 
-__all__ = ["EvaluateRequest", "Evaluation", "TrainRequest", "Workload"]
+__all__ = ["EvaluateRequest", "Evaluation", "Outcome", "ProposeRequest", "TrainRequest", "Workload"]

@@ -14,6 +14,22 @@ OWN_PYTHON = "branchwork-python"
 """As the program, the interpreter that Branchwork runs on, whether or not its environment is activated."""
 
 _SCRIPTS = (".py", ".sh", ".r", ".jl", ".js", ".rb", ".pl", ".lua")
+SOURCE_SUFFIXES = (
+    *_SCRIPTS,
+    ".bash",
+    ".mjs",
+    ".ts",
+    ".m",
+    ".pyx",
+    ".c",
+    ".h",
+    ".cc",
+    ".cpp",
+    ".cu",
+    ".rs",
+    ".go",
+    ".java",
+)
 
 
 class Command(Frozen):
@@ -22,6 +38,7 @@ class Command(Frozen):
     run: tuple[str, ...] = Field(
         min_length=1, description="The program and its arguments; never a shell line."
     )
+    own_test: bool = Field(False, description="Whether it holds test data of its own, apart from `data`.")
 
     def arguments(self) -> list[str]:
         """The command as this machine runs it."""
@@ -30,7 +47,7 @@ class Command(Frozen):
             program = sys.executable
         return [program, *rest]
 
-    def check_runnable(self, folder: Path) -> None:
+    def check_runnable(self, folder: Path, key: str = "run") -> None:
         program, *rest = self.arguments()
         if not shutil.which(str(folder / program) if os.sep in program else program):
             if (folder / program).is_file():
@@ -39,7 +56,7 @@ class Command(Frozen):
                 )
             else:
                 hint = "give each argument as an item of the list" if " " in program else "is it installed?"
-            raise UserError(f"workload.run: cannot find the program {program!r}; {hint}")
+            raise UserError(f"workload.{key}: cannot find the program {program!r}; {hint}")
         script = rest[0] if rest and not rest[0].startswith("-") else ""
         if script.lower().endswith(_SCRIPTS) and not (folder / script).exists():
-            raise UserError(f"workload.run: there is no {script} in {folder}")
+            raise UserError(f"workload.{key}: there is no {script} in {folder}")

@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from branchwork.config.space import Params
+from branchwork.errors import UserError
+from branchwork.workloads.answers import read_answer, write_answer
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest, Workload
 
 __all__ = ["check_workload"]
@@ -67,8 +69,10 @@ class _Trial:
             EvaluateRequest(**self._common(split), seed=0, checkpoint=checkpoint)
         )
         try:
-            return answer if isinstance(answer, Evaluation) else Evaluation(scores=tuple(map(float, answer)))
-        except (TypeError, ValueError) as error:
+            write_answer(answer, file := self._folder() / "result.json")
+            fields = read_answer(file, scored=True)
+            return Evaluation(scores=fields["scores"], baselines=fields["baselines"])
+        except UserError as error:
             raise AssertionError(
                 f"evaluate must return one or more finite numbers, not {answer!r:.80}"
             ) from error

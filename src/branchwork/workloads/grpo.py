@@ -1,4 +1,4 @@
-"""The `grpo` workload: a language model learns a puzzle, and scores by the share that it solves."""
+"""The `grpo` workload: a language model learns a task, and scores by its reward or the puzzles solved."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -6,11 +6,26 @@ from typing import Any, Self
 from pydantic import ValidationError, model_validator
 
 from branchwork.config.base import explain
+from branchwork.config.campaign import StepResources, WorkloadSpec
 from branchwork.config.space import Choice, Params, Space
 from branchwork.errors import UserError, require_extra, suggestion
-from branchwork.grpo.puzzles.items import Generator, read_tasks
+from branchwork.grpo.puzzles.items import Generator
 from branchwork.grpo.recipe import FIXED, Recipe
+from branchwork.grpo.rewards import RewardFunctions
+from branchwork.grpo.shares import worker_count, worker_share
+from branchwork.grpo.tasks import check_task, read_tasks
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
+
+_SCORING = ("environment", "environment_options", "reward")
+_REPORTED = ("reward", "success", "tokens", "kl")
+
+
+def split_training(spec: WorkloadSpec, params: Params, resources: StepResources) -> tuple[int, StepResources]:
+    """Into how many parts a training step splits on a Ray cluster, and what each holds. Only grpo splits."""
+    workers = {**spec.options, **params}.get("workers") if spec.kind == "grpo" else 1
+    if (count := worker_count(int(str(workers or 0)), resources.gpus)) == 1:
+        return 1, resources
+    return count, resources.replace(**worker_share(count, cpus=resources.cpus, gpus=resources.gpus))
 
 
 class GRPO(Recipe):
@@ -27,6 +42,8 @@ class GRPO(Recipe):
         for name, dimension in space.items():
             if name in FIXED:
                 raise UserError(f"space.{name}: a checkpoint is made of it, so set it under workload instead")
+            if name in _SCORING and not (self.puzzle and name == "reward"):
+                raise UserError(f"space.{name}: it defines the score, so set it under workload instead")
             if name not in Recipe.model_fields:
                 searchable = [field for field in Recipe.model_fields if field not in FIXED]
                 raise UserError(f"space.{name}: grpo has no such setting; {suggestion(name, searchable)}")
@@ -38,13 +55,22 @@ class GRPO(Recipe):
                 self._recipe({name: value})
 
     def make_splits(self, seed: int) -> dict[str, list[dict[str, Any]]]:
+        if self.puzzle is None:
+            raise UserError("only a puzzle can make its own items, so the campaign needs data")
         return self.generate.splits(self.puzzle, seed)
 
     def check_items(self, items: Sequence[Any]) -> None:
-        read_tasks(self.puzzle, items, check=True)
+        tasks = read_tasks(self, items)
+        check_task(self, [])  # only training items need a demonstration
+        RewardFunctions(self, tasks)
 
     def train(self, request: TrainRequest) -> None:
         from branchwork.grpo.training import train
+
+        def report(step: int, row: dict[str, Any]) -> None:
+            names = ("loss",) if row["phase"] == "warm" else _REPORTED
+            prefix = "warm_" if row["phase"] == "warm" else "train_"
+            request.report(step, **{prefix + name: row[name] for name in names if name in row})
 
         train(
             self._recipe(request.params),
@@ -57,22 +83,27 @@ class GRPO(Recipe):
             resume=request.resume,
             cpus=request.cpus,
             gpus=request.gpus,
+            data_dir=request.data_dir,
+            on_step=report,
         )
 
     def evaluate(self, request: EvaluateRequest) -> Evaluation:
-        from branchwork.grpo.evaluation import evaluate, evaluate_untrained
+        from branchwork.grpo.evaluation import baselines, evaluate, scores
         from branchwork.grpo.logs import write_trajectories
 
-        items = request.read_items()
-        played = evaluate(request.checkpoint, items, gpus=request.gpus)
+        items, data_dir = request.read_items(), request.data_dir
+        played = evaluate(request.checkpoint, items, gpus=request.gpus, data_dir=data_dir)
         write_trajectories(request.artifacts, request.split, played)
-        baselines = {}
+        others = {}
         if request.split == "test":
-            before = evaluate_untrained(
-                request.checkpoint, items, root_seed=request.root_seed, gpus=request.gpus
+            others = baselines(
+                request.checkpoint, items, root_seed=request.root_seed, gpus=request.gpus, data_dir=data_dir
             )
-            baselines["untrained"] = tuple(float(rollout.success) for rollout in before)
-        return Evaluation(scores=tuple(float(rollout.success) for rollout in played), baselines=baselines)
+        return Evaluation(
+            metrics={} if self.puzzle else {"skipped": sum(bool(one.skipped) for one in played)},
+            scores=scores(played, self),
+            baselines={name: scores(theirs, self) for name, theirs in others.items()},
+        )
 
     def _recipe(self, params: Params) -> Recipe:
         try:

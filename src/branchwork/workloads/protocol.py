@@ -1,15 +1,17 @@
 """What a workload is asked and what it answers. A `command` gets the same requests as JSON."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, SupportsFloat
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from branchwork.config.base import Frozen
 from branchwork.config.space import Params
 from branchwork.data.names import SplitName
+from branchwork.errors import UserError
+from branchwork.store.view import CampaignView
 
 _Scores = Annotated[tuple[float, ...], Field(min_length=1)]
 
@@ -23,17 +25,48 @@ class _Request(Frozen):
     split: SplitName
     items: Path | None = None
     """A JSON Lines file; None in a campaign without data."""
+    data_dir: Path | None = None
+    """The folder against which the relative paths in items resolve; None in a campaign without `data`."""
+    train_items: Path | None = None
+    val_items: Path | None = None
+    """In a workload whose train gives the validation scores: the splits that this step may see as well."""
+    inactive: tuple[str, ...] = ()
+    """The parameters that `params` lacks because their `when` does not hold."""
+    inputs: dict[str, Path] = {}
+    """For a script: where its `inputs` lie."""
     checkpoint: Path
     artifacts: Path
     """A folder for curves and logs, kept in the store and handed back after an interruption."""
+    progress: Path | None = None
+    """A file to which the step appends lines such as {"step": 3, "val_acc": 0.91}. `report` does that."""
     cpus: float = 1
     gpus: float = 0
+    campaign: CampaignView | None = None
+    """The campaign so far, for a class that has a `propose` stage or calls language models."""
 
     def read_items(self) -> list[Any]:
+        """The items of this step's split, or none in a campaign without data."""
         if self.items is None:
             return []
         with self.items.open("rb") as lines:
             return [json.loads(line) for line in lines]
+
+    def report(self, step: SupportsFloat, **metrics: SupportsFloat) -> None:
+        """Add a point at `step`, such as an epoch, to the learning curve of each named metric."""
+        if self.progress:
+            point = {name: float(value) for name, value in {"step": step, **metrics}.items()}
+            with self.progress.open("a") as lines:
+                lines.write(json.dumps(point) + "\n")
+
+
+class ProposeRequest(_Request):
+    """Write a candidate into `checkpoint`. Train then gets that folder as its `proposal`."""
+
+    split: Literal["train"] = "train"
+    parents: tuple[Path, ...] = ()
+    """The checkpoints that the candidate builds on, best first: none at a root, two at a merge."""
+    resume: Path
+    """A folder that is synced to the store and handed back after an interruption."""
 
 
 class TrainRequest(_Request):
@@ -44,6 +77,8 @@ class TrainRequest(_Request):
     """Checkpoints to start from, best first: none at a root, two at a merge."""
     resume: Path
     """A folder for periodic checkpoints, synced to the store and handed back after an interruption."""
+    proposal: Path | None = None
+    """What `propose` wrote, in a workload that has that method."""
 
 
 class EvaluateRequest(_Request):
@@ -54,11 +89,40 @@ class EvaluateRequest(_Request):
     """Where a command writes its `Evaluation`; a class returns it instead."""
 
 
-class Evaluation(Frozen):
-    """One score for each item or repeat, and on the test split the same for each baseline."""
+class Outcome(Frozen):
+    """What any stage may return beside its files."""
+
+    metrics: dict[str, float] = {}
+    """Named numbers, such as {"latency_ms": 3.2}. They are kept in the ledger."""
+    feedback: str | tuple[str, ...] = ""
+    """A text, or one for each item. It is kept in the store."""
+    tokens: int = Field(0, ge=0)
+    cost: float = Field(0, ge=0)
+
+
+class Evaluation(Outcome):
+    """One score for each item or repeat, and on the test split the same for each baseline.
+
+    `score=` takes one number in place of `scores`, and a baseline may be one number too.
+    """
 
     scores: _Scores
     baselines: dict[str, _Scores] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_single_numbers(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or "score" not in data:
+            return data
+        fields = dict(data)
+        score = fields.pop("score")
+        if "scores" in fields:  # a summary beside the items' scores
+            return fields
+        if isinstance(score, list | tuple):
+            raise UserError("score is one number; a list of them goes under scores")
+        if isinstance(baselines := fields.get("baselines"), Mapping):
+            fields["baselines"] = {k: v if isinstance(v, list | tuple) else [v] for k, v in baselines.items()}
+        return fields | {"scores": [score]}
 
 
 class Workload(Protocol):
@@ -67,8 +131,18 @@ class Workload(Protocol):
     Three more methods are optional, and run before anything starts. `check_space(space)` and
     `check_items(items)` refuse what the workload cannot use. `make_splits(seed)` returns lists under
     "train", "val" and "test", for a campaign without `data`.
+
+    With the attribute `stages = ("propose", "train", "evaluate")`, each experiment starts with the method
+    `propose(request)`. With `stages = ("train",)`, train returns the validation scores itself. A workload
+    that holds test data of its own says so with `own_test = True`, and one that makes no use of
+    `request.parents` with `inherits = False`.
+
+    A workload that calls language models lists them in the attribute `models`, each under the key of its
+    option, as in {"llm": Model(...)}. `check_folder(folder, private, here)` may refuse the campaign's folder;
+    `private` are the paths of the data and the store, and `here` says whether the stages run on this machine.
+    `changeable` names the options that do not affect a score, and so may change when a campaign is resumed.
     """
 
-    def train(self, request: TrainRequest) -> None: ...
+    def train(self, request: TrainRequest) -> Outcome | None: ...
 
-    def evaluate(self, request: EvaluateRequest) -> Sequence[float] | Evaluation: ...
+    def evaluate(self, request: EvaluateRequest) -> float | Sequence[float] | Evaluation: ...

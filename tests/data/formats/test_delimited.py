@@ -53,10 +53,26 @@ def test_a_run_of_numbers_may_name_columns(save, read):
     assert read(save("wide.csv", "town,2020,2021\nUlm,1,2\n")) == [{"town": "Ulm", "2020": "1", "2021": "2"}]
 
 
-@pytest.mark.parametrize("title", ["Menu", "Menu;;", "Menu, spring", "Menu, spring;;", "Menu\n"])
-def test_a_title_above_the_header_is_refused_naming_line_1(title, items, save, read):
+@pytest.mark.parametrize("title", ["Menu", "Menu;;", "Menu, spring", "Menu, spring;;", "Dish;;Cost"])
+def test_a_title_that_could_be_the_header_is_refused_naming_line_1(title, items, save, read):
     with pytest.raises(UserError, match=r"line 1 .*title"):
         read(save("titled.csv", f"{title}\n{table(items, ';')}"))
+
+
+@pytest.mark.parametrize(
+    "title", ["Menu\n", "Menu;;\n;;", "Menu\nSpring\n\n", "# Exported: today\n# By: a till"]
+)
+def test_a_title_that_is_set_apart_or_a_comment_is_left_out_with_a_warning(title, items, save, read, caplog):
+    path, above = save("titled.csv", f"{title}\n{table(items, ';')}"), title.count("\n") + 1
+    assert read(path, skip_rows=above) == items
+    assert not caplog.text
+    assert read(path) == items
+    assert f"set the skip_rows option to {above} " in caplog.text
+
+
+def test_the_name_of_one_double_spaced_column_is_no_title(save, read):
+    with pytest.raises(UserError, match="no name for column 2"):
+        read(save("column.csv", "text\n\nwell, yes\n\noh, no\n\nso, then\n"))
 
 
 @pytest.mark.parametrize(
@@ -66,6 +82,7 @@ def test_a_title_above_the_header_is_refused_naming_line_1(title, items, save, r
         ("a,b\nx,1\ny,2,3\n", "no name for column 3, which line 3 fills"),
         ('a,b\nx,1\n"y,2\nz,3\n', "line 3: a quoted cell does not end"),
         ("a,b,c\nx,y,1\nTotal,,1\n", "line 3 looks like a row of totals"),
+        ("\n```csv\na,b\nx,y\n```\n", "line 2: this is a Markdown code fence"),
         ("a,b,a\nx,y,z\n", "two columns are named 'a'"),
         ("good film,1\nbad film,0\n", "line 1: 1 looks like a value"),
         ("dish;price (EUR, net)\nsoup;1,5\ntea;2,5\n", "could be ',' or ';'.* sep=;"),
@@ -76,3 +93,97 @@ def test_a_title_above_the_header_is_refused_naming_line_1(title, items, save, r
 def test_a_damaged_or_ambiguous_table_is_refused(content, message, save, read):
     with pytest.raises(UserError, match=message):
         read(save("table.csv", content))
+
+
+def unquoted(texts, separator="\t"):
+    items = [{"id": f"s{n}", "text": text, "label": "ok"} for n, text in enumerate(texts)]
+    return items, "".join(separator.join(row) + "\n" for row in [items[0], *(i.values() for i in items)])
+
+
+@pytest.mark.parametrize(
+    ("texts", "warned"),
+    [
+        (['"Not yet," she said.', "No, no, no."], False),
+        (['"Never closed', "a, b", "c, d"], False),
+        (['A 5" disk', 'He said "no"'], False),
+        (['"We leave at dawn.', "Pack lightly.", 'Tell no one."'], True),
+    ],
+)
+def test_a_tsv_without_quoting_keeps_every_row_and_quote(texts, warned, save, read, caplog):
+    items, text = unquoted(texts)
+    assert read(save("lines.tsv", text)) == items
+    assert read(save("trailing-tab.tsv", text.replace("ok\n", "ok\t\n", 1))) == items
+    assert ("line 2" in caplog.text and "quoting option" in caplog.text) == warned
+
+
+def test_a_tsv_from_a_csv_writer_is_read_as_quoted(save, read, caplog):
+    for cell in ('say "hi"', "two\nlines", "a\ttab"):
+        items = [{"a": cell, "b": "x"}, {"a": "plain", "b": "y"}]
+        assert read(save("cells.tsv", table(items, "\t"))) == items
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "separator", "texts", "quoted"),
+    [
+        ("whole.tsv", "\t", ['"Hello"', "Bye"], ["Hello", "Bye"]),
+        ("merged.csv", ",", ['"Go', 'now"'], ["Go,ok\ns1,now"]),
+    ],
+)
+def test_a_doubt_about_quotes_is_told_and_the_option_settles_it(
+    name, separator, texts, quoted, save, read, caplog
+):
+    items, text = unquoted(texts, separator)
+    assert read(save(name, text), quoting="none") == items
+    assert [item["text"] for item in read(save(name, text), quoting="csv")] == quoted
+    assert not caplog.text
+    assert [item["text"] for item in read(save(name, text))] == quoted
+    assert "quoting option" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ("country,2023\nChad,0\nPeru,1\n", {"country": "Chad", "2023": "0"}),
+        ("country,1990,2020\nChad,0,5\n", {"country": "Chad", "1990": "0", "2020": "5"}),
+        ("ham,Hello\nspam,Win\nham,Bye\n", {"ham": "spam", "Hello": "Win"}),
+        ("2024-01-01,rain\n2024-01-02,sun\n", {"2024-01-01": "2024-01-02", "rain": "sun"}),
+        ("a,mass\n,kg\nb,1\nc,2\nd,3\n", {"a": "", "mass": "kg"}),
+    ],
+)
+def test_a_doubt_about_the_header_is_told_and_the_option_settles_it(content, first, save, read, caplog):
+    assert read(save("table.csv", content), header=True)[0] == first
+    assert not caplog.text
+    assert read(save("table.csv", content))[0] == first
+    assert "header option" in caplog.text
+
+
+def test_a_year_above_years_is_a_value(save, read):
+    with pytest.raises(UserError, match=r"1979 looks like a value.*header option"):
+        read(save("films.csv", "Alien,1979\nHeat,1995\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "names"),
+    [
+        ("good,1\ngood,1\n", {"header": False}, ["column_1", "column_2"]),
+        ("good,1\ngood,1\n", {"columns": ["text", "label"]}, ["text", "label"]),
+        ("text,label\ngood,1\ngood,1\n", {"columns": ["text", "label"]}, ["text", "label"]),
+        ("a,a\ngood,1\ngood,1\n", {"columns": ["text", 2023], "header": True}, ["text", "2023"]),
+        ('Films, "all\n\ntext;0.5\ngood;1\ngood;1\n', {"skip_rows": 1, "header": True}, ["text", "0.5"]),
+        ("a:b\ngood:1\ngood:1\n", {"separator": ":"}, ["a", "b"]),
+        ("é,b\ngood,1\ngood,1\n".encode("cp1252"), {"encoding": "cp1252"}, ["é", "b"]),
+        ("é\tb\ngood\t1\ngood\t1\n".encode("utf-16"), {"encoding": "utf-16"}, ["é", "b"]),
+    ],
+)
+def test_options_say_what_the_file_does_not(content, options, names, save, read):
+    assert read(save("table.csv", content), **options) == [dict(zip(names, ["good", "1"], strict=True))] * 2
+
+
+def test_an_unnamed_first_column_is_an_index_whose_row_numbers_are_dropped(save, read):
+    assert read(save("pandas.csv", ",q\n0,a\n7,b\n")) == [{"q": "a"}, {"q": "b"}]
+    assert read(save("r.csv", '"","q"\n"1","a"\n')) == [{"q": "a"}]
+    assert read(save("labels.csv", ",q\n1,a\nFiat,b\n")) == [
+        {"index": "1", "q": "a"},
+        {"index": "Fiat", "q": "b"},
+    ]

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from branchwork.data import read_split_dir, split_dataset
 from branchwork.errors import UserError
 
 
@@ -32,9 +33,24 @@ def test_types_that_json_lacks_become_exact_text(save_table, read):
     assert read(save_table(pa.table(columns))) == [expected]
 
 
-def test_binary_values_are_refused(save_table, read):
-    with pytest.raises(UserError, match="row 1: a value of type bytes"):
-        read(save_table(pa.table({"image": [b"\x89PNG"]})))
+def test_binary_values_become_files_that_the_items_name(save_table, tmp_path):
+    rows = [
+        {"image": {"bytes": b"\x89PNG%d" % n, "path": "photo.PNG"}, "masks": [b"\0%d" % n], "n": n}
+        for n in range(10)
+    ]
+    splits = split_dataset(save_table(pa.Table.from_pylist(rows)))
+    splits.write(out := tmp_path / "out")
+    for item in (*splits.train, *splits.val, *splits.test):
+        assert item["image"].endswith(".png")
+        assert (out / item["image"]).read_bytes() == b"\x89PNG%d" % item["n"]
+        assert (out / item["masks"][0]).read_bytes() == b"\0%d" % item["n"]
+    assert read_split_dir(out).digest == splits.digest
+
+
+def test_a_picture_that_is_only_named_stays_as_it_is(save_table, read):
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    image = {"bytes": None, "path": "0.png"}
+    assert read(save_table(pa.table({"image": pa.array([image], kind)}))) == [{"image": image}]
 
 
 def test_a_cut_file_is_refused(items, save_table, save, read):

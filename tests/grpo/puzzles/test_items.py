@@ -8,19 +8,19 @@ from PIL import Image
 from branchwork.errors import UserError
 from branchwork.grpo import Generator, read_xsb
 from branchwork.grpo.puzzles.fifteen import Fifteen
-from branchwork.grpo.puzzles.items import puzzle_class, read_tasks
+from branchwork.grpo.puzzles.items import puzzle_class, read_levels
 from branchwork.grpo.puzzles.sokoban import Sokoban
 
 LEVEL = "#####\n#@$.#\n#___#\n#####"
 
 
 def boards(puzzle, splits):
-    return [task.start for items in splits.values() for task in read_tasks(puzzle, items)]
+    return [task.start for items in splits.values() for task in read_levels(puzzle, items)]
 
 
 def test_boxoban_levels_load_and_render(shared_inputs):
     items = read_xsb(shared_inputs / "boxoban/unfiltered-test-100.txt")
-    levels = [task.start for task in read_tasks("sokoban", items)]
+    levels = [task.start for task in read_levels("sokoban", items)]
     assert len(set(levels)) == 100
     for item, level in zip(items, levels, strict=True):
         assert level.text() == item["initial_state"].replace(" ", "_")
@@ -35,6 +35,11 @@ def test_boxoban_levels_load_and_render(shared_inputs):
         "{0}\n\n{0}",
         "\ufeff; one\n{0}\n; two\n{0}\n",
         "\n\n{0}  \n \t\n\n  ; two\n{0}\n\n",
+        "Title: Two rooms\nAuthor: Nobody\n\n{0}\nTitle: 1\n\n{0}\nTitle: 2\n",
+        "A small set, for #1 fans.\n##########\n\nLevel 1\n'First'\n{0}\n2\n{0}\n-----\n* the end *",
+        ":: a ::\n# Set\n{0}\nComment:\nLike\n####\n#@.#\nComment-End:\nSolution\nrRdl\n{0}\nComment: easy",
+        "{0}\nComment:\nno end mark\n\n{0} ; last row\nComment:\nmore\nComment-End:",
+        "Run-length encoded\n5#|#@$.#|#3-#|5#\n\n5#\n#@$.#\n#3_#\n5#",
     ],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -42,8 +47,28 @@ def test_boxoban_levels_load_and_render(shared_inputs):
 def test_xsb_reads_the_same_however_it_was_saved(tmp_path, text, newline, floor):
     path = tmp_path / "set.xsb"
     path.write_bytes(text.format(LEVEL.replace("_", floor)).replace("\n", newline).encode())
-    tasks = read_tasks("sokoban", read_xsb(path))
+    tasks = read_levels("sokoban", read_xsb(path))
     assert [(task.task_id, task.start.text()) for task in tasks] == [("set-1", LEVEL), ("set-2", LEVEL)]
+
+
+def test_a_title_in_another_encoding_does_no_harm(tmp_path):
+    (tmp_path / "set.xsb").write_bytes(f"Author: Fran\u00e7ois\n{LEVEL}".encode("latin-1"))
+    assert [item["initial_state"] for item in read_xsb(tmp_path / "set.xsb")] == [LEVEL]
+
+
+@pytest.mark.parametrize(("row", "cause"), [("#@B.#", "row 2 has 'B'"), ("#@$. ", "open at row 2")])
+def test_a_mistyped_row_stays_in_its_level_which_is_refused(tmp_path, row, cause):
+    (tmp_path / "set.xsb").write_text(f"Title: 1\n{LEVEL.replace('#@$.#', row)}\n\n{LEVEL}")
+    items = read_xsb(tmp_path / "set.xsb")
+    assert len(items) == 2
+    with pytest.raises(UserError, match=f"'set-1'.*{cause}"):
+        read_levels("sokoban", items)
+
+
+@pytest.mark.parametrize("board", ["SF\nHG", "1 2\n_ 3"])
+def test_other_puzzles_may_have_titles_too(tmp_path, board):
+    (tmp_path / "set.txt").write_text(f"My boards\n\nTitle: 1\n{board}\n\nLevel 2\n{board}")
+    assert [item["initial_state"] for item in read_xsb(tmp_path / "set.txt")] == [board, board]
 
 
 def test_ragged_rows_are_filled_with_wall():
@@ -85,13 +110,13 @@ def test_fifteen_reads_text_and_lists(state):
 )
 def test_a_bad_puzzle_is_refused_by_name(puzzle, state, cause):
     with pytest.raises(UserError, match=f"item 'p7': .*{cause}"):
-        read_tasks(puzzle, [{"task_id": "p7", "initial_state": state}], check=True)
+        read_levels(puzzle, [{"task_id": "p7", "initial_state": state}], check=True)
 
 
 @pytest.mark.parametrize("item", [{"initial_state": LEVEL}, LEVEL, None])
 def test_an_item_without_a_name_is_refused_by_place(item):
     with pytest.raises(UserError, match="item 2 has no task_id"):
-        read_tasks("sokoban", [{"task_id": 1, "initial_state": LEVEL}, item])
+        read_levels("sokoban", [{"task_id": 1, "initial_state": LEVEL}, item])
 
 
 @pytest.mark.parametrize(("puzzle", "size"), [("sokoban", 5), ("frozenlake", 3)])

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.special import log_ndtr
 
-from branchwork.agents.gp.belief import Belief
-from branchwork.agents.gp.encoding import Array
+from branchwork.agents.gp.belief import Belief, Limit
+from branchwork.agents.gp.process import Process, log_expected_improvement
 from branchwork.agents.protocol import Context, Document, Pending
-from branchwork.config.space import Choice, Params
+from branchwork.agents.scaling import Array
+from branchwork.config.space import Choice, Params, active
 
 CANDIDATES = 512
 """Uniform draws at the start of the search. Each round then adds half as many."""
@@ -17,19 +19,41 @@ ELITE = 8
 SAFE = 0.93
 """The chance of success below which a point is a last resort."""
 RISK_PENALTY = 1000
+NEARBY, CROWD = 0.01, 2
+"""A spot is crowded if this many points lie within this share of each range."""
+NO_GAIN = 1e-6
+"""In standard deviations of the scores."""
 
 
 class Acquisition:
-    """Log expected improvement, weighed by the chance of success, for the parent and values of one slot."""
+    """Log expected improvement for the parent and fixed values of one slot.
+
+    It is weighed by the chance of success, and by that of keeping the constraints (Gardner et al. 2014).
+    With several objectives, what improves is the hypervolume (Emmerich et al. 2006).
+    """
 
     def __init__(self, belief: Belief, context: Context, pending: Sequence[Pending]) -> None:
         self._belief, self._context = belief, context
-        # The score to beat is the best expected of any values that have been chosen, if run in this slot.
-        chosen = [x | context.fixed for x in [o.x for o in belief.successes] + [p.x for p in pending]]
-        self._chosen = belief.encoding.positions(chosen)
-        self._expected = belief.expected(chosen, context.parent)
         unscored = [*pending, *belief.failures]
-        self._model = belief.scores.believing(belief.features(unscored)) if unscored else belief.scores
+
+        def believing(process: Process) -> Process:
+            return process.believing(belief.features(unscored)) if unscored else process
+
+        self._models = [believing(process) for process in (belief.scores, *belief.objectives)]
+        self._limits = [Limit(believing(process), level) for process, level in belief.limits]
+        # What must be beaten is the best expected of any values that have been chosen, if run in this slot.
+        chosen = [*(Pending(x=o.x, parent=o.context.parent) for o in belief.successes), *pending]
+        self._chosen = belief.encoding.rounded(
+            belief.encoding.positions([p.x | context.fixed for p in chosen])
+        )
+        features = self._features(self._chosen)
+        expected = np.column_stack(
+            [each.predict(features)[0] for each in (belief.scores, *belief.objectives)]
+        )
+        feasible = self._log_chance_feasible(features) >= np.log(0.5)
+        self._expected = np.where(feasible, expected[:, 0], -np.inf)
+        self._siblings = features[[point.parent == context.parent for point in chosen]]
+        self._improvement = log_expected_improvement(self._models, expected[feasible], expected.min(axis=0))
 
     def ranked(self, seed: int) -> Iterator[Params]:
         """Candidates, best first: uniform draws, then ever closer neighbours of the best."""
@@ -42,23 +66,49 @@ class Acquisition:
             neighbours = self._pinned(self._near(positions, values, step, generator))
             positions = np.vstack([positions, neighbours])
             values = np.hstack([values, self._values(neighbours)])
+        features = self._features(positions)
+        if self._has_converged(features, features[values.argmax()]):
+            values = np.log(self._models[0].predict(features)[1]) + self._log_weight(features)
+        encoding = self._belief.encoding
         for index in np.argsort(-values, kind="stable"):
-            yield self._belief.encoding.point(positions[index]) | self._context.fixed
+            yield active(encoding.space, encoding.point(positions[index]) | self._context.fixed)
 
     def describe(self, x: Params) -> Document:
         position = self._belief.encoding.positions([x])
         chance = self._belief.chance_of_success(self._features(position))
         return {"acquisition": float(self._values(position)[0]), "success": float(chance[0])}
 
+    def _has_converged(self, candidates: Array, best: Array) -> bool:
+        """Whether the best candidate is in a crowded spot, and no candidate is expected to be better.
+
+        The next point then goes where the model knows least.
+        """
+        if (np.abs(self._siblings - best).max(axis=1, initial=0) < NEARBY).sum() < CROWD:
+            return False
+        if len(self._models) > 1 or not np.isfinite(self._expected.max()):
+            return True
+        expected = self._models[0].predict(candidates)[0][self._log_weight(candidates) >= np.log(0.5)]
+        return bool(expected.max(initial=-np.inf) <= self._expected.max() + NO_GAIN)
+
     def _features(self, positions: Array) -> Array:
-        return self._belief.encoding.features(positions, [self._context.parent])
+        encoding = self._belief.encoding
+        return encoding.features(encoding.rounded(positions), [self._context.parent])
 
     def _values(self, positions: Array) -> Array:
         features = self._features(positions)
+        return self._improvement(features) + self._log_weight(features)
+
+    def _log_weight(self, features: Array) -> Array:
         chance = np.maximum(self._belief.chance_of_success(features), 1e-12)
         risk = RISK_PENALTY * np.maximum(SAFE - chance, 0)
-        improvement = self._model.log_expected_improvement(features, float(self._expected.max()))
-        return np.asarray(improvement + np.log(chance) - risk)
+        return np.asarray(np.log(chance) - risk + self._log_chance_feasible(features))
+
+    def _log_chance_feasible(self, features: Array) -> Array:
+        total = np.zeros(len(features))
+        for process, level in self._limits:
+            mean, deviation = process.predict(features)
+            total += log_ndtr((level - mean) / deviation)
+        return total
 
     def _pinned(self, positions: Array) -> Array:
         fixed = np.array([name in self._context.fixed for name in self._belief.encoding.space])

@@ -1,49 +1,66 @@
-"""What `gp` has learnt: a Gaussian process for the scores, and a forest for where experiments fail.
+"""What `gp` has learnt: a Gaussian process for the score and each metric, and a forest for failures.
 
 Where children inherit, scores rise with depth whatever the params. So, as in PB2 (Parker-Holder et al. 2020),
 the target is the gain over the parent, with the parent's score and depth as context.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from branchwork.agents.gp.encoding import Array, Encoding
+from branchwork.agents.goals import SIGN, Goals
+from branchwork.agents.gp.encoding import Encoding
 from branchwork.agents.gp.process import Process
 from branchwork.agents.protocol import Document, Observation, Parent, Pending
+from branchwork.agents.scaling import Array, around_limit, bounded, with_cut_tail, with_log_tail
 from branchwork.config.space import Params, Space
 
 TREES = 32
-MOST = 400
-"""Observations in a fit, whose cost is cubic: beyond this, the best and the newest."""
+
+
+class Limit(NamedTuple):
+    """One end of a constraint, which is kept where the process is at most `level`."""
+
+    process: Process
+    level: float
 
 
 class Belief:
-    def __init__(self, space: Space, sign: float, told: Sequence[Observation], seed: int) -> None:
-        """`told` holds a success. `sign` makes higher better."""
-        self.known = len(told)
-        told = _most_telling(told, sign)
+    def __init__(self, space: Space, goals: Goals, told: Sequence[Observation], seed: int) -> None:
+        """`told` holds at least one score."""
+        self._goals = goals = goals.measured_in(told)
         self.encoding = Encoding(space, [o.context.parent for o in told if o.context.parent])
         self.successes = [o for o in told if o.y is not None]
         self.failures = [Pending(x=o.x, parent=o.context.parent) for o in told if o.y is None]
         features = self.features([Pending(x=o.x, parent=o.context.parent) for o in told])
-        succeeded = np.array([o.y is not None for o in told])
-        self.scores = Process(features[succeeded], _targets(self.successes, sign)).fit()
-        self._outcomes = _classifier(features, succeeded, seed) if self.failures else None
+        scored = features[[o.y is not None for o in told]]
+        self.scores = Process(scored, _targets(self.successes, goals)).fit()
+        self.objectives: list[Process] = []
+        for name, goal in goals.objectives.items():
+            rows, values = self._reported(name)
+            self.objectives.append(Process(scored[rows], with_cut_tail(SIGN[goal] * bounded(values))).fit())
+        self.limits: list[Limit] = []
+        for name, constraint in goals.constraints.items():
+            rows, values = self._reported(name)
+            for excess in bounded([constraint.excess(value) for value in values]).T:
+                targets, level = around_limit(excess)
+                self.limits.append(Limit(Process(scored[rows], targets).fit(), level))
+        succeeded = np.array([not goals.has_failed(o) for o in told])
+        self._outcomes = _classifier(features, succeeded, seed) if len(set(succeeded)) == 2 else None
 
     def features(self, points: Sequence[Pending]) -> Array:
         positions = self.encoding.positions([point.x for point in points])
         return self.encoding.features(positions, [point.parent for point in points])
 
-    def expected(self, points: Sequence[Params], parent: Parent | None) -> Array:
-        return self.scores.predict(self.encoding.features(self.encoding.positions(points), [parent]))[0]
-
-    def favourite(self, parent: Parent | None) -> Params:
-        """The tried values that the model thinks most of. With noise, these need not have scored best."""
-        points = [observation.x for observation in self.successes]
-        return points[int(self.expected(points, parent).argmax())]
+    def favourite(self, parent: Parent | None) -> Params | None:
+        """The feasible tried values that the model rates best. With noise, they need not have scored best."""
+        points = [o.x for o in self.successes if self._goals.is_feasible(o) and not o.context.outside]
+        if not points:
+            return None
+        expected, _ = self.scores.predict(self.encoding.features(self.encoding.positions(points), [parent]))
+        return points[int(expected.argmax())]
 
     def chance_of_success(self, features: Array) -> Array:
         if self._outcomes is None:
@@ -57,6 +74,11 @@ class Belief:
             lengthscales[name] = min(length, lengthscales.get(name, length))
         return {"lengthscale": lengthscales, "noise": self.scores.noise}
 
+    def _reported(self, metric: str) -> tuple[list[int], list[float]]:
+        """Which of the successes have this metric, and their values."""
+        rows = [row for row, o in enumerate(self.successes) if metric in o.context.metrics]
+        return rows, [self.successes[row].context.metrics[metric] for row in rows]
+
 
 def _classifier(features: Array, succeeded: NDArray[np.bool_], seed: int) -> Any:
     """Failure has sharp edges, which a Gaussian process fits badly.
@@ -68,30 +90,12 @@ def _classifier(features: Array, succeeded: NDArray[np.bool_], seed: int) -> Any
     return ExtraTreesClassifier(TREES, max_features=None, random_state=seed).fit(features, succeeded)
 
 
-def _most_telling(told: Sequence[Observation], sign: float) -> Sequence[Observation]:
-    if len(told) <= MOST:
-        return told
-    older, newest = told[: -MOST // 2], told[-MOST // 2 :]
-    return [*sorted(older, key=lambda o: -o.gain(sign))[: MOST // 2], *newest]
-
-
-def _targets(successes: Sequence[Observation], sign: float) -> Array:
+def _targets(successes: Sequence[Observation], goals: Goals) -> Array:
     """Roots' scores and children's gains differ in scale, so each group is standardised by itself."""
-    targets = np.clip([observation.gain(sign) for observation in successes], -1e300, 1e300)
+    scaled = with_cut_tail if goals.objectives else with_log_tail
+    targets = bounded([observation.gain(goals.sign) for observation in successes])
     is_root = np.array([observation.context.parent is None for observation in successes])
     for group in (is_root, ~is_root):
         if group.any():
-            targets[group] = _standardised(targets[group])
+            targets[group] = scaled(targets[group])
     return targets
-
-
-def _standardised(values: Array) -> Array:
-    """The bad tail is put on a log scale and cut off, so that a diverged run cannot flatten the rest."""
-    values = values - np.median(values)
-    if not values.any():
-        return values
-    scale = values.max() or np.abs(values[values != 0]).min()
-    tail = np.log(scale) - np.log(scale + np.abs(values))
-    values = np.where(values < 0, tail, np.maximum(values, 0) / scale)
-    values = np.maximum(values, np.quantile(values, 0.25, method="higher") - 4)
-    return np.asarray((values - values.mean()) / values.std())

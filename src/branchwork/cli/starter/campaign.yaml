@@ -15,12 +15,9 @@ space:
   epochs: {low: 1, high: 5, type: int}
   loss: {choices: [squared, absolute], per: trace}  # drawn at a trace's root, then fixed along it
 
-agent: {kind: sobol}  # random, sobol, sequential, gp, tpe or module:Class
-
-search:
-  traces: 3      # lines of experiments that grow side by side
-  merge: 0.2     # the last share of the budget combines the best traces
-  inherit: true  # a child trains on from its parent's checkpoint
+# With no `agent` or `search` key, many settings are tried briefly, and the best are trained on.
+# agent: gp  # auto, random, sobol, sequential, gp, tpe or module:Class
+# search: {parallel: 2, inherit: false}  # keep two slots busy; train every experiment from scratch
 
 budget: {experiments: 10}  # or time: 1h30m, or both
 

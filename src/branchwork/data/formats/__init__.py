@@ -1,15 +1,16 @@
-"""One reader for each file format: a binary file in, its items and their places out."""
+"""One reader for each file format: an opened file in, its items and their places out."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import BinaryIO
 
 from branchwork.data.formats.delimited import read_delimited
 from branchwork.data.formats.json_text import read_json, read_json_lines
+from branchwork.data.formats.opened import OpenedFile
 from branchwork.data.formats.parquet import read_parquet
+from branchwork.data.formats.workbook import read_workbook
 from branchwork.data.items import Item
 
-Reader = Callable[[BinaryIO, str], Iterator[tuple[str, Item]]]
+Reader = Callable[[OpenedFile], Iterator[tuple[str, Item]]]
 
 READERS: dict[str, Reader] = {
     ".json": read_json,
@@ -18,4 +19,5 @@ READERS: dict[str, Reader] = {
     ".csv": read_delimited,
     ".tsv": partial(read_delimited, prefer_tabs=True),
     ".parquet": read_parquet,
+    ".xlsx": read_workbook,
 }

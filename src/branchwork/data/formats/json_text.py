@@ -1,12 +1,12 @@
 """JSON and JSON Lines."""
 
-import io
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any
 
+from branchwork.data.formats.opened import CODE_FENCE, FENCED, OpenedFile
 from branchwork.data.items import MAX_ITEM_BYTES, TOO_DEEP, TOO_LARGE, Item
 from branchwork.errors import UserError
 
@@ -14,20 +14,20 @@ _ITEM_KEYS = ("data", "items", "rows", "records", "examples")
 _MAX_LINE = 6 * MAX_ITEM_BYTES  # an escape such as \u0041 spends six characters on one byte
 
 
-def read_json(file: BinaryIO, name: str) -> Iterator[tuple[str, Item]]:
+def read_json(file: OpenedFile) -> Iterator[tuple[str, Item]]:
     """An array, an object that wraps one, an object of id to item, or JSON Lines."""
-    with io.TextIOWrapper(file, encoding="utf-8-sig") as text:
-        yield from _read_document(text.read(), name)
+    with file.text() as text:
+        yield from _read_document(text.read(), file.name)
 
 
-def read_json_lines(file: BinaryIO, name: str) -> Iterator[tuple[str, Item]]:
+def read_json_lines(file: OpenedFile) -> Iterator[tuple[str, Item]]:
     """One item a line, without holding the file in memory; or one array, under the wrong name."""
-    with io.TextIOWrapper(file, encoding="utf-8-sig") as text:
+    with file.text() as text:
         first = text.readline(_MAX_LINE)
         if first.lstrip().startswith("["):
-            yield from _read_document(first + text.read(), name)
+            yield from _read_document(first + text.read(), file.name)
         else:
-            yield from _read_lines(chain([first], iter(lambda: text.readline(_MAX_LINE), "")), name)
+            yield from _read_lines(chain([first], iter(lambda: text.readline(_MAX_LINE), "")), file.name)
 
 
 def _read_lines(lines: Iterable[str], name: str) -> Iterator[tuple[str, Item]]:
@@ -44,6 +44,7 @@ def _read_lines(lines: Iterable[str], name: str) -> Iterator[tuple[str, Item]]:
 
 
 def _read_document(text: str, name: str) -> Iterator[tuple[str, Item]]:
+    text = text.removeprefix("\ufeff")
     if not text or text.isspace():
         return
     try:
@@ -95,8 +96,19 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+        return f"not valid JSON ({_cause(error)})"
     return TOO_DEEP if isinstance(error, RecursionError) else str(error)
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith(CODE_FENCE):
+        return FENCED
+    if rest.startswith(("//", "/*", "#")):
+        return f"it allows no comments; delete the one at column {error.colno}"
+    if rest == "," or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "it allows no comma after the last value; delete it"
+    return f"{error.msg.removesuffix(' at')} at column {error.colno}"
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_refuse_repeated_keys)

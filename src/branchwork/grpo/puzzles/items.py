@@ -3,8 +3,6 @@
 import pkgutil
 from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
-from itertools import groupby
-from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, Self, cast
 
@@ -22,7 +20,7 @@ PUZZLES: dict[str, type[GeneratedPuzzle]] = {"sokoban": Sokoban, "fifteen": Fift
 _PATIENCE = 5_000  # draws in a row that give nothing new
 
 
-class Task(NamedTuple):
+class Level(NamedTuple):
     """An item, read."""
 
     task_id: str
@@ -50,39 +48,22 @@ def solution(puzzle: Puzzle) -> Moves:
     return moves
 
 
-def read_tasks(puzzle: str, items: Iterable[Any], *, check: bool = False) -> list[Task]:
+def read_levels(puzzle: str, items: Iterable[Any], *, check: bool = False) -> list[Level]:
     """Read items, refusing a malformed one by name, and with `check` an unsolvable one too."""
     kind = puzzle_class(puzzle)
-    tasks = []
+    levels = []
     for number, item in enumerate(items, start=1):
         fields = item if isinstance(item, Mapping) else {}
         name = repr(fields["task_id"]) if "task_id" in fields else number
         if missing := [key for key in ("task_id", "initial_state") if key not in fields]:
             raise UserError(f"item {name} has no {' and no '.join(missing)}")
         try:
-            tasks.append(Task(str(item["task_id"]), kind.parse(item["initial_state"])))
+            levels.append(Level(str(item["task_id"]), kind.parse(item["initial_state"])))
             if check:
-                solution(tasks[-1].start)
+                solution(levels[-1].start)
         except ValueError as error:
             raise UserError(f"item {name}: {error}") from None
-    return tasks
-
-
-def read_xsb(path: Path | str) -> list[dict[str, str]]:
-    """The levels of an XSB file as items. Blank lines and `;` comments separate them."""
-    path = Path(path)
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise UserError(f"cannot read {path} as UTF-8 text: {error}") from None
-    blocks = groupby(lines, key=lambda line: line.strip()[:1] not in ("", ";"))
-    levels = ["\n".join(rows) for is_level, rows in blocks if is_level]
-    if not levels:
-        raise UserError(f"{path} has no levels")
-    return [
-        {"task_id": f"{path.stem}-{number}", "initial_state": level}
-        for number, level in enumerate(levels, start=1)
-    ]
+    return levels
 
 
 class Generator(Frozen):

@@ -10,6 +10,7 @@ from branchwork.metabbo.outcomes import Outcomes
 from branchwork.metabbo.targets import TARGETS, milestones
 
 _HEADER = "% f evaluations | g evaluations | best fitness - Fopt | measured fitness | best measured fitness"
+COCO_SUITES = ("bbob", "bbob-noisy", "bbob-largescale")
 
 
 def write_coco(results: BenchResults, folder: Path) -> list[Path]:
@@ -35,8 +36,8 @@ def write_coco(results: BenchResults, folder: Path) -> list[Path]:
                 for i, error in zip(instances, outcomes.errors, strict=True)
             )
             (folder / label / f"bbobexp_f{function}_DIM{request.dim}.info").write_text(
-                f"suite = 'bbob', funcId = {function}, DIM = {request.dim}, Precision = 1.000e-08, "
-                f"algId = '{label}', logger = 'bbob', data_format = 'bbob-new2'\n"
+                f"suite = '{request.suite}', funcId = {function}, DIM = {request.dim}, "
+                f"Precision = 1.000e-08, algId = '{label}', logger = 'bbob', data_format = 'bbob-new2'\n"
                 f"% Branchwork, seed {request.seed}\n{data.as_posix()}, {', '.join(ends)}\n"
             )
     return folders

@@ -7,8 +7,11 @@ from itertools import product
 from branchwork.metabbo.bench.request import BenchRequest, Mode
 from branchwork.metabbo.contenders import Contender
 from branchwork.metabbo.devices import require_device
-from branchwork.metabbo.items import Item, grid
+from branchwork.metabbo.items import Item, runs_that_fit
 from branchwork.metabbo.outcomes import Outcomes
+from branchwork.metabbo.registry import check_objectives
+from branchwork.metabbo.suites.lookup import problems_of
+from branchwork.metabbo.suites.registry import suite_named
 from branchwork.runtime.seeds import derive_seed
 from branchwork.runtime.tensors import one_thread
 
@@ -29,34 +32,36 @@ class Job:
     device: str
 
     def execute(self) -> Outcomes:
-        from branchwork.metabbo.problems.suite import Bbob
         from branchwork.metabbo.runs import run
 
         require_device(self.device)
-        item = self.item
         # The kind and not the name: moving a checkpoint's folder changes nothing.
-        seed = derive_seed(
-            self.seed, self.contender.kind, item.function, item.instance, item.dim, self.runs.start
-        )
+        seed = derive_seed(self.seed, self.contender.kind, *self.item.identity, self.runs.start)
         with one_thread():
             return run(
                 self.contender.build(self.device),
-                [Bbob(item)] * len(self.runs),
+                problems_of([self.item] * len(self.runs)),
                 self.budget,
                 seed,
                 self.device,
+                measure=suite_named(self.item.suite).measure,
             )
 
 
 def plan(request: BenchRequest, contenders: Mapping[str, Contender]) -> list[Job]:
     """In the order of the result's rows."""
-    items = grid(request.functions, request.instances, request.dim)
-    blocks = [
-        range(request.runs)[first : first + RUNS_PER_JOB] for first in range(0, request.runs, RUNS_PER_JOB)
-    ]
+    items, suite = request.items(), suite_named(request.suite)
+    for contender in contenders.values():
+        check_objectives(contender.kind, items[0].objective_count)
+
+    def blocks(item: Item) -> list[range]:
+        size = runs_that_fit(RUNS_PER_JOB, item.dim, suite.tasks(item.function))
+        return [range(request.runs)[first : first + size] for first in range(0, request.runs, size)]
+
     return [
         Job(name, contenders[name], item, runs, request.budget, request.seed, request.device)
-        for name, item, runs in product(request.optimizers, items, blocks)
+        for name, item in product(request.optimizers, items)
+        for runs in blocks(item)
     ]
 
 

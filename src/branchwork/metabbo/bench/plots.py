@@ -1,49 +1,40 @@
 """A bench as pictures."""
 
-import math
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from branchwork.charts import Line, line_chart, linear
+from branchwork.charts.files import save_figure
 from branchwork.metabbo.bench.results import BenchResults
 from branchwork.metabbo.targets import TARGETS, milestones
 
-_COLUMNS = 4
-
 
 def plot_ecdf(results: BenchResults, path: Path) -> None:
-    request, figure = results.request, Figure(figsize=(7.5, 4.5), layout="constrained")
-    axes = figure.subplots()
+    """The mean score over evaluations: for COCO's targets, its runtime ECDF."""
+    request, own = results.request, next(iter(results.outcomes.values())).own
     lines = [
-        axes.plot(milestones(request.budget), outcomes.ecdf())[0] for outcomes in results.outcomes.values()
+        Line(name, tone, list(zip(milestones(request.budget), outcomes.anytime(), strict=True)))
+        for tone, (name, outcomes) in enumerate(results.outcomes.items())
     ]
-    axes.set(xscale="log", ylim=(0, 1), xlabel="evaluations", ylabel="share of targets reached")
-    axes.set_title(f"{len(request.functions)} BBOB functions, {request.dim}-D")
-    axes.grid(alpha=0.3)
-    axes.legend(lines, _labels(results), loc="upper left")
-    figure.savefig(path, dpi=120)
+    chart = line_chart("evaluations", "", lines, log_x=True)._replace(
+        y=linear(own.score_name if own else "share of targets reached", (0, 1))
+    )
+    dim = f", {request.dim}-D" if request.dim else ""
+    save_figure(path, [chart], title=f"{request.suite}, {len(request.functions)} of its functions{dim}")
 
 
 def plot_convergence(results: BenchResults, path: Path) -> None:
     """Each function's median error over evaluations, with the band between its quartiles."""
-    functions, evaluations = results.request.functions, milestones(results.request.budget)
-    columns = min(_COLUMNS, len(functions))
-    rows = math.ceil(len(functions) / columns)
-    figure = Figure(figsize=(3 * columns + 2, 2.3 * rows + 0.7), layout="constrained")
-    for place, function in enumerate(functions, 1):
-        axes = figure.add_subplot(rows, columns, place, title=f"f{function}", xscale="log", yscale="log")
-        for name in results.outcomes:
+    evaluations, charts = milestones(results.request.budget), []
+    own = next(iter(results.outcomes.values())).own
+    error = own.error_name if own else "error"
+    for function in results.request.functions:
+        lines = []
+        for tone, name in enumerate(results.outcomes):
             errors = results.on_function(name, function).curves.clip(min=TARGETS[-1])
             low, median, high = np.quantile(errors, [0.25, 0.5, 0.75], axis=0)
-            (line,) = axes.plot(evaluations, median)
-            axes.fill_between(evaluations, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-        axes.minorticks_off()
-    figure.supxlabel("evaluations")
-    figure.supylabel("error")
-    figure.legend(figure.axes[0].lines, _labels(results), loc="outside right upper")
-    figure.savefig(path, dpi=110)
-
-
-def _labels(results: BenchResults) -> list[str]:
-    return [name.replace("$", r"\$") for name in results.outcomes]  # a pair of them would start a formula
+            band = list(zip(evaluations, low, high, strict=True))
+            lines.append(Line(name, tone, list(zip(evaluations, median, strict=True)), band))
+        charts.append(line_chart("evaluations", error, lines, log_x=True, log_y=True, title=f"f{function}"))
+    save_figure(path, charts)

@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from typing import Any, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 
 from branchwork.config.base import Frozen
 from branchwork.errors import UserError
 from branchwork.metabbo.devices import Device
-from branchwork.metabbo.items import ALL_FUNCTIONS, Dimension, Function, Instance
+from branchwork.metabbo.items import Item, SuiteName, checked_dim, grid, require_among
+from branchwork.metabbo.suites.registry import BBOB, suite_named
 
 Mode = Literal["serial", "batch", "problem-testrun", "baseline-problem", "full"]
 
@@ -20,9 +21,14 @@ class BenchRequest(Frozen):
     """Lists may also be written as on the command line: `de,shade` and `4,6-14`."""
 
     optimizers: tuple[str, ...]
-    functions: tuple[Function, ...] = ALL_FUNCTIONS
-    instances: tuple[Instance, ...] = (1,)
-    dim: Dimension = 10
+    suite: SuiteName = BBOB
+    functions: tuple[int, ...] = Field(None, validate_default=True)
+    """By default all of the suite's."""
+    instances: tuple[int, ...] = (1,)
+    objectives: int | None = None
+    """For `dtlz` and `wfg`; by default 3."""
+    dim: int | None = Field(None, validate_default=True)
+    """By default each function's usual one. It stays None only where those differ."""
     budget: int = Field(20_000, ge=1)
     runs: PositiveInt = 51
     seed: int = 0
@@ -30,6 +36,10 @@ class BenchRequest(Frozen):
     workers: PositiveInt | None = None
     """How many jobs run at once; by default one for each CPU."""
     device: Device = "cpu"
+
+    def items(self) -> list[Item]:
+        """The problems, ordered by function and instance."""
+        return grid(self.functions, self.instances, self.dim, suite=self.suite, objectives=self.objectives)
 
     @field_validator("optimizers", mode="before")
     @classmethod
@@ -40,7 +50,9 @@ class BenchRequest(Frozen):
 
     @field_validator("functions", "instances", mode="before")
     @classmethod
-    def _expand_ranges(cls, value: Any) -> Any:
+    def _expand_ranges(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is None and info.field_name == "functions":
+            return tuple(suite_named(info.data.get("suite", BBOB)).functions)
         if isinstance(value, str | int):
             return [number for part in str(value).split(",") if part.strip() for number in _numbers(part)]
         return value
@@ -54,6 +66,23 @@ class BenchRequest(Frozen):
         if count > 1:
             raise UserError(f"{value} is named more than once")
         return values
+
+    @field_validator("functions", "instances", "objectives")
+    @classmethod
+    def _check_numbers(cls, value: tuple[int, ...] | int | None, info: ValidationInfo) -> Any:
+        if value is not None and "suite" in info.data:
+            allowed = getattr(suite_named(info.data["suite"]), str(info.field_name))
+            for number in value if isinstance(value, tuple) else [value]:
+                require_among(number, allowed)
+        return value
+
+    @field_validator("dim")
+    @classmethod
+    def _check_dim(cls, dim: int | None, info: ValidationInfo) -> int | None:
+        if not (known := info.data).keys() >= {"suite", "functions", "objectives"}:
+            return dim  # an earlier field is wrong, and is reported
+        dims = {checked_dim(known["suite"], one, known["objectives"], dim) for one in known["functions"]}
+        return dims.pop() if len(dims) == 1 else None
 
 
 def _numbers(text: str) -> range:

@@ -1,6 +1,7 @@
 """What a bench found, run by run."""
 
 import csv
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -36,9 +37,16 @@ class BenchResults:
                 yield Row(name, *place, outcomes.evaluations, error)
 
     def write_csv(self, file: TextIO) -> None:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(Row._fields)
-        writer.writerows(self.rows())
+        """The rows, and after them the columns of a suite's own measure."""
+        writer, more = csv.writer(file, lineterminator="\n"), self.own_columns()
+        writer.writerow([*Row._fields, *more])
+        for row, *values in zip(self.rows(), *(column.tolist() for column in more.values()), strict=True):
+            writer.writerow([*row, *("" if math.isnan(value) else value for value in values)])
+
+    def own_columns(self) -> dict[str, Floats]:
+        """A suite's own score and its details, in the order of `rows`. Empty where the measure is targets."""
+        own = Outcomes.join(list(self.outcomes.values())).own
+        return {own.score_name.replace(" ", "_"): own.scores[:, -1], **own.details} if own else {}
 
     def on_function(self, name: str, function: int) -> Outcomes:
         size = len(self.request.instances) * self.request.runs

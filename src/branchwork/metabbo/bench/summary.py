@@ -6,22 +6,28 @@ import numpy as np
 
 from branchwork.config.base import Frozen
 from branchwork.metabbo.bench.results import BenchResults
+from branchwork.metabbo.comparison import mean_ranks, wins_and_losses
 from branchwork.metabbo.contenders import UNTRAINED
-from branchwork.metabbo.statistics import interval, mean_ranks, wins_and_losses
 from branchwork.metabbo.targets import TARGETS
+from branchwork.statistics import stratified_interval
 
 _ERT_TARGETS = slice(5, None, 5)  # each power of ten from 1e1 down
 
 
 class Summary(Frozen):
     optimizer: str
-    targets_reached: float
+    measure: str
+    """What `score` is: targets, hypervolume, peak ratio and so on."""
+    score: float
+    targets_reached: float | None
+    """The score, where the measure is COCO's targets."""
     interval: tuple[float, float]
+    """Of the score. From 0 to 1 where the runs are too few to tell."""
     area: float
     mean_rank: float
     wins: int
     losses: int
-    """Problems on which it is significantly better, and worse, than the one that reached most targets."""
+    """Problems on which it is significantly better, and worse, than the one with the highest score."""
     performance: float | None
     learning_efficiency: float | None
     """Performance gained per CPU second of training; needs `NAME=untrained` in the same bench."""
@@ -32,20 +38,22 @@ class Summary(Frozen):
 
 
 def summarise(results: BenchResults) -> list[Summary]:
-    """Most targets first."""
-    errors = {name: results.by_problem(outcomes.errors) for name, outcomes in results.outcomes.items()}
-    reached = {
-        name: results.by_problem(outcomes.targets_reached) for name, outcomes in results.outcomes.items()
-    }
+    """The highest score first."""
+    errors = {name: results.by_problem(outcomes.losses) for name, outcomes in results.outcomes.items()}
+    reached = {name: results.by_problem(outcomes.scores) for name, outcomes in results.outcomes.items()}
     names, ranks = sorted(reached, key=lambda name: -reached[name].mean()), mean_ranks(errors)
     summaries = []
     for name in names:
         wins, losses = wins_and_losses(errors[name], errors[names[0]])
+        by_targets = results.outcomes[name].own is None
+        low, high = stratified_interval(reached[name]) or (0, 1)
         summaries.append(
             Summary(
                 optimizer=name,
-                targets_reached=reached[name].mean(),
-                interval=interval(reached[name]),
+                measure=results.outcomes[name].score_name,
+                score=reached[name].mean(),
+                targets_reached=reached[name].mean() if by_targets else None,
+                interval=(max(low, 0), min(high, 1)),
                 area=results.outcomes[name].area.mean(),
                 mean_rank=ranks[name],
                 wins=wins,
@@ -53,7 +61,11 @@ def summarise(results: BenchResults) -> list[Summary]:
                 performance=_finite(results.outcomes[name].performance.mean()),
                 learning_efficiency=_learning_efficiency(results, name),
                 generalisation_gap=_generalisation_gap(results, name),
-                ert={function: _ert(results, name, function) for function in results.request.functions},
+                ert={
+                    function: _ert(results, name, function)
+                    for function in results.request.functions
+                    if by_targets
+                },
             )
         )
     return summaries
@@ -77,7 +89,8 @@ def _learning_efficiency(results: BenchResults, name: str) -> float | None:
 
 def _generalisation_gap(results: BenchResults, name: str) -> float | None:
     provenance = results.provenances.get(name)
-    seen = np.isin(results.request.functions, provenance.functions if provenance else ())
+    trained = provenance.functions if provenance and provenance.suite == results.request.suite else ()
+    seen = np.isin(results.request.functions, trained)
     if seen.all() or not seen.any():
         return None
     performance = results.outcomes[name].performance.reshape(len(seen), -1)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from branchwork.errors import UserError
+
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
@@ -101,3 +103,37 @@ class Categorical:
 
     def entropy(self) -> Tensor:
         return -(self.logits.softmax(1) * self.logits.log_softmax(1)).sum(1)
+
+
+class _NotRandom:
+    """An action that the policy fixes, and that therefore has no probability for PPO to raise."""
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        raise UserError(f"the learner ppo needs a random policy, not one that returns {type(self).__name__}")
+
+    def entropy(self) -> Tensor:
+        return self.log_prob(torch.empty(0))
+
+
+@dataclass(frozen=True)
+class Exact(_NotRandom):
+    """For the learners `es` and `backprop`."""
+
+    actions: Tensor  # (runs, ...)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        return self.actions
+
+
+@dataclass(frozen=True)
+class ActionValues(_NotRandom):
+    """For the learner `dqn`: each agent takes the choice of the highest value, and breaks ties at random.
+
+    A value of -inf rules a choice out.
+    """
+
+    q: Tensor  # (runs, choices), or (runs, agents, choices)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        noise = torch.rand(self.q.shape, generator=generator, device=self.q.device)
+        return (noise + 2 * (self.q == self.q.amax(-1, keepdim=True))).max(-1).indices

@@ -77,8 +77,8 @@ class LDE:
         if not population.evaluations:
             return population.x
         elite = math.ceil(SIZE + (_FEWEST_ELITE - SIZE) * population.evaluations / population.arena.budget)
-        mutants = population.current_to_pbest(state.controls[..., 0], elite, population.x, SIZE)
-        return population.cross(mutants, state.controls[..., 1:])
+        F, CR = state.controls.unbind(2)
+        return population.current_to_pbest(F, CR, elite, archive=population.x, archived=0)
 
     def tell(self, state: Evolution, points: Tensor, values: Tensor) -> None:
         population = state.population

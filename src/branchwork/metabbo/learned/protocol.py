@@ -26,7 +26,11 @@ class Decision(NamedTuple):
 
 
 class Learnable(Optimizer[State], Protocol[State]):
-    """The first ask and tell happen unsteered. Then come, in turn, `observe`, `steer` and `period` rounds."""
+    """The first ask and tell happen unsteered. Then come, in turn, `observe`, `steer` and `period` rounds.
+
+    Two more members are optional. The class attribute `training` is a dict of default training settings, such
+    as `{"learner": "dqn"}`. The method `rewards(state)` returns `(runs, agents)`, a reward for each agent.
+    """
 
     def spaces(self, dim: int, /) -> tuple[Space[Any], Space[Any]]:
         """One run's observation space and action space."""

@@ -40,6 +40,10 @@ class Steered:
     optimizer: Learnable[Any]
     policy: nn.Module
 
+    @property
+    def multi_objective(self) -> bool:
+        return getattr(self.optimizer, "multi_objective", False)
+
     def start(self, arena: Arena) -> Steering:
         return Steering(arena, self.optimizer.start(arena), arena.full(0, arena.runs, 0, dtype=torch.float32))
 

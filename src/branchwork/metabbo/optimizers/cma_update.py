@@ -56,7 +56,7 @@ class Gaussians:
     def update(self, z: Tensor, values: Tensor, most_blocks: int) -> None:
         """Learn from standard normal draws `(runs, n, dim)`. Beyond a run's population, values are inf."""
         dim = z.shape[-1]
-        weights, rates = (table.index_select(0, self.blocks) for table in _tables(dim, most_blocks, z.device))
+        weights, rates = (table.index_select(0, self.blocks) for table in tables(dim, most_blocks, z.device))
         c_sigma, c_c, c_1, c_mu, gain_sigma, gain_c, decay, speed = rates[..., None, None].unbind(1)
         ranked, order = values.sort(dim=1, stable=True)
         w = torch.empty_like(values).scatter_(1, order, weights[:, : values.shape[1]])[:, None]
@@ -67,7 +67,7 @@ class Gaussians:
         self.generation = self.generation + 1
 
         self.p_sigma = ((1 - c_sigma) * self.p_sigma).addcmul_(gain_sigma, z_w)
-        length = self.p_sigma.norm(dim=2, keepdim=True) / _expected_norm(dim)
+        length = self.p_sigma.norm(dim=2, keepdim=True) / expected_norm(dim)
         h_sigma = length < (1.4 + 2 / (dim + 1)) * (1 - (1 - c_sigma) ** (2 * self.generation)).sqrt_()
         self.p_c = ((1 - c_c) * self.p_c).addcmul_(h_sigma * gain_c, y_w)
         self.sigma = self.sigma * (speed * (length - 1)).clamp_(max=1).exp_()
@@ -105,12 +105,12 @@ class Gaussians:
         self.finished = self.finished | ~sound | flat | stalled | (step < 1e-13)
 
 
-def _expected_norm(dim: int) -> float:
+def expected_norm(dim: int) -> float:
     return math.sqrt(dim) * (1 - 1 / (4 * dim) + 1 / (21 * dim**2))
 
 
 @lru_cache(maxsize=16)
-def _tables(dim: int, most_blocks: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def tables(dim: int, most_blocks: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Weights by rank, padded with zeros, and rates. Row b is for a population of b blocks."""
     width = default_population(dim)
     weights = torch.zeros(most_blocks + 1, most_blocks * width, dtype=torch.float64)

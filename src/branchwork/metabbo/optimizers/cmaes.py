@@ -6,11 +6,13 @@ so that runs with different populations still advance in step, as one tensor.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from branchwork.metabbo.optimizers.cma_update import Gaussians, default_population
+from branchwork.metabbo.optimizers import cma_kernel
+from branchwork.metabbo.optimizers.cma_update import Gaussians, default_population, expected_norm, tables
 from branchwork.metabbo.optimizers.protocol import Arena
 from branchwork.metabbo.optimizers.rows import put, take
 
@@ -60,12 +62,22 @@ class Strategies:
 
     def sample(self) -> Tensor:
         gaussians, drawn = self.gaussians, self.generations
+        if self._is_compiled():
+            shape = drawn.z.shape[:1] + drawn.z.shape[2:]
+            fresh = torch.randn(shape, generator=self.arena.generator, dtype=torch.float32)
+            given = _arrays(fresh, drawn.z, drawn.filled, gaussians.m, gaussians.sigma, gaussians.A)
+            return torch.from_numpy(cma_kernel.sample(*given, _RIM))  # type: ignore[call-arg]
         z = self.arena.normal(*drawn.z[:, 0].shape)
         drawn.z.flatten(0, 1).index_copy_(0, self._slots(), z)
         return fold(gaussians.m.addcmul(gaussians.sigma, z @ gaussians.A.mT))
 
     def learn(self, values: Tensor) -> None:
-        drawn = self.generations
+        drawn, dim = self.generations, self.arena.dim
+        if self._is_compiled():
+            given = _arrays(values.contiguous(), drawn.filled, drawn.z.flatten(1, 2), drawn.values.flatten(1))
+            given += [*_arrays(*tables(dim, drawn.z.shape[1], values.device)), expected_norm(dim)]
+            cma_kernel.learn(*given, *_arrays(*vars(self.gaussians).values()))
+            return
         drawn.values.flatten(0, 1).index_copy_(0, self._slots(), values)
         drawn.filled += 1
         ready = (drawn.filled == self.gaussians.blocks).nonzero().flatten()
@@ -84,12 +96,19 @@ class Strategies:
         self.generations.values[rows] = math.inf
         self.generations.filled[rows] = 0
 
+    def _is_compiled(self) -> bool:
+        return self.gaussians.m.is_cpu and self.arena.dim <= cma_kernel.MOST_VARIABLES
+
     def _slots(self) -> Tensor:
         runs, most_blocks, _ = self.generations.values.shape
         return (
             torch.arange(0, runs * most_blocks, most_blocks, device=self.arena.device)
             + self.generations.filled
         )
+
+
+def _arrays(*tensors: Tensor) -> list[Any]:
+    return [tensor.numpy() for tensor in tensors]
 
 
 def random_means(arena: Arena, runs: int) -> Tensor:

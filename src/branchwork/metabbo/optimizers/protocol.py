@@ -17,6 +17,10 @@ class Arena:
     dim: int
     budget: int
     generator: torch.Generator
+    objectives: int = 1
+    """Above 1, `tell` gets values `(runs, n, objectives)`."""
+    tasks: int = 1
+    """Above 1, each so many consecutive rows are the tasks of one multitask run, and may share points."""
 
     @property
     def device(self) -> torch.device:
@@ -40,7 +44,10 @@ class Arena:
 
 
 class Optimizer(Protocol[State]):
-    """Minimises over the unit cube, for all the runs of an arena at once."""
+    """Minimises over the unit cube, for all the runs of an arena at once.
+
+    One that can handle several objectives says so with the class attribute `multi_objective = True`.
+    """
 
     def start(self, arena: Arena, /) -> State:
         """Everything that changes during the runs lives in the state, and none of it in the optimizer."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from branchwork.metabbo.optimizers.de import replaced
 from branchwork.metabbo.optimizers.protocol import Arena, pick
 
 _TOP_SPEED = 0.1
@@ -39,7 +40,7 @@ class Swarm:
         self.x = (self.x + self.v.clamp_(-_TOP_SPEED, _TOP_SPEED)).clamp_(0, 1)
 
     def remember(self, values: Tensor) -> None:
-        self.own_best = torch.where((values < self.own_best_value)[..., None], self.x, self.own_best)
+        self.own_best = replaced(self.own_best, values < self.own_best_value, self.x)
         self.own_best_value = torch.minimum(values, self.own_best_value)
         self.best = pick(self.own_best, self.own_best_value.argmin(1, keepdim=True))
         self.evaluations += values.shape[1]

@@ -1,6 +1,7 @@
 """Uniform random search: the floor that every optimizer should clear."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from branchwork.metabbo.optimizers.protocol import Arena
 @dataclass(frozen=True)
 class RandomSearch:
     population: int = 100
+    multi_objective: ClassVar[bool] = True
 
     def start(self, arena: Arena) -> Arena:
         return arena

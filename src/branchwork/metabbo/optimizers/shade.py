@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from branchwork.metabbo.optimizers.de import Population
-from branchwork.metabbo.optimizers.protocol import Arena, pick
+from branchwork.metabbo.optimizers.de import Population, placed
+from branchwork.metabbo.optimizers.protocol import Arena
 
 _SPREAD = 0.1
 
@@ -26,10 +26,7 @@ class Archive:
         capacity = self.x.shape[1]
         slots = self.count + beaten.cumsum(1) - 1
         slots = torch.where(slots < capacity, slots, arena.integers(capacity, *slots.shape))
-        # Where two newcomers draw one slot the later takes it, however many threads are at work.
-        members = torch.arange(beaten.shape[1], device=beaten.device).where(beaten, -1)
-        takers = slots.new_full(self.x.shape[:2], -1).scatter_reduce_(1, slots.relu(), members, "amax")
-        self.x = torch.where(takers[..., None] >= 0, pick(parents, takers.relu()), self.x)
+        self.x = placed(self.x, slots.where(beaten, -1), parents)
         self.count = (self.count + beaten.sum(1, keepdim=True)).clamp_(max=capacity)
 
     def shrink(self, capacity: int) -> None:
@@ -61,10 +58,8 @@ class History:
         shape = population.values.shape
         r = arena.integers(self.M_F.shape[1], *shape)
         self.CR = self.M_CR.gather(1, r).add_(arena.normal(*shape), alpha=_SPREAD).clamp_(0, 1)
-        self.F = _positive_cauchy(self.M_F.gather(1, r), arena.uniform(*shape)).clamp_(0, 1)
-        donors = torch.cat([population.x, self.archive.x], 1)
-        mutants = population.current_to_pbest(self.F, elite, donors, population.size + self.archive.count)
-        return population.cross(mutants, self.CR[..., None])
+        self.F = positive_cauchy(self.M_F.gather(1, r), arena.uniform(*shape)).clamp_(0, 1)
+        return population.current_to_pbest(self.F, self.CR, elite, self.archive.x, self.archive.count)
 
     def select(self, trials: Tensor, values: Tensor, *, lehmer_CR: bool) -> None:
         population = self.population
@@ -83,7 +78,7 @@ class History:
         self.k = (self.k + succeeded) % self.M_F.shape[1]
 
 
-def _positive_cauchy(centre: Tensor, uniform: Tensor) -> Tensor:
+def positive_cauchy(centre: Tensor, uniform: Tensor) -> Tensor:
     """By the inverse of its distribution function, which spares the paper's redrawing."""
     lowest = torch.atan(-centre / _SPREAD)
     return centre + _SPREAD * torch.tan(lowest + uniform * (math.pi / 2 - lowest))

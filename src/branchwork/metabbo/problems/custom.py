@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from branchwork.errors import UserError
+from branchwork.metabbo.arguments import checked_bounds, number, numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,11 @@ class _Function:
 
     def __call__(self, x: Tensor, /) -> Tensor:
         points = x.reshape(-1, x.shape[-1]).clone()  # a function may write into its argument
-        returned = self.f(points) if self.batched else [_number(self.f(p)) for p in points.cpu().numpy()]
+        returned = (
+            self.f(points) if self.batched else np.array([number(self.f(p)) for p in points.cpu().numpy()])
+        )
+        if not isinstance(returned, Tensor) or returned.is_complex():
+            returned = numbers(returned, "the function should return one number for each point")
         values = torch.as_tensor(returned, dtype=torch.float64, device=x.device).detach()
         if values.numel() != len(points):
             raise UserError(f"the function returned {values.numel()} values for {len(points)} points")
@@ -35,7 +41,7 @@ def from_function(
     batched: bool = False,
 ) -> _Function:
     """`f` takes one NumPy point and returns a number; with `batched`, a tensor `(n, dim)` and n numbers."""
-    return _Function(f, _checked_bounds(bounds), optimum, batched)
+    return _Function(f, checked_bounds(bounds), optimum, batched)
 
 
 def from_ioh(problem: Any) -> _Function:
@@ -48,23 +54,3 @@ def from_ioh(problem: Any) -> _Function:
         optimum=optimum if math.isfinite(optimum) else None,
         batched=True,
     )
-
-
-def _number(value: Any) -> float:
-    try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
-        raise UserError(f"the function should return one number, not {value!r:.60}") from None
-
-
-def _checked_bounds(bounds: Iterable[Iterable[float]]) -> list[tuple[float, float]]:
-    try:
-        pairs = [(float(low), float(high)) for low, high in bounds]
-    except (TypeError, ValueError):
-        pairs = []
-    if not pairs:
-        raise UserError(f"bounds should be one (low, high) pair for each variable, not {bounds!r:.60}")
-    for index, (low, high) in enumerate(pairs):
-        if not (low <= high and math.isfinite(high - low)):
-            raise UserError(f"bounds[{index}] should be finite with low <= high, not ({low}, {high})")
-    return pairs

@@ -18,6 +18,7 @@ from branchwork.metabbo.problems.transforms import (
     penalty,
     powers,
     ramp,
+    sawteeth,
     squared_norm,
 )
 
@@ -40,8 +41,8 @@ def _ripples(z: Tensor) -> Tensor:
 def _valley(z: Tensor) -> Tensor:
     """Rosenbrock's terms, moved so that they vanish at z = 0."""
     z = max(1, math.sqrt(z.shape[-1]) / 8) * z + 1
-    head, tail = z[..., :-1], z[..., 1:]
-    return 100 * (head * head - tail).square_() + (head - 1).square_()
+    # Whole rows are far quicker than slices of them, so the last variable's term is made and then dropped.
+    return (z * z).sub_(z.roll(-1)).square_().mul_(100).add_(z.sub_(1).square_())[..., :-1]
 
 
 def _twisted(alpha: float, x: Tensor, p: Instances) -> Tensor:
@@ -173,10 +174,7 @@ def gallagher(x: Tensor, p: Instances) -> Tensor:
 
 def katsuura(x: Tensor, p: Instances) -> Tensor:
     dim = x.shape[-1]
-    z = _twisted(100, x, p)
-    teeth = torch.zeros_like(z)
-    for j in range(1, 33):
-        teeth.add_(z.mul_(2).sub_(z.round()).abs(), alpha=0.5**j)
+    teeth = sawteeth(_twisted(100, x, p))
     exponent: Tensor = (teeth * (1 + (dim - 1) * ramp(x))).log1p_().sum(-1) * (10 / dim**1.2)
     return 10 / dim**2 * exponent.expm1_() + penalty(x)
 

@@ -14,7 +14,7 @@ _SECOND_STREAM = 1_000_000
 _SCHWEFEL_OPTIMUM = 4.2096874637
 
 
-def _uniform(count: int, seed: int) -> Array:
+def uniform(count: int, seed: int) -> Array:
     """Park and Miller's generator behind a Bays-Durham shuffle."""
     warm_up = [seed := 16807 * seed % _MODULUS for _ in range(40)]
     table, drawn = warm_up[:7:-1], []
@@ -28,7 +28,7 @@ def _uniform(count: int, seed: int) -> Array:
 
 
 def _normal(count: int, seed: int) -> Array:
-    radius, angle = _uniform(2 * count, seed).reshape(2, count)
+    radius, angle = uniform(2 * count, seed).reshape(2, count)
     return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle))
 
 
@@ -38,16 +38,16 @@ def orthonormal(matrix: Array) -> Array:
     return np.asarray(q * np.sign(np.diag(r)))
 
 
-def _rotation(dim: int, seed: int) -> Array:
+def rotation(dim: int, seed: int) -> Array:
     return orthonormal(_normal(dim * dim, seed).reshape(dim, dim).T)
 
 
-def _seed(function: int, instance: int) -> int:
+def instance_seed(function: int, instance: int) -> int:
     return _SEED_TWINS.get(function, function) + 10_000 * instance
 
 
 def optimal_value(function: int, instance: int) -> float:
-    seed = _seed(function, instance)
+    seed = instance_seed(function, instance)
     cauchy = _normal(1, seed)[0] / _normal(1, seed + 1)[0]
     return min(1000.0, max(-1000.0, math.floor(1e4 * cauchy + 0.5) / 100))
 
@@ -55,17 +55,17 @@ def optimal_value(function: int, instance: int) -> float:
 @lru_cache(maxsize=4096)
 def draw(function: int, instance: int, dim: int) -> dict[str, Array]:
     """`x_opt`, the rotations `R` and `Q`, and on Gallagher's functions `peaks` and their `widths`."""
-    seed = _seed(function, instance)
-    drawn = {"R": _rotation(dim, seed + _SECOND_STREAM), "Q": _rotation(dim, seed)}
+    seed = instance_seed(function, instance)
+    drawn = {"R": rotation(dim, seed + _SECOND_STREAM), "Q": rotation(dim, seed)}
     if function in (21, 22):
-        drawn |= _gallagher_peaks(function, dim, seed)
+        drawn |= gallagher_peaks(function, dim, seed)
         return drawn | {"x_opt": drawn["peaks"][0]}
-    return drawn | {"x_opt": _optimal_point(function, dim, seed, drawn["Q"])}
+    return drawn | {"x_opt": optimal_point(function, dim, seed, drawn["Q"])}
 
 
-def _optimal_point(function: int, dim: int, seed: int, rotation: Array) -> Array:
-    uniform = _uniform(dim, seed + _SECOND_STREAM * (function == 12))
-    point = 8 * np.floor(1e4 * uniform) / 1e4 - 4
+def optimal_point(function: int, dim: int, seed: int, Q: Array) -> Array:
+    shares = uniform(dim, seed + _SECOND_STREAM * (function == 12))
+    point = 8 * np.floor(1e4 * shares) / 1e4 - 4
     point[point == 0] = -1e-5
     match function:
         case 4:
@@ -75,21 +75,21 @@ def _optimal_point(function: int, dim: int, seed: int, rotation: Array) -> Array
         case 8:
             point *= 0.75
         case 9 | 19:
-            point = rotation.sum(0) / (2 * max(1, math.sqrt(dim) / 8))
+            point = Q.sum(0) / (2 * max(1, math.sqrt(dim) / 8))
         case 20:
-            point = np.copysign(_SCHWEFEL_OPTIMUM / 2, uniform - 0.5)
+            point = np.copysign(_SCHWEFEL_OPTIMUM / 2, shares - 0.5)
         case 24:
             point = np.copysign(1.25, _normal(dim, seed))
     return np.asarray(point)
 
 
-def _gallagher_peaks(function: int, dim: int, seed: int) -> dict[str, Array]:
+def gallagher_peaks(function: int, dim: int, seed: int) -> dict[str, Array]:
     count, reach, first_condition = (101, 5.0, math.sqrt(1000)) if function == 21 else (21, 4.9, 1000.0)
-    conditions = [first_condition, *1000 ** (np.argsort(_uniform(count - 1, seed)) / (count - 2))]
+    conditions = [first_condition, *1000 ** (np.argsort(uniform(count - 1, seed)) / (count - 2))]
     widths = [
-        condition ** (np.argsort(_uniform(dim, seed + 1000 * peak)) / (dim - 1) - 0.5)
+        condition ** (np.argsort(uniform(dim, seed + 1000 * peak)) / (dim - 1) - 0.5)
         for peak, condition in enumerate(conditions)
     ]
-    peaks = reach * (2 * _uniform(count * dim, seed).reshape(count, dim) - 1)
+    peaks = reach * (2 * uniform(count * dim, seed).reshape(count, dim) - 1)
     peaks[0] *= 0.8
     return {"peaks": peaks, "widths": np.array(widths)}

@@ -10,6 +10,15 @@ Objective = Callable[[Tensor], Tensor]
 
 
 class Problem(Protocol):
+    """A function to minimise within bounds. Optional attributes make it one of a special kind.
+
+    - `objectives` and `front`: it returns values `(..., objectives)`, and `front` is a tensor
+      `(points, objectives)` of its Pareto front.
+    - `peaks`: a tensor `(peaks, dim)` of its global optima, all of which are to be found.
+    - `tasks`: problems of one dimension that are solved together.
+    - `noise_free` and `add_noise(values, generator)`: the problem without its noise, and the noise.
+    """
+
     @property
     def bounds(self) -> Sequence[tuple[float, float]]:
         """The lowest and highest value of each variable."""

@@ -69,7 +69,7 @@ class _Errors:
         self._order = torch.tensor(order, device=device)
         self._inverse = self._order.argsort()
         self._sizes = [len(group) for group in groups]
-        self._functions = [(FUNCTIONS[group[0].function], _stack(group, device)) for group in groups]
+        self._functions = [(FUNCTIONS[group[0].function], stack_instances(group, device)) for group in groups]
 
     def __call__(self, x: Tensor) -> Tensor:
         if len(self._functions) == 1:
@@ -80,7 +80,7 @@ class _Errors:
         return errors.index_select(0, self._inverse)
 
 
-def _stack(items: Sequence[Item], device: torch.device) -> Instances:
+def stack_instances(items: Sequence[Item], device: torch.device) -> Instances:
     drawn = [draw(item.function, item.instance, item.dim) for item in items]
     # A vector becomes a row and a matrix is transposed, since points are rows.
     stacked = {name: np.stack([np.atleast_2d(one[name].T) for one in drawn]) for name in drawn[0]}

@@ -2,8 +2,14 @@
 
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from branchwork.metabbo.compiled import compiled
+from branchwork.metabbo.outcomes import Floats
+
+_TEETH = 32
 
 
 @cache
@@ -44,6 +50,25 @@ def asymmetric(beta: float, x: Tensor) -> Tensor:
     """T_asy^β."""
     positive = x.clamp(min=1e-300)
     return positive.sqrt().mul_(beta * ramp(x)).mul_(positive.log()).exp_().mul_(x)
+
+
+def sawteeth(x: Tensor) -> Tensor:
+    """Katsuura's sum over j from 1 to 32 of |2^j x − round(2^j x)| / 2^j."""
+    teeth = x.new_zeros(x.shape)
+    if x.is_cpu and not x.requires_grad:
+        _add_sawteeth(x.reshape(-1).numpy(), teeth.view(-1).numpy())
+        return teeth
+    for j in range(1, _TEETH + 1):
+        teeth += (x * 2**j - (x * 2**j).round()).abs() * 0.5**j
+    return teeth
+
+
+@compiled
+def _add_sawteeth(x: Floats, teeth: Floats) -> None:
+    for j in range(1, _TEETH + 1):
+        scale, weight = 2.0**j, 0.5**j
+        for i in range(len(x)):
+            teeth[i] += abs(x[i] * scale - np.rint(x[i] * scale)) * weight
 
 
 def squared_norm(x: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ that it had when it acted, so gradients reach back one step.
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from branchwork.metabbo.env import OptimizerEnv
 from branchwork.metabbo.learned.protocol import Decision
-from branchwork.metabbo.training.config import Training
+from branchwork.metabbo.training.learner import AdamLearner
 from branchwork.runtime.seeds import derive_seed
 
 
@@ -35,11 +35,7 @@ def advantages(rewards: Tensor, values: Tensor, last_values: Tensor, gamma: floa
     return estimates
 
 
-class PPO:
-    def __init__(self, policy: nn.Module, config: Training) -> None:
-        self.policy, self.config = policy, config
-        self.adam = torch.optim.Adam(policy.parameters(), config.lr, fused=True)
-
+class PPO(AdamLearner):
     def episode(self, env: OptimizerEnv, seed: int) -> tuple[Tensor, Tensor]:
         """Play one episode and learn from it. Returns each environment's return and final error."""
         observations, info = env.reset(seed=seed)
@@ -93,8 +89,4 @@ class PPO:
                 clipped = ratios.clamp(1 - config.clip, 1 + config.clip)
                 objective = torch.minimum(ratios * gains[rows], clipped * gains[rows])
                 objective = objective + config.entropy * decision.actions.entropy()
-                loss = (decision.value - returns[rows]).square().mean() - objective.mean()
-                self.adam.zero_grad()
-                loss.backward()
-                nn.utils.clip_grad_norm_(self.policy.parameters(), config.max_grad_norm)
-                self.adam.step()
+                self.descend((decision.value - returns[rows]).square().mean() - objective.mean())

@@ -1,7 +1,7 @@
 """The training loop. Interrupted and resumed, it ends on the very weights of an unbroken run."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,11 +14,11 @@ from branchwork.metabbo.env import OptimizerEnv
 from branchwork.metabbo.items import Item, by_dimension
 from branchwork.metabbo.learned.protocol import Learnable
 from branchwork.metabbo.learned.steered import load_policy
-from branchwork.metabbo.problems.suite import Bbob
-from branchwork.metabbo.registry import optimizer_class
-from branchwork.metabbo.targets import TARGETS
+from branchwork.metabbo.problems.batch import tasks_of
+from branchwork.metabbo.registry import learner_class, optimizer_class
+from branchwork.metabbo.suites.lookup import problems_of, suite_of
 from branchwork.metabbo.training.config import Training
-from branchwork.metabbo.training.ppo import PPO
+from branchwork.metabbo.training.learner import Learner
 
 
 class Episode(Frozen):
@@ -27,6 +27,7 @@ class Episode(Frozen):
     """CPU time so far."""
     mean_return: float
     targets_reached: float
+    """The mean score: on a suite with its own measure, by that."""
 
 
 class _Position(Frozen):
@@ -48,71 +49,76 @@ def train(
 ) -> Checkpoint:
     """Train on from `start`. The file `resume` is written after each episode, and read if it is there."""
     optimizer = optimizer_class(start.provenance.optimizer)()
-    ppo = PPO(load_policy(optimizer, start).to(device), config)
+    policy = load_policy(optimizer, start).to(device)
+    learner: Learner = learner_class(config.learner)(policy, config)
     planner = BatchPlanner(items, batch_size=config.problems, seed=seed)
     curve: list[Episode] = []
     if resume.exists():
-        position = _restore(ppo, resume)
+        position = _restore(policy, learner, resume)
         planner.load_state_dict(position.planner)
         curve = list(position.curve)
         on_episode(curve)
 
     began = time.process_time() - (curve[-1].seconds if curve else 0)
     while len(curve) < config.episodes:
-        returns, errors = _play(ppo, optimizer, next(planner), budget, device)
+        returns, scores = _play(learner, config, optimizer, next(planner), budget, device)
         curve.append(
             Episode(
                 episode=len(curve) + 1,
                 seconds=time.process_time() - began,
                 mean_return=float(returns.mean()),
-                targets_reached=float((errors[:, None] <= errors.new_tensor(TARGETS)).double().mean()),
+                targets_reached=float(scores.mean()),
             )
         )
         write_arrays(
             resume,
-            _snapshot(ppo),
+            _arrays(learner.state_dict() | policy.state_dict()),
             _Position(planner=planner.state_dict(), curve=tuple(curve)).model_dump_json(),
         )
         on_episode(curve)
 
+    earlier = start.provenance.functions if start.provenance.suite == items[0].suite else ()
     provenance = start.provenance.replace(
+        suite=items[0].suite,
         seconds=start.provenance.seconds + curve[-1].seconds,
-        functions=sorted({*start.provenance.functions, *(item.function for item in items)}),
+        functions=sorted({*earlier, *(item.function for item in items)}),
     )
-    return Checkpoint(provenance, _weights(ppo))
+    return Checkpoint(provenance, _arrays(policy.state_dict()))
 
 
 def _play(
-    ppo: PPO, optimizer: Learnable[Any], batch: Batch[Item], budget: int, device: str
+    learner: Learner,
+    config: Training,
+    optimizer: Learnable[Any],
+    batch: Batch[Item],
+    budget: int,
+    device: str,
 ) -> list[torch.Tensor]:
-    config, played = ppo.config, []
+    played, measure = [], suite_of(batch.payload).measure
     for rows in by_dimension(batch.payload):
-        problems = [Bbob(batch.payload[row]) for row in rows for _ in range(config.repeats)]
-        env = OptimizerEnv(optimizer, problems, budget, reward=config.reward, hold=config.hold, device=device)
-        played.append(ppo.episode(env, batch.seed))
+        tasks = [task for one in problems_of(batch.payload[row] for row in rows) for task in tasks_of(one)]
+        problems = [task for task in tasks for _ in range(config.repeats)]
+        env = OptimizerEnv(
+            optimizer,
+            problems,
+            budget,
+            reward=config.reward,
+            hold=config.hold,
+            device=device,
+            measure=measure,
+        )
+        returns, _ = learner.episode(env, batch.seed)
+        played.append((returns, env.scores()))
     return [torch.cat(column) for column in zip(*played, strict=True)]
 
 
-def _weights(ppo: PPO) -> Arrays:
-    return {name: tensor.cpu().numpy() for name, tensor in ppo.policy.state_dict().items()}
+def _arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 
 
-def _snapshot(ppo: PPO) -> Arrays:
-    moments = {
-        f"adam/{index}/{name}": tensor.cpu().numpy()
-        for index, state in ppo.adam.state_dict()["state"].items()
-        for name, tensor in state.items()
-    }
-    return moments | _weights(ppo)
-
-
-def _restore(ppo: PPO, path: Path) -> _Position:
+def _restore(policy: torch.nn.Module, learner: Learner, path: Path) -> _Position:
     arrays, note = read_arrays(path)
     tensors = {key: torch.tensor(array) for key, array in arrays.items()}
-    moments: dict[int, dict[str, torch.Tensor]] = {}
-    for key in [key for key in tensors if key.startswith("adam/")]:
-        _, index, name = key.split("/")
-        moments.setdefault(int(index), {})[name] = tensors.pop(key)
-    ppo.policy.load_state_dict(tensors)
-    ppo.adam.load_state_dict(ppo.adam.state_dict() | {"state": moments})
+    policy.load_state_dict({name: tensors.pop(name) for name in policy.state_dict()})
+    learner.load_state_dict(tensors)
     return _Position.model_validate_json(note)

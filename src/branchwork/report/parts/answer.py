@@ -2,16 +2,17 @@
 
 from typing import NamedTuple
 
-from branchwork.report.axes import Axis, linear
+from branchwork.charts import Axis, linear
 from branchwork.report.status import Status
 from branchwork.report.wording import number
 from branchwork.search.events import Estimate
+from branchwork.search.history import History
 
 _VERDICTS = {
     "better": "It beats {}.",
     "worse": "It loses to {}.",
     "too close to call": "Against {} it is too close to call.",
-    "no interval": "A single score cannot tell it from {}.",
+    "no interval": "There are too few scores to tell it from {}.",
 }
 
 
@@ -20,15 +21,15 @@ class Answer(NamedTuple):
     verdict: str
     """How the winner compares with the baselines, in sentences."""
     scale: Axis | None
-    """Spans the test scores and their intervals."""
+    """Spans the final scores and their intervals."""
 
 
-def answer_of(status: Status) -> Answer:
+def answer_of(history: History, status: Status) -> Answer:
     rivals: dict[str, list[str]] = {verdict: [] for verdict in _VERDICTS}
     for name, baseline in status.baselines.items():
         rivals[verdict_on(baseline.gain)].append(name)
     sentences = [_VERDICTS[verdict].format(_listed(names)) for verdict, names in rivals.items() if names]
-    return Answer(_headline(status), " ".join(sentences), _scale(status))
+    return Answer(_headline(history, status), " ".join(sentences), _scale(status))
 
 
 def verdict_on(gain: Estimate) -> str:
@@ -38,22 +39,27 @@ def verdict_on(gain: Estimate) -> str:
     return "better" if gain.low > 0 else "worse" if gain.high < 0 else "too close to call"
 
 
-def _headline(status: Status) -> str:
-    if status.test:
-        verb = "wins" if status.state == "finished" else "is the winner so far"
+def _headline(history: History, status: Status) -> str:
+    verb = "wins" if status.state == "finished" else "is the winner so far"
+    if status.test and status.held_out:
         return f"{status.winner} {verb}, with {number(status.test.mean)} on the test split"
-    if status.winner:
+    if status.winner and status.held_out:
         return f"{status.winner} was chosen, and has no test score yet"
+    if status.winner:
+        score = status.test.mean if status.test else history.experiments[status.winner].result.score
+        return f"{status.winner} {verb}, with a validation score of {number(score)}"
     if status.best:
         return f"{status.best} leads so far, with {number(status.best_score)} on validation"
-    return "No experiment has succeeded" if status.failed else "No experiment has been recorded yet"
+    if history.has_scores:
+        return "No experiment so far can win"
+    return "No experiment has succeeded" if history.experiments else "No experiment has been recorded yet"
 
 
 def _scale(status: Status) -> Axis | None:
     if status.test is None:
         return None
     scores = [status.test, *(baseline.score for baseline in status.baselines.values())]
-    return linear("test score", [end for s in scores for end in (s.low, s.mean, s.high) if end is not None])
+    return linear("score", [end for s in scores for end in (s.low, s.mean, s.high) if end is not None])
 
 
 def _listed(names: list[str]) -> str:

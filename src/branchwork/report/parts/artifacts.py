@@ -1,24 +1,28 @@
 """The files that a workload left for the report. One that cannot be read is named, and left out."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from branchwork.report.charts import leader
+from branchwork.errors import StoreError
+from branchwork.report.curves import curves_of
+from branchwork.report.markers import leader
 from branchwork.search.history import History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys, Stage
+from branchwork.store.progress import Curves
+from branchwork.store.view import load_note
 
 Content = TypeVar("Content")
 
 
 class Artifacts:
     def __init__(self, store: Store, history: History) -> None:
-        self._store, self._history = store, history
+        self.store, self._history = store, history
         self.faults: list[str] = []
 
     def read(self, id: str, stage: Stage, name: str, parse: Callable[[bytes], Content]) -> Content | None:
         key = f"{CampaignKeys(self._history.campaign.name).stage(id, stage).artifacts}/{name}"
-        if (content := self._store.get(key)) is None:
+        if (content := self.store.get(key)) is None:
             self.faults.append(f"{key} is missing.")
             return None
         try:
@@ -27,12 +31,30 @@ class Artifacts:
             self.faults.append(f"{key} is damaged, or from a newer Branchwork.")
             return None
 
+    def curves(self, ids: Sequence[str]) -> dict[str, Curves]:
+        """The learning curves of these experiments."""
+        try:
+            return dict(curves_of(self.store, self._history, ids))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            if len(ids) > 1:
+                return {id: own for each in ids for id, own in self.curves([each]).items()}
+            self.faults.append(f"The learning curves of {ids[0]} are damaged.")
+            return {}
+
+    def note(self, id: str) -> dict[str, Any]:
+        """What the workload has published about an experiment."""
+        try:
+            return load_note(self.store, self._history.campaign.name, id)
+        except StoreError as error:
+            self.faults.append(f"{error}.")
+            return {}
+
     def along_training(
         self, name: str, parse: Callable[[bytes], Sequence[Content]]
     ) -> dict[str, Sequence[Content]]:
         """The logs of all the training that went into the leader, along first parents, root first."""
         history, last = self._history, leader(self._history)
         ids = [last] if last else []
-        while ids and history.campaign.search.inherit and (parents := history.proposals[ids[0]].parents):
+        while ids and history.inherits and (parents := history.proposals[ids[0]].parents):
             ids.insert(0, parents[0])
         return {id: log for id in ids if (log := self.read(id, "train", name, parse))}

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from branchwork.agents.fields import Row
+from branchwork.agents.streams.fields import Row
 from branchwork.report.wording import value_text
 
 _MOST_LISTED = 12

@@ -1,18 +1,32 @@
-"""A model that learned a puzzle: its reward curves, and some of its games, turn by turn."""
+"""A model that was trained with GRPO: its curves, and some of its games or conversations, turn by turn."""
 
 from itertools import chain, islice, zip_longest
+from operator import methodcaller
 from typing import NamedTuple
 
-from pydantic import BaseModel, FiniteFloat
+from pydantic import FiniteFloat, TypeAdapter
 
+from branchwork.charts import Chart
 from branchwork.grpo.logs import Trajectory, read_metrics, read_trajectories
-from branchwork.report.charts import Chart, leader
+from branchwork.grpo.recipe import names_own_task
+from branchwork.report.markers import leader
 from branchwork.report.parts.artifacts import Artifacts
 from branchwork.report.parts.curves import training_curve
 from branchwork.search.history import History
 from branchwork.store.layout import Stage
 
 _REPLAYS = 8
+_STEP = TypeAdapter(dict[str, FiniteFloat])
+_OUTCOMES = {"reward": "mean reward", "success": "share solved"}
+_MEASURES = {
+    "tokens": "tokens written",
+    "turns": "turns",
+    "tool_calls": "tool calls",
+    "kl": "KL from the reference",
+    "skipped": "rollouts skipped",
+    "tool_errors": "tool errors",
+}
+_USUAL = {"turns": 1}  # a measure that never leaves its usual value, by default 0, gets no chart
 
 
 class Frame(NamedTuple):
@@ -35,11 +49,8 @@ class Player(NamedTuple):
     played: int
     solved: int
     replays: list[Replay]
-
-
-class _Step(BaseModel):
-    reward: FiniteFloat
-    success: FiniteFloat
+    transcripts: list[Trajectory]
+    """In place of the replays, for a task that is no puzzle."""
 
 
 def player_of(history: History, artifacts: Artifacts) -> Player:
@@ -47,22 +58,43 @@ def player_of(history: History, artifacts: Artifacts) -> Player:
     id = leader(history)
     games = (id and artifacts.read(id, split, f"rollouts/{split}.parquet", read_trajectories)) or []
     solved, unsolved = ([game for game in games if game.success is outcome] for outcome in (True, False))
-    in_turn = filter(None, chain.from_iterable(zip_longest(solved, unsolved)))
-    replays = [Replay(game, _frames(game)) for game in islice(in_turn, _REPLAYS)]
-    return Player(_curves(artifacts), split, len(games), len(solved), replays)
+    options = history.campaign.workload.options
+    replays, transcripts = [], []
+    if names_own_task(options) and not options.get("puzzle"):
+        transcripts = _across_the_rewards(games)
+    else:
+        in_turn = filter(None, chain.from_iterable(zip_longest(solved, unsolved)))
+        replays = [Replay(game, _frames(game)) for game in islice(in_turn, _REPLAYS)]
+    return Player(_curves(artifacts), split, len(games), len(solved), replays, transcripts)
+
+
+def _across_the_rewards(games: list[Trajectory]) -> list[Trajectory]:
+    """Evenly spaced by rank, from the best reward to the worst or to a skipped one."""
+    ranked = sorted(games, key=lambda game: (bool(game.skipped), -sum(game.rewards.values())))
+    if len(ranked) <= _REPLAYS:
+        return ranked
+    return [ranked[place * (len(ranked) - 1) // (_REPLAYS - 1)] for place in range(_REPLAYS)]
 
 
 def _curves(artifacts: Artifacts) -> list[Chart]:
-    if not (logs := artifacts.along_training("metrics.json", _steps)):
-        return []
+    logs = artifacts.along_training("metrics.json", _steps)
+    steps = [step for log in logs.values() for step in log]
+    names = dict.fromkeys(name for step in steps for name in step)
+    parts = [name for name in names if name.startswith("reward_")]
+    titles = {name: title for name, title in _OUTCOMES.items() if name in names}
+    if len(parts) > 1:
+        titles |= {name: f"reward: {name.removeprefix('reward_')}" for name in parts}
+    for name, title in _MEASURES.items():
+        if any(step[name] != _USUAL.get(name, 0) for step in steps if name in step):
+            titles[name] = title
     return [
-        training_curve(logs, "GRPO step", "mean reward", lambda step: step.reward),
-        training_curve(logs, "GRPO step", "share solved", lambda step: step.success),
+        training_curve(logs, "GRPO step", title, methodcaller("get", name)) for name, title in titles.items()
     ]
 
 
-def _steps(content: bytes) -> list[_Step]:
-    return [_Step.model_validate(row) for row in read_metrics(content) if row["phase"] == "grpo"]
+def _steps(content: bytes) -> list[dict[str, float]]:
+    rows = [row for row in read_metrics(content) if row["phase"] == "grpo"]
+    return [_STEP.validate_python({name: row[name] for name in row if name != "phase"}) for row in rows]
 
 
 def _frames(game: Trajectory) -> list[Frame]:

@@ -1,11 +1,15 @@
 """The graph of who built on whom: a lane for each trace, and experiments in the order proposed."""
 
+from collections import Counter
 from typing import NamedTuple
 
-from branchwork.report.charts import Marker, leader, marker_of
+from branchwork.charts import Marker
+from branchwork.report.markers import Markers, ancestry, leader
 from branchwork.search.history import History
 
 _MOST_LABELLED = 20
+_MOST_SPACIOUS, _MOST_LANES = 6, 30
+"""Traces that get wide lanes, and traces that get a lane at all."""
 _DROP = 22
 """How far below its lane an experiment lies unless it was accepted."""
 _RISE = 10
@@ -38,39 +42,50 @@ class Lineage(NamedTuple):
     labelled: bool
 
 
-def lineage_of(history: History) -> Lineage:
-    labelled = len(history.proposals) <= _MOST_LABELLED
-    pitch = 100 if labelled else 64
-    lanes = {trace: pitch * row + 42 for row, trace in enumerate(sorted(history.traces))}
-    ancestry = _ancestry(history)
+def lineage_of(history: History, markers: Markers) -> Lineage | None:
+    """None if no experiment builds on another. An edge passes over the experiments that are not drawn."""
+    if not history.inherits or not any(proposal.parents for proposal in history.proposals.values()):
+        return None
+    behind_leader = set(ancestry(history, leader(history)))
+    traces = _traces_to_draw(history, markers, behind_leader)
+    drawn = [id for id in markers if history.proposals[id].trace in traces]
+    labelled = len(drawn) <= _MOST_LABELLED and len(traces) <= _MOST_SPACIOUS
+    pitch, drop = (100, _DROP) if labelled else (64, _DROP) if len(traces) <= _MOST_SPACIOUS else (24, 7)
+    lanes = {trace: pitch * row + 42 for row, trace in enumerate(sorted(traces))}
+    columns = {id: column for column, id in enumerate(drawn)}
     nodes: dict[str, Node] = {}
+    nearest: dict[str, Node | None] = {}
     edges: list[Edge] = []
-    last_accepted: dict[int, str] = {}
-    for column, (id, proposal) in enumerate(history.proposals.items()):
-        marker, experiment = marker_of(history, id), history.experiments.get(id)
+    last_accepted: dict[int, Node] = {}
+    for id, proposal in history.proposals.items():
+        if id not in columns:
+            nearest[id] = nearest[proposal.parents[0]] if proposal.parents else None
+            continue
+        marker, experiment = markers[id], history.experiments.get(id)
         accepted = marker.status == "accepted"
-        node = nodes[id] = Node(
-            x=100 * (column + 0.5) / len(history.proposals),
-            y=lanes[proposal.trace] + (0 if accepted else _DROP),
+        node = nodes[id] = nearest[id] = Node(
+            x=100 * (columns[id] + 0.5) / len(drawn),
+            y=lanes[proposal.trace] + (0 if accepted else drop),
             marker=marker,
             score=experiment.result.score if experiment else None,
         )
-        role = "ancestry" if id in ancestry else "kept" if accepted else "dropped"
-        for rank, parent in enumerate(proposal.parents):
-            bowed = nodes[parent].y == node.y and accepted and parent != last_accepted.get(proposal.trace)
-            edges.append(Edge(_curve(nodes[parent], node, bowed), nodes[parent].marker.tone, rank > 0, role))
+        role = "ancestry" if id in behind_leader else "kept" if accepted else "dropped"
+        for rank, parent_id in enumerate(proposal.parents):
+            if parent := nearest[parent_id]:
+                bowed = parent.y == node.y and accepted and parent != last_accepted.get(proposal.trace)
+                edges.append(Edge(_curve(parent, node, bowed), parent.marker.tone, rank > 0, role))
         if accepted:
-            last_accepted[proposal.trace] = id
-    return Lineage(pitch * len(lanes) + 8, lanes, list(nodes.values()), edges, labelled)
+            last_accepted[proposal.trace] = node
+    return Lineage(
+        max(lanes.values()) + (66 if labelled else 30), lanes, list(nodes.values()), edges, labelled
+    )
 
 
-def _ancestry(history: History) -> set[str | None]:
-    """The leader and all that it descends from. A parent is always proposed before its child."""
-    found = {leader(history)}
-    for proposal in reversed(history.proposals.values()):
-        if proposal.id in found:
-            found.update(proposal.parents)
-    return found
+def _traces_to_draw(history: History, markers: Markers, behind_leader: set[str]) -> set[int]:
+    """Those that led to the leader, and then the longest."""
+    weights = Counter(history.proposals[id].trace for id in markers)
+    weights.update({history.proposals[id].trace: len(markers) for id in markers if id in behind_leader})
+    return {trace for trace, _ in weights.most_common(_MOST_LANES)}
 
 
 def _curve(parent: Node, child: Node, bowed: bool) -> str:

@@ -4,8 +4,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, FiniteFloat, PositiveInt
 
-from branchwork.report.axes import linear, logarithmic
-from branchwork.report.charts import TONES, Chart, Line
+from branchwork.charts import TONES, Chart, Line, linear, logarithmic
 from branchwork.report.parts.artifacts import Artifacts
 from branchwork.report.parts.curves import training_curve
 from branchwork.search.history import History
@@ -15,6 +14,8 @@ class Anytime(NamedTuple):
     ecdf: Chart
     ranks: list[tuple[Line, float]]
     """Each optimizer's curve and mean rank, best first."""
+    measure: str | None
+    """A suite's own, where it is not COCO's targets."""
 
 
 class Optimizer(NamedTuple):
@@ -29,6 +30,7 @@ class _Episode(BaseModel):
 class _TrainingLog(BaseModel):
     format: Literal[1]
     curve: list[_Episode]
+    measure: str = "targets reached"
 
 
 class _AnytimeLog(BaseModel):
@@ -36,13 +38,20 @@ class _AnytimeLog(BaseModel):
     evaluations: list[PositiveInt]
     ecdf: dict[str, list[FiniteFloat]]
     mean_ranks: dict[str, FiniteFloat]
+    measure: str | None = None
 
 
 def optimizer_of(history: History, artifacts: Artifacts) -> Optimizer:
-    logs = artifacts.along_training("training.json", lambda log: _TrainingLog.model_validate_json(log).curve)
-    test = history.test
+    measures: list[str] = []
+
+    def episodes(content: bytes) -> list[_Episode]:
+        log = _TrainingLog.model_validate_json(content)
+        measures.append(log.measure)
+        return log.curve
+
+    logs, test = artifacts.along_training("training.json", episodes), history.test
     return Optimizer(
-        training_curve(logs, "episode", "targets reached", lambda e: e.targets_reached) if logs else None,
+        training_curve(logs, "episode", measures[-1], lambda e: e.targets_reached) if logs else None,
         artifacts.read(test.winner, "test", "anytime.json", _anytime) if test else None,
     )
 
@@ -53,8 +62,13 @@ def _anytime(content: bytes) -> Anytime:
         Line(name, position % TONES, list(zip(log.evaluations, shares, strict=True)))
         for position, (name, shares) in enumerate(log.ecdf.items())
     ]
-    shares = [0.0, *(share for line in lines for _, share in line.points)]
+    shares = [0.0, *(share for curve in log.ecdf.values() for share in curve)]
     return Anytime(
-        Chart(logarithmic("evaluations", log.evaluations), linear("targets reached", shares), lines),
+        Chart(
+            logarithmic("evaluations", log.evaluations),
+            linear(log.measure or "targets reached", shares),
+            lines,
+        ),
         sorted(((line, log.mean_ranks[line.name]) for line in lines), key=lambda ranked: ranked[1]),
+        log.measure,
     )

@@ -3,9 +3,8 @@
 const byText = new Intl.Collator("en", { numeric: true }).compare;
 
 // Each experiment is a <tbody>, so that its error moves with it. Blanks go last in either direction.
-function sortBy(heading) {
+function sortBy(heading, sign = heading.ariaSort === "ascending" ? -1 : 1) {
   const table = heading.closest("table");
-  const sign = heading.ariaSort === "ascending" ? -1 : 1;
   const rows = [...table.tBodies].map((body) => {
     const cell = body.rows[0].cells[heading.cellIndex];
     return { body, text: cell.textContent, number: Number(cell.dataset.number) };
@@ -35,7 +34,11 @@ function animate(replay) {
   show();
 }
 
-for (const heading of document.querySelectorAll("#experiments thead th")) {
-  heading.addEventListener("click", () => sortBy(heading));
+function activate(part) {
+  for (const heading of part.querySelectorAll(".sortable thead th")) {
+    heading.addEventListener("click", () => sortBy(heading));
+  }
+  part.querySelectorAll(".replay").forEach(animate);
 }
-document.querySelectorAll(".replay").forEach(animate);
+
+activate(document);

@@ -22,7 +22,7 @@ _SCALE = np.float32(HEAD**-0.5)
 _TO_BASE_2 = np.float32(HEAD**-0.5 / math.log(2))
 _LOWEST = np.float32(-60)  # small enough to be nothing, and far from slow subnormal numbers
 _EXP2 = tuple(
-    np.polynomial.Chebyshev.interpolate(np.exp2, 5, (0, 1))
+    np.polynomial.Chebyshev.interpolate(np.exp2, 4, (0, 1))
     .convert(kind=np.polynomial.Polynomial)
     .coef.astype(np.float32)
 )
@@ -38,11 +38,11 @@ def _compiled(function: _Function) -> _Function:
 
 @_compiled
 def _exp2(x: np.float32) -> np.float32:
-    """For x <= 0, in operations that vectorise: a polynomial for the fraction, and the exponent's bits."""
+    """For x <= 60, in operations that vectorise: a polynomial for the fraction, and the exponent's bits."""
     x = max(x, _LOWEST)
     whole = np.floor(x)
     f = x - whole
-    fraction = _EXP2[0] + f * (_EXP2[1] + f * (_EXP2[2] + f * (_EXP2[3] + f * (_EXP2[4] + f * _EXP2[5]))))
+    fraction = _EXP2[0] + f * (_EXP2[1] + f * (_EXP2[2] + f * (_EXP2[3] + f * _EXP2[4])))
     return np.float32(fraction * np.int32((np.int32(whole) + 127) << 23).view(np.float32))
 
 
@@ -73,6 +73,15 @@ def _head(x: _Array, swarm: int, particle: int, h: int) -> tuple[np.float32, ...
 
 
 @_compiled
+def _longest(x: _Array, swarm: int, h: int) -> np.float32:
+    squares = np.float32(0)
+    for particle in range(x.shape[1]):
+        a, b, c, d = _head(x, swarm, particle, h)
+        squares = max(squares, a * a + b * b + c * c + d * d)
+    return np.float32(math.sqrt(squares))
+
+
+@_compiled
 def forward(q: _Array, k: _Array, v: _Array, out: _Array, log_sums: _Array) -> None:
     swarms, particles, width = q.shape
     table = np.empty(_SIZE, np.float32)
@@ -82,13 +91,22 @@ def forward(q: _Array, k: _Array, v: _Array, out: _Array, log_sums: _Array) -> N
             for i in range(particles):
                 for c in range(HEAD):
                     table[_QUERY + c * LANES + i] = q[s, i, h + c] * _TO_BASE_2
-            for i in range(LANES):
-                table[_SHIFT + i] = _dot(table, _QUERY + i, _head(k, s, 0, h))
-            for j in range(1, particles):
-                key = _head(k, s, j, h)
+            if _longest(q, s, h) * _longest(k, s, h) * _TO_BASE_2 > -_LOWEST:  # else no score needs a shift
+                for j in range(particles):
+                    key = _head(k, s, j, h)
+                    for i in range(LANES):
+                        score = _dot(table, _QUERY + i, key)
+                        table[_SHIFT + i] = max(table[_SHIFT + i], score) if j else score
+            for j in range(0, particles - 1, 2):  # two keys halve the table's loads and stores
+                key, value = _head(k, s, j, h), _head(v, s, j, h)
+                next_key, next_value = _head(k, s, j + 1, h), _head(v, s, j + 1, h)
                 for i in range(LANES):
-                    table[_SHIFT + i] = max(table[_SHIFT + i], _dot(table, _QUERY + i, key))
-            for j in range(particles):
+                    weight = _exp2(_dot(table, _QUERY + i, key) - table[_SHIFT + i])
+                    next_weight = _exp2(_dot(table, _QUERY + i, next_key) - table[_SHIFT + i])
+                    table[_TOTAL + i] += weight + next_weight
+                    _add(table, _SUM + i, weight, value)
+                    _add(table, _SUM + i, next_weight, next_value)
+            for j in range(particles - particles % 2, particles):
                 key, value = _head(k, s, j, h), _head(v, s, j, h)
                 for i in range(LANES):
                     weight = _exp2(_dot(table, _QUERY + i, key) - table[_SHIFT + i])

@@ -4,15 +4,20 @@ The paper measures costs from the optimum, in units of the first best cost. No p
 optimum, so costs are measured from the first best, in units of the first median's gap to it.
 """
 
+import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from gymnasium.spaces import Box
+from numpy.typing import NDArray
 from torch import Tensor
 
+from branchwork.metabbo.compiled import compiled
 from branchwork.metabbo.learned.gleet.network import FEATURES, GLEETPolicy
-from branchwork.metabbo.optimizers.protocol import Arena, pick
+from branchwork.metabbo.optimizers.protocol import Arena
 from branchwork.metabbo.optimizers.pso import Swarm
+from branchwork.metabbo.outcomes import Floats
 
 PARTICLES = 100
 _PULL = 4.1
@@ -27,9 +32,7 @@ class Watch:
     unit: Tensor
     stagnation: Tensor  # (runs, particles): generations since each particle's last gain
     swarm_stagnation: Tensor  # (runs, 1)
-    now: Tensor  # (runs, particles, FEATURES)
-    at_own_gain: Tensor
-    at_swarm_gain: Tensor  # (runs, 1, FEATURES)
+    features: Tensor  # (runs, particles, 3 * FEATURES): now, at its own last gain, and at the swarm's
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,13 @@ class GLEET:
 
     def start(self, arena: Arena) -> Watch:
         runs = arena.runs
-        zero, blank = arena.full(0, runs, 1), arena.full(0, runs, PARTICLES, FEATURES, dtype=torch.float32)
-        shares, stagnation = arena.full(0.5, runs, PARTICLES, 1), arena.full(0, runs, PARTICLES)
-        return Watch(
-            Swarm.scatter(arena, PARTICLES), shares, zero, zero, stagnation, zero, blank, blank, blank[:, :1]
-        )
+        shares, zero = arena.full(0.5, runs, PARTICLES, 1), arena.full(0, runs, 1)
+        features = arena.full(0, runs, PARTICLES, 3 * FEATURES, dtype=torch.float32)
+        stagnations = arena.full(0, runs, PARTICLES), arena.full(0, runs, 1)
+        return Watch(Swarm.scatter(arena, PARTICLES), shares, zero, zero, *stagnations, features)
 
     def observe(self, state: Watch) -> Tensor:
-        return torch.cat([state.now, state.at_own_gain, state.at_swarm_gain.expand_as(state.now)], 2)
+        return state.features.to(state.shares.device, copy=True)
 
     def steer(self, state: Watch, actions: Tensor) -> None:
         state.shares = actions.double().clamp(0, 1)[..., None]
@@ -66,38 +68,65 @@ class GLEET:
 
     def tell(self, state: Watch, points: Tensor, values: Tensor) -> None:
         swarm = state.swarm
-        lowest, leader = values.min(1, keepdim=True)
         if not swarm.evaluations:
-            state.first_best = lowest
+            state.first_best = lowest = values.amin(1, keepdim=True)
             state.unit = (values.median(1, keepdim=True).values - lowest).clamp_(min=1e-300)
-        gained, swarm_gained = (
-            values < swarm.own_best_value,
-            lowest < swarm.own_best_value.amin(1, keepdim=True),
-        )
-        state.stagnation = (state.stagnation + 1) * ~gained
-        state.swarm_stagnation = (state.swarm_stagnation + 1) * ~swarm_gained
+        given = (swarm.x, values, swarm.own_best, swarm.own_best_value, state.first_best, state.unit)
+        kept = (state.stagnation, state.swarm_stagnation, state.features)
+        arrays = [tensor.cpu().contiguous().numpy() for tensor in (*given, *kept)]
+        generations = swarm.arena.budget / PARTICLES
+        _describe(1 - (swarm.evaluations + PARTICLES) / swarm.arena.budget, generations, *arrays)
+        state.stagnation, state.swarm_stagnation, state.features = map(torch.from_numpy, arrays[-3:])
         swarm.remember(values)
-        state.now = _features(state, values)
-        state.at_own_gain = torch.where(gained[..., None], state.now, state.at_own_gain)
-        state.at_swarm_gain = torch.where(
-            swarm_gained[..., None], pick(state.now, leader), state.at_swarm_gain
-        )
 
 
-def _features(state: Watch, values: Tensor) -> Tensor:
-    swarm, arena = state.swarm, state.swarm.arena
-    generations = arena.budget / PARTICLES
-    to_best, to_own = swarm.best - swarm.x, swarm.own_best - swarm.x
-    far, own_far = to_best.norm(dim=2), to_own.norm(dim=2)
-    columns = [
-        (values - state.first_best) / state.unit,
-        (values - swarm.own_best_value.amin(1, keepdim=True)) / state.unit,
-        (values - swarm.own_best_value) / state.unit,
-        torch.full_like(values, 1 - swarm.evaluations / arena.budget),
-        state.stagnation / generations,
-        state.swarm_stagnation.expand_as(values) / generations,
-        far / arena.dim**0.5,
-        own_far / arena.dim**0.5,
-        (to_best * to_own).sum(2) / (far * own_far + 1e-30),
-    ]
-    return torch.stack(columns, 2).clamp_(-_FEATURE_LIMIT, _FEATURE_LIMIT).float()
+@compiled
+def _describe(
+    left: float,
+    generations: float,
+    x: Floats,
+    values: Floats,
+    own_best: Floats,
+    own_best_value: Floats,
+    first_best: Floats,
+    unit: Floats,
+    stagnation: Floats,
+    swarm_stagnation: Floats,
+    features: NDArray[np.float32],
+) -> None:
+    """Brings the last three up to date with a generation that the swarm has not yet remembered."""
+    runs, particles, dim = x.shape
+    for r in range(runs):
+        leader = holder = 0
+        for i in range(particles):
+            leader = i if values[r, i] < values[r, leader] else leader
+            holder = i if own_best_value[r, i] < own_best_value[r, holder] else holder
+        swarm_gained = values[r, leader] < own_best_value[r, holder]
+        best = x[r, leader] if swarm_gained else own_best[r, holder]
+        lowest = min(values[r, leader], own_best_value[r, holder])
+        swarm_stagnation[r, 0] = 0 if swarm_gained else swarm_stagnation[r, 0] + 1
+        for i in range(particles):
+            gained, value = values[r, i] < own_best_value[r, i], values[r, i]
+            stagnation[r, i] = 0 if gained else stagnation[r, i] + 1
+            far = own_far = product = 0.0
+            for d in range(dim):
+                to_best, to_own = best[d] - x[r, i, d], (own_best[r, i, d] - x[r, i, d]) * (1.0 - gained)
+                far, own_far, product = far + to_best**2, own_far + to_own**2, product + to_best * to_own
+            now = (
+                (value - first_best[r, 0]) / unit[r, 0],
+                (value - lowest) / unit[r, 0],
+                max(0.0, value - own_best_value[r, i]) / unit[r, 0],
+                left,
+                stagnation[r, i] / generations,
+                swarm_stagnation[r, 0] / generations,
+                math.sqrt(far / dim),
+                math.sqrt(own_far / dim),
+                product / (math.sqrt(far * own_far) + 1e-30),
+            )
+            for c in range(FEATURES):
+                features[r, i, c] = min(max(now[c], -_FEATURE_LIMIT), _FEATURE_LIMIT)
+            for c in range(FEATURES if gained else 0):
+                features[r, i, FEATURES + c] = features[r, i, c]
+        for i in range(particles if swarm_gained else 0):
+            for c in range(FEATURES):
+                features[r, i, 2 * FEATURES + c] = features[r, leader, c]

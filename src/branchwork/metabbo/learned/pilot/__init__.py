@@ -1,1 +1,1 @@
-"""`pilot`: a policy that flies CMA-ES, BFGS and a coordinate sweep, and decides when to change."""
+"""`pilot`: a policy that chooses among BFGS, CMA-ES and coordinate searches, and decides when to switch."""

@@ -2,15 +2,11 @@
 name: pilot
 seed: 0
 workload:
-  kind: metabbo
-  optimizer: pilot
-  split: difficult
-  variants: 7
-  skip: [1, 5]  # any choice solves the sphere and the slope, so they teach nothing
-  runs: 2
-  baselines: [untrained, bipop]
-  training: {episodes: 26, clip: 0.3, entropy: 0.005}
-space:
-  lr: {low: 1.5e-3, high: 3e-3, log: true}
+  kind: pilot
+  dims: [2, 3, 5, 5, 5, 5, 7, 10, 10, 10, 10, 10, 14, 20, 20, 30]
+  evaluations: [14, 3500]
+  problems: 10000
+  held_out: 200
+  training: {imitation: 18, rounds: 20, episodes: 180}
 search: {traces: 1, parallel: 1, merge: 0}
-budget: {experiments: 2}
+budget: {experiments: 2}  # the first imitates, and the second improves on it by PPO

@@ -1,0 +1,2 @@
+def priority(size, room):
+    return 0.0

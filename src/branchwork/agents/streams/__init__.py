@@ -1,0 +1,1 @@
+"""The record of what each agent was told, proposed and reported."""

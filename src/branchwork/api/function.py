@@ -1,0 +1,82 @@
+"""`api.optimize`: a campaign around a Python function."""
+
+import dataclasses
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from branchwork.api.session import Location, campaign_from, run_to_the_end
+from branchwork.config.settings import Settings
+from branchwork.errors import UserError
+from branchwork.report.status import Status
+
+
+def optimize(
+    objective: Callable[..., Any],
+    space: Mapping[str, Any],
+    *,
+    experiments: int | None = None,
+    name: str | None = None,
+    store: Location | None = None,
+    progress: Callable[[str], object] | None = None,
+    **keys: Any,
+) -> Status:
+    """Search `space` for the params at which `objective` scores best.
+
+    The function runs in other processes of this machine, several at a time. They get a copy of all that it
+    refers to, so a change that it makes to a variable is not seen here.
+
+    Args:
+        objective: Called as `objective(params)` or `objective(params, trial)`. It returns a number, a list of
+            scores, or a dict like a result file. `trial.report(step, **metrics)` adds to a learning curve,
+            `trial.seed` is the experiment's seed, and files in the folder `trial.checkpoint` are kept.
+        space: The parameters, as in a campaign file.
+        experiments: The total budget; short for `budget={"experiments": ...}`.
+        name: A call with the name of an earlier one resumes or extends it. Without one, each call is new.
+        store: Where the campaign is kept. The function never is.
+        progress: Is given a line for each event; `print` will do.
+        **keys: Any other key of a campaign file, such as `goal="minimize"`.
+
+    Returns:
+        The campaign's status, with the best `params` and their `best_score`.
+
+    Raises:
+        UserError: An argument is wrong, or the function cannot be sent to another process.
+        CampaignFailed: The function failed every time. The message has its traceback.
+    """
+    from branchwork.campaign.prepare import prepare
+    from branchwork.execution.function_workers import pickled
+
+    if not callable(objective) or inspect.iscoroutinefunction(objective):
+        raise UserError(f"the objective must be an ordinary function, not {objective!r:.60}")
+    if "workload" in keys:
+        raise UserError("the objective is the workload; `api.run` takes a campaign that has another")
+    if experiments is None and "budget" not in keys:
+        raise UserError("give experiments=N, or budget={'time': '10m'}")
+    name = name or f"optimize-{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"
+    campaign = campaign_from(
+        {"name": name, "workload": "function", "space": space, "budget": {"experiments": experiments}, **keys}
+    )
+    if experiments is not None:
+        campaign = campaign.with_experiments(experiments)
+    settings = Settings.load(store=str(store) if store else None, train_executor="local")
+    setup = prepare(campaign, Path.cwd(), settings.model_copy(update={"gpu_pool": None}))
+    code = _code_hash(objective)
+    return run_to_the_end(
+        dataclasses.replace(setup, function=pickled(objective), code=lambda: code), progress
+    )
+
+
+def _code_hash(objective: Any) -> str:
+    """Of the function's own source, or of its bytecode where Python has kept no source."""
+    function = inspect.unwrap(getattr(objective, "func", objective))
+    function = function if inspect.isroutine(function) else type(function).__call__
+    try:
+        source = inspect.getsource(function).encode()
+    except (OSError, TypeError):
+        source = getattr(getattr(function, "__code__", None), "co_code", b"")
+    return hashlib.sha256(source).hexdigest()[:12]

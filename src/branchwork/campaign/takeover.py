@@ -1,0 +1,103 @@
+"""Taking a campaign over from whichever driver had it last, for a run or for a rerun."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from branchwork.campaign.driver import Driver, Listener
+from branchwork.campaign.models import check_servers
+from branchwork.campaign.opening import Extension, opening, refuse_changes, warn_of_new_code
+from branchwork.campaign.prepare import Setup
+from branchwork.errors import BranchworkError, CampaignFailed, UserError
+from branchwork.search.events import Closed, Proposed
+from branchwork.search.history import History
+from branchwork.store.checkpoints import Checkpoints
+from branchwork.store.lease import hold
+from branchwork.store.ledger import Ledger
+from branchwork.store.urls import probe
+
+
+@contextmanager
+def take_over(
+    setup: Setup, listener: Listener, extension: Extension | None = None
+) -> Iterator[Driver | None]:
+    """Hold the campaign, and note in the ledger how the block ends. None if there is nothing to do."""
+    ledger = Ledger(setup.store, setup.campaign.name).read(packed=True)
+    warn_of_new_code(setup, ledger.history)
+    if opening(setup, ledger.history, extension) is None:
+        yield None
+        return
+    check_servers(setup.campaign, setup.models, setup.settings, setup.variables)
+    with _holding(setup, ledger, listener) as driver:
+        if (opened := opening(setup, driver.history, extension)) is None:
+            yield None  # the driver that we waited for has finished it
+            return
+        if opened.fresh:
+            driver.clock.reset()
+        driver.write(lambda _: opened)
+        try:
+            setup.store.delete(ledger.keys.report)
+            _remove_strays(ledger)
+            yield driver
+        except BaseException as error:
+            with suppress(BranchworkError):  # the store may be what failed
+                driver.write(partial(_closing, error), waiting=False)
+            raise
+
+
+@contextmanager
+def take_over_to_rerun(
+    setup: Setup, listener: Listener, original: str, token: str
+) -> Iterator[tuple[Driver, str]]:
+    """Hold the campaign and enter a rerun of `original`, once for each `token`. Yields the rerun's id too.
+
+    The campaign is not opened, so its state, its budget and its clock stay as they are.
+
+    Raises:
+        UserError: There is no such recorded experiment, or `setup` is another campaign than it ran in.
+    """
+    ledger = Ledger.of(setup.store, setup.campaign.name)
+    original = ledger.history.proposal(original).rerun_of or original
+    if original not in ledger.history.experiments:
+        raise UserError(f"{original} is not recorded yet, so it cannot be run again")
+    refuse_changes(setup, ledger.history)
+    for parent in ledger.history.proposal(original).parents if ledger.history.passes_parents else ():
+        Checkpoints(setup.store, setup.campaign.name).refuse_if_pruned(parent)
+    with _holding(setup, ledger, listener) as driver:
+        driver.write(partial(_rerun, original, token, setup.code()))
+        id = next((id for id, rerun in driver.history.reruns.items() if rerun.token == token), None)
+        if id is None:
+            raise UserError(f"{setup.campaign.name} has started over since this rerun was asked for")
+        yield driver, id
+
+
+@contextmanager
+def _holding(setup: Setup, ledger: Ledger, listener: Listener) -> Iterator[Driver]:
+    probe(setup.store)
+    last = ledger.history.last
+    with hold(setup.store, setup.campaign.name, above=last.driver if last else 0) as lease:
+        yield Driver(setup, ledger.read(), lease, listener)
+
+
+def _remove_strays(ledger: Ledger) -> None:
+    """A store that was copied while it ran can hold files of experiments that its ledger has not reached."""
+    for id in ledger.store.folders(ledger.keys.experiments):
+        if (number := id.removeprefix("e")).isdecimal() and int(number) > ledger.history.numbered:
+            ledger.store.delete(f"{ledger.keys.experiments}/{id}")
+
+
+def _rerun(original: str, token: str, code: str, history: History) -> Proposed | None:
+    """Its id is the original's with a suffix, since the ids of later experiments decide their seeds."""
+    if token in history.tokens:
+        return None
+    number = 1 + sum(rerun.rerun_of == original for rerun in history.reruns.values())
+    return history.proposal(original).replace(
+        id=f"{original}-r{number}", source=f"rerun of {original}", token=token, code=code, rerun_of=original
+    )
+
+
+def _closing(error: BaseException, history: History) -> Closed | None:
+    if history.closed:
+        return None
+    reason = str(error) if isinstance(error, BranchworkError) else type(error).__name__
+    return Closed(state="failed" if isinstance(error, CampaignFailed) else "interrupted", reason=reason)

@@ -1,0 +1,94 @@
+"""`branchwork tune`: a `script` campaign with no file."""
+
+import hashlib
+import json
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from branchwork.cli.options import StoreOption
+
+_LOWER_IS_BETTER = re.compile(
+    r"loss|err|(?<![a-z])(r?mse|mae|mape|nll|ppl|perplexity)(?![a-z])", re.IGNORECASE
+)
+
+
+def tune(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The script and its arguments.")
+    ],
+    metric: Annotated[
+        str, typer.Option(metavar="NAME", help="The printed name whose last value is the score.")
+    ],
+    goal: Annotated[
+        str | None,
+        typer.Option(metavar="G", help="maximize, or minimize: the default for a loss or an error."),
+    ] = None,
+    experiments: Annotated[
+        int | None, typer.Option(metavar="N", help="The budget.", show_default="20")
+    ] = None,
+    time: Annotated[str | None, typer.Option(metavar="T", help="A budget of time, such as 1h30m.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="A large file or folder that it reads. Repeatable."),
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="A", help="What proposes params, such as gp.")] = None,
+    parallel: Annotated[int | None, typer.Option(metavar="N", help="Experiments at a time.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="By default, made from the command.", metavar="NAME")
+    ] = None,
+    store: StoreOption = None,
+    executor: Annotated[str | None, typer.Option(metavar="E", help="As for `run`.")] = None,
+    write: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the campaign file, and run nothing.")
+    ] = None,
+) -> None:
+    """Tune a script as it is. The same command again resumes it.
+
+    In place of a value, write in quotes uniform(LOW,HIGH[,STEP]), log(LOW,HIGH), int(LOW,HIGH[,STEP]),
+    logint(LOW,HIGH) or choice(A,B,...):
+
+    branchwork tune --metric val_acc -- python train.py --lr 'log(1e-4,1e-1)'
+    """
+    from branchwork.api import session
+    from branchwork.cli.output import say
+    from branchwork.cli.run import run_and_show
+    from branchwork.config.writing import write_campaign
+    from branchwork.workloads.script.inline_space import split_command
+
+    run, space = split_command(command)
+    meaning = {
+        "workload": _given(kind="script", run=run, metric=metric, inputs=inputs or None),
+        "goal": goal or ("minimize" if _LOWER_IS_BETTER.search(metric) else "maximize"),
+        "space": space,
+    }
+    keys = _given(
+        name=name or _name(run, meaning),
+        **meaning,
+        agent=agent,
+        search=_given(parallel=parallel) or None,
+        budget=_given(experiments=experiments, time=time) or {"experiments": 20},
+    )
+    if write:
+        write_campaign(keys, write)
+        say(f"Wrote {write}. With the script beside it: branchwork run {shlex.quote(str(write))}")
+        return
+    if not goal:
+        say(f"The goal is to {meaning['goal']} {metric}; --goal changes that.")
+    run_and_show(session.prepare_file(keys, store, None, executor))
+
+
+def _given(**keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _name(run: list[str], meaning: dict[str, Any]) -> str:
+    """The script's name and a hash, so that another command starts another campaign."""
+    from branchwork.config.campaign import name_from
+
+    script = next((word for word in run if re.fullmatch(r"[^-][^=]*\.[A-Za-z]+", word)), run[0])
+    stem = name_from(Path(script).stem)[:40] or "tune"
+    return f"{stem}-{hashlib.sha256(json.dumps(meaning).encode()).hexdigest()[:6]}"

@@ -1,0 +1,1 @@
+"""Running one stage of an experiment: the executors, and the runner and workspace that they share."""

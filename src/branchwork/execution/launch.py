@@ -1,0 +1,94 @@
+"""Starting a workload as a process of this machine."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from branchwork.config.units import size_in_bytes
+from branchwork.execution.protocol import WorkerLost
+from branchwork.execution.workspace import Workspace
+from branchwork.runtime.forks import Child, ForkServers
+from branchwork.runtime.machine import thread_limits
+from branchwork.runtime.processes import describe_exit
+from branchwork.workloads.command import Command
+
+_HOST = "branchwork.workloads.host"
+_SHUTDOWN_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+
+class Running(Protocol):
+    fault: str | None
+    """Once it has ended, what went wrong, as the end of the sentence "train ..."."""
+    signalled: bool
+    """Whether it was ended by a signal that may be on its way to the whole run."""
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it ended within that time. Its files so far are then in the workspace."""
+
+
+class Launcher(Protocol):
+    def launch(self, workspace: Workspace) -> AbstractContextManager[Running]:
+        """Start the workload, writing to the workspace's log. Leaving the block ends all of it."""
+
+
+def step_variables(variables: Mapping[str, str], cpus: float) -> dict[str, str]:
+    """Output is unbuffered, so that it can be watched, and libraries are sized to the reservation."""
+    return {"PYTHONUNBUFFERED": "1", **variables, **thread_limits(cpus)}
+
+
+@dataclass(frozen=True)
+class ProcessLauncher:
+    folder: Path
+    """The campaign's folder, or a copy of it."""
+    variables: Mapping[str, str]
+    servers: ForkServers | None = None
+    """Servers that outlast the step. They import what one Python step has imported, for the next ones."""
+
+    @contextmanager
+    def launch(self, workspace: Workspace) -> Iterator[Running]:
+        request, root = workspace.request, workspace.root
+        command = [*_program(workspace), request.step, str(workspace.write_request(root))]
+        env = step_variables(self.variables, request.resources.cpus)
+        # A library may touch CUDA as it loads, and only Linux can fork safely once libraries are loaded.
+        warm = request.workload.kind != "command" and not request.resources.gpus and sys.platform == "linux"
+        with nullcontext(self.servers) if self.servers else ForkServers() as servers:
+            server = servers.get(request.workload.kind, env)
+            with server.start(
+                command, self.folder, root, workspace.log.write, _HOST if warm else None
+            ) as child:
+                yield Process(child, request.resources.memory)
+            if warm and (imports := root / "imports.json").exists() and child.status == 0:
+                server.preload(**json.loads(imports.read_bytes()))
+
+
+def _program(workspace: Workspace) -> list[str]:
+    spec = workspace.request.workload
+    if spec.kind == "command":
+        return Command.model_validate(spec.options).arguments()
+    (workspace.root / "workload.json").write_bytes(spec.model_dump_json().encode())
+    return [sys.executable, "-P", "-m", _HOST, str(workspace.root / "workload.json")]
+
+
+class Process:
+    """A step that is a child of a fork server, held to its limit of memory."""
+
+    def __init__(self, child: Child, memory: str | None) -> None:
+        self.fault: str | None = None
+        self.signalled = False
+        self._child, self._memory = child, memory
+
+    def wait(self, seconds: float) -> bool:
+        if self._child.wait(seconds):
+            if (status := self._child.status) is None:
+                raise WorkerLost("the process that watched it was killed")
+            self.fault, self.signalled = describe_exit(status), status - 128 in _SHUTDOWN_SIGNALS
+            return True
+        if self._memory and self._child.memory() > size_in_bytes(self._memory):
+            self.fault = f"ran out of memory: its limit is {self._memory}"
+            return True
+        return False

@@ -1,0 +1,102 @@
+"""A step away from its driver: the request and the code come from the store, the variables beside them."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from pydantic_core import from_json, to_json
+
+from branchwork.errors import BranchworkError, StoreError, UserError
+from branchwork.execution.bundle import unpacked_bundle
+from branchwork.execution.launch import ProcessLauncher
+from branchwork.execution.request import StepRequest
+from branchwork.execution.runner import Echo, perform
+from branchwork.runtime.environment import variables as set_variables
+from branchwork.search.events import FORMAT, newer_format
+from branchwork.store import Store, open_store
+from branchwork.store.results import StepResult
+
+ENTRY_MODULE = "branchwork.tasks.entry"
+"""What a step's container runs. Every release has it, so that an image of another version can say so."""
+REFUSED = os.EX_CONFIG
+"""Its exit status for a fault that another attempt would meet too. The last line of output names it."""
+
+STORE_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_DEFAULT_REGION",
+    "AWS_REGION",
+    "AWS_EC2_METADATA_DISABLED",
+)
+"""Those of AWS's variables that mean the same on another machine; the rest name files."""
+
+
+def store_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: variables[name] for name in STORE_VARIABLES if variables.get(name)}
+
+
+def preferring_own_keys(given: Mapping[str, str]) -> dict[str, str]:
+    """A driver's variables, less its temporary keys if this machine has keys or a role of its own."""
+    from botocore.session import get_session
+
+    keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    rest = {name: value for name, value in given.items() if name not in keys}
+    with set_variables(store_variables(rest)):  # they say whether to ask EC2 for a role
+        return rest if "AWS_SESSION_TOKEN" in given and get_session().get_credentials() else dict(given)
+
+
+def forwarded_variables(names: Iterable[str], variables: Mapping[str, str]) -> dict[str, str]:
+    """The values of `workload.env`. A work pool gives an empty one for what its worker lacks."""
+    if missing := [name for name in names if not variables.get(name)]:
+        raise UserError(
+            f"workload.env: {', '.join(missing)} must be set where the campaign runs; "
+            "on a work pool, set it for the worker and name it in `branchwork init --forward`"
+        )
+    return {name: variables[name] for name in names}
+
+
+def save_request(store: Store, request: StepRequest) -> None:
+    store.put(request.place.request, to_json({"format": FORMAT, **request.used_fields()}))
+
+
+def load_request(store: Store, key: str, *, any_age: bool = False) -> StepRequest:
+    """One from an older driver is refused unless `any_age`, since that driver could not read the result."""
+    place = f"{store.url}/{key}"
+    if (content := store.get(key)) is None:
+        raise StoreError(f"the request {place} is missing; a store that several machines share must be on S3")
+    try:
+        fields = from_json(content)
+        version = fields.get("format", 1)
+        if version == FORMAT or (any_age and version < FORMAT):
+            return StepRequest.model_validate(fields)
+    except (ValueError, AttributeError, TypeError):
+        raise StoreError(f"the request {place} is damaged") from None
+    if version > FORMAT:
+        raise newer_format(place, version)
+    raise UserError(f"{place} has format {version}, and this worker writes {FORMAT}: upgrade its driver")
+
+
+@contextmanager
+def naming_an_old_worker() -> Iterator[None]:
+    """A worker of format 1 cannot tell a newer request from a damaged one, so the driver says which it is."""
+    try:
+        yield
+    except BranchworkError as error:
+        if "is damaged, or from a newer Branchwork than the one here" not in str(error):
+            raise
+        raise UserError(
+            f"the worker's Branchwork reads up to format 1, and this driver writes format {FORMAT}: "
+            "upgrade the worker, or build its image again"
+        ) from None
+
+
+def perform_in_bundle(
+    request: StepRequest, variables: Mapping[str, str] = os.environ, echo: Echo | None = None
+) -> StepResult:
+    """Do the step as a process of this machine, in a copy of the campaign's folder."""
+    assert request.bundle is not None
+    with unpacked_bundle(open_store(request.store), request.bundle) as folder:
+        return perform(request, ProcessLauncher(folder, variables), variables, echo)

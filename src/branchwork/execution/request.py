@@ -1,0 +1,100 @@
+"""All that a worker needs to do one step. It holds no secret, so it may be logged and stored."""
+
+import hashlib
+import json
+
+from branchwork.config.base import Stored
+from branchwork.config.campaign import StepResources, WorkloadSpec
+from branchwork.config.settings import StepName
+from branchwork.config.space import Params
+from branchwork.data.names import SplitName
+from branchwork.store import Store
+from branchwork.store.layout import CampaignKeys, Stage, StageKeys
+from branchwork.store.results import StepResult, find_result
+from branchwork.store.view import CampaignView
+
+FINAL_STAGES: tuple[Stage, ...] = ("reval", "test")
+
+
+def step_of(stage: Stage) -> StepName:
+    """The workload's method, or a command's argument, that does the stage."""
+    return stage if stage == "propose" or stage == "train" else "evaluate"
+
+
+class StepRequest(Stored):
+    store: str
+    campaign: str
+    experiment: str
+    stage: Stage
+    workload: WorkloadSpec
+    params: Params
+    seed: int
+    root_seed: int
+    splits: str | None
+    """The content hash of the data."""
+    data_dir: str | None = None
+    """The folder of the files that items name, for a step that can read them where they are."""
+    data_tree: str | None = None
+    """For any other step: the name of those files' tree in the store."""
+    parents: tuple[str, ...] = ()
+    """The experiments whose checkpoints training starts from."""
+    proposal: str | None = None
+    """The experiment whose `propose` stage wrote the candidate that is trained."""
+    follows: str = ""
+    """Names the files of the stage before, so that a score is never credited to other weights."""
+    validates: bool = False
+    """Whether the workload's train gives the validation scores itself."""
+    inactive: tuple[str, ...] = ()
+    """Parameters of the space whose `when` does not hold."""
+    inputs: dict[str, str] = {}
+    """The absolute paths of a script's large files, by their names in its folder."""
+    code: str = ""
+    """A hash of the workload's code."""
+    resources: StepResources
+    view: CampaignView | None = None
+    """For a workload that has a `propose` stage or calls language models."""
+    bundle: str | None = None
+    """The content hash of the campaign's folder, for a step that runs away from its driver."""
+
+    @property
+    def step(self) -> StepName:
+        return step_of(self.stage)
+
+    @property
+    def split(self) -> SplitName:
+        if self.stage == "test":
+            return "test"
+        return "val" if self.step == "evaluate" else "train"
+
+    @property
+    def place(self) -> StageKeys:
+        return CampaignKeys(self.campaign).stage(self.experiment, self.stage)
+
+    @property
+    def title(self) -> str:
+        return f"{self.campaign} {self.experiment} {self.stage}"
+
+    @property
+    def digest(self) -> str:
+        """Equal for two requests if one's result answers the other.
+
+        Finished training stays valid when the code changes. The scores that pick and test the winner do not.
+        """
+        asked = {"experiment", "stage", "params", "seed", "splits", "parents", "proposal", "follows"}
+        fields = self.model_dump(
+            mode="json",
+            include=asked | {"code"} if self.stage in FINAL_STAGES else asked,
+            exclude_defaults=True,
+        )
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stored_answer(store: Store, request: StepRequest) -> StepResult | None:
+    """The stage's result, if it has one. One that answers another request is removed with its files."""
+    if (result := find_result(store, request.place)) is None or result.request == request.digest:
+        return result
+    if not result.request and request.stage not in FINAL_STAGES:  # format 1 did not name the request
+        return result
+    store.delete(request.place.result)
+    store.delete(request.place.root)
+    return None

@@ -1,0 +1,109 @@
+"""Loading the user's functions and classes, and calling them within a time limit."""
+
+import asyncio
+import inspect
+import math
+import pkgutil
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import cache
+from typing import Any
+
+from branchwork.errors import UserError
+
+
+class CallFailed(Exception):
+    """The user's code raised an error, or returned what cannot be used."""
+
+
+class CallTimedOut(CallFailed):
+    """The user's code did not return in time."""
+
+
+class _Alarm(BaseException):
+    """Not an Exception, so that an `except Exception` in the user's code does not swallow it."""
+
+
+def load(name: str, what: str) -> Callable[..., Any]:
+    """The function or class called `module:name`. Raises UserError, which calls it a `what`."""
+    try:
+        found: Callable[..., Any] = pkgutil.resolve_name(name)
+    except Exception as error:
+        raise UserError(f"cannot load the {what} {name!r}: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise UserError(f"the {what} {name!r} cannot be called: name it as module:name")
+    return found
+
+
+def call_within(seconds: float, name: str, function: Callable[[], Any]) -> Any:
+    """The result of `function()`, awaited if need be. Raises CallFailed, with a message about `name`."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    try:
+        result = (_with_alarm if on_main_thread else _on_a_thread)(seconds, function)
+        if inspect.iscoroutine(result):
+            return _wait_for(seconds, asyncio.run_coroutine_threadsafe(result, _event_loop()))
+        return result
+    except _Alarm:
+        raise CallTimedOut(f"{name} did not return within call_timeout ({seconds:g} s)") from None
+    except (Exception, SystemExit) as error:
+        raise CallFailed(f"{name} raised {type(error).__name__}: {error}") from error
+
+
+def read_reward(value: Any, name: str) -> float | None:
+    """A finite number, or None for None and NaN. Raises CallFailed for anything else."""
+    if value is None:
+        return None
+    try:
+        number = math.inf if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        number = math.inf
+    if math.isinf(number):
+        raise CallFailed(f"{name} returned {value!r:.60}, which is not a finite number")
+    return None if math.isnan(number) else number
+
+
+def _with_alarm(seconds: float, function: Callable[[], Any]) -> Any:
+    """A signal stops a loop that never ends, which a thread would leave running."""
+    handler = signal.signal(signal.SIGALRM, _ring)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds, 1.0)  # repeats, in case a bare `except` caught it
+    try:
+        return function()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
+
+
+def _ring(*_: object) -> None:
+    raise _Alarm
+
+
+def _on_a_thread(seconds: float, function: Callable[[], Any]) -> Any:
+    """Only the main thread receives signals, so elsewhere a call that hangs is abandoned."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        future.set_running_or_notify_cancel()
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return _wait_for(seconds, future)
+
+
+def _wait_for(seconds: float, future: Future[Any]) -> Any:
+    if wait([future], seconds).not_done:
+        future.cancel()
+        raise _Alarm
+    return future.result()
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One loop for all calls, since a client that the user's module keeps is bound to its first loop."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

@@ -1,0 +1,1 @@
+"""How runs are scored where COCO's targets do not apply."""

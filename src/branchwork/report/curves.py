@@ -1,0 +1,53 @@
+"""Reading the learning curves of many experiments."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from branchwork.search.events import Recorded
+from branchwork.search.history import History
+from branchwork.store import Store
+from branchwork.store.progress import Curves, experiment_curves
+
+_AT_ONCE = 16
+
+
+def curves_of(store: Store, history: History, ids: Iterable[str]) -> Iterator[tuple[str, Curves]]:
+    """Each id with its curves, in order, and only a few of them in memory."""
+    load, rest = partial(experiment_curves, store, history.campaign.name), iter(ids)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        fetch = pool.map if store.url.startswith("s3://") else map
+        while batch := list(islice(rest, _AT_ONCE)):
+            yield from zip(batch, fetch(load, batch), strict=True)
+
+
+def latest_values(curves: Curves) -> dict[str, float]:
+    """The last value of each curve, unless that is not a finite number."""
+    last = {name: next(reversed(curve.values()), None) for name, curve in curves.items()}
+    return {name: value for name, value in last.items() if value is not None}
+
+
+def ledger_rows(store: Store, history: History, *, running: bool = False) -> Iterator[dict[str, Any]]:
+    """The lines of `branchwork ledger --json`, and with `running` one for each experiment in flight."""
+    for id, curves in curves_of(store, history, [*history.records, *(history.in_flight if running else ())]):
+        if recorded := history.records.get(id):
+            row = recorded.row()
+        else:
+            proposal = history.proposal(id).model_dump(mode="json", exclude={"kind", "token"})
+            blank = Recorded(id=id, status="failed").model_dump(mode="json", exclude={"kind"})
+            row = blank | proposal | {"status": "running", "metrics": latest_values(curves)}
+        yield row | {"curves": {name: list(curve.items()) for name, curve in curves.items()}}
+
+
+def in_order_of_interest(history: History, names: Iterable[str]) -> list[str]:
+    """Metric names, each once. Those that the campaign file mentions come first."""
+    campaign = history.campaign
+    mentioned = [
+        campaign.workload.options.get("metric"),
+        campaign.search.stop and campaign.search.stop.metric,
+        *campaign.objectives,
+        *campaign.constraints,
+    ]
+    return sorted(dict.fromkeys(names), key=lambda name: [*mentioned, name].index(name))

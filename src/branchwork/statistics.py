@@ -1,0 +1,127 @@
+"""Confidence intervals of means, for campaigns, benches and benchmarks alike.
+
+They use Student's t, since a percentile bootstrap is far too narrow on a few values. Each function returns
+None where there is too little to tell. SciPy is slow to load, so it is imported on first use.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Interval = tuple[float, float]
+
+ALPHA = 0.05
+FEWEST = 5
+"""With fewer values, no interval holds its 95% unless they are known to be normal."""
+_ROUNDING = 1e-12
+
+
+def differences(ours: ArrayLike, theirs: ArrayLike) -> NDArray[np.float64]:
+    """`ours - theirs`, with 0 where they differ by floating-point rounding alone."""
+    ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+    return np.where(np.isclose(ours, theirs, rtol=_ROUNDING, atol=0), 0.0, ours - theirs)
+
+
+def mean_difference(ours: ArrayLike, theirs: ArrayLike) -> float:
+    """The difference of two means, or 0 if rounding in the sums could account for it."""
+    ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+    difference = math.fsum(ours) / len(ours) - math.fsum(theirs) / len(theirs)
+    size = max(np.abs(ours).mean(), np.abs(theirs).mean())
+    return difference if abs(difference) > _ROUNDING * size else 0.0
+
+
+def mean_interval(scores: ArrayLike) -> Interval | None:
+    """The 95% interval of the mean. Scores that are all 0 or 1 get Clopper and Pearson's."""
+    from scipy.special import betaincinv
+
+    scores = np.asarray(scores, float)
+    if len(scores) < FEWEST or not _are_binary(scores):
+        return _t_interval(scores)
+    hits, misses = scores.sum(), len(scores) - scores.sum()
+    low = betaincinv(hits, misses + 1, ALPHA / 2) if hits else 0
+    high = betaincinv(hits + 1, misses, 1 - ALPHA / 2) if misses else 1
+    return float(low), float(high)
+
+
+def paired_interval(ours: ArrayLike, theirs: ArrayLike) -> Interval | None:
+    """The 95% interval of the mean of `ours - theirs`, two scores for each item.
+
+    Scores that are all 0 or 1 get Bonett and Price's (2012), which adds one win and one loss.
+    """
+    ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+    gaps = differences(ours, theirs)
+    if len(gaps) < FEWEST or not (_are_binary(ours) and _are_binary(theirs)):
+        return _t_interval(gaps)
+    padded = np.append(gaps, [1, -1])
+    margin = _t_quantile(math.inf) * padded.std() / math.sqrt(len(padded))
+    return max(float(padded.mean() - margin), -1), min(float(padded.mean() + margin), 1)
+
+
+def unpaired_interval(ours: ArrayLike, theirs: ArrayLike) -> Interval | None:
+    """The 95% interval of the difference of two independent means, from the interval of each (MOVER)."""
+    first, second = mean_interval(ours), mean_interval(theirs)
+    if first is None or second is None:
+        return None
+    a, b = float(np.mean(np.asarray(ours))), float(np.mean(np.asarray(theirs)))
+    centre = mean_difference(ours, theirs)
+    return centre - math.hypot(a - first[0], second[1] - b), centre + math.hypot(first[1] - a, b - second[0])
+
+
+def stratified_interval(scores: NDArray[np.float64]) -> Interval | None:
+    """The 95% interval of the mean of `(problems, runs)` scores, on these very problems.
+
+    With a single run of each, the spread between the problems stands in for that between runs.
+    """
+    problems, runs = scores.shape
+    if runs == 1 or problems == 1 or scores.size < FEWEST:
+        return _t_interval(scores.ravel())
+    variances, centre = scores.var(axis=1, ddof=1), float(scores.mean())
+    if not variances.any():
+        return centre, centre
+    freedom = (runs - 1) / ((variances / variances.sum()) ** 2).sum()  # Welch and Satterthwaite
+    margin = _t_quantile(freedom) * math.sqrt(variances.sum() / runs) / problems
+    return centre - margin, centre + margin
+
+
+def confidence_above_zero(gaps: NDArray[np.float64]) -> float:
+    """One less the p-value of a one-sided t-test. Values with no spread count by their sign."""
+    from scipy.special import stdtr
+
+    if len(gaps) < 2 or not (spread := gaps.std(ddof=1)):
+        return float(gaps.mean() > 0)
+    return float(stdtr(len(gaps) - 1, gaps.mean() / spread * math.sqrt(len(gaps))))
+
+
+def unpaired_confidence(ours: ArrayLike, theirs: ArrayLike) -> float:
+    """As `confidence_above_zero`, for the difference of two independent means (Welch's test)."""
+    from scipy.stats import ttest_ind
+
+    ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+    if min(len(ours), len(theirs)) < 2 or not (ours.std() or theirs.std()):
+        return float(mean_difference(ours, theirs) > 0)
+    return 1 - float(ttest_ind(ours, theirs, equal_var=False, alternative="greater").pvalue)
+
+
+def _t_interval(values: NDArray[np.float64]) -> Interval | None:
+    """Student's, widened on the side of the longer tail by the first Cornish-Fisher term."""
+    if (count := len(values)) < FEWEST:
+        return None
+    centre = float(values.mean())
+    if not differences(values, centre).any() or not (spread := float(values.std(ddof=1))):
+        # Five fair coins fall alike more often than 1 time in 20.
+        return (centre, centre) if count > FEWEST else None
+    t, error = _t_quantile(count - 1), spread / math.sqrt(count)
+    skew = float((((values - centre) / spread) ** 3).sum()) * count / ((count - 1) * (count - 2))
+    shift = skew * (2 * t**2 + 1) / (6 * math.sqrt(count))
+    return centre - error * (t - min(shift, 0)), centre + error * (t + max(shift, 0))
+
+
+def _t_quantile(freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 1 - ALPHA / 2))
+
+
+def _are_binary(scores: NDArray[np.float64]) -> bool:
+    return bool(((scores == 0) | (scores == 1)).all())

@@ -1,0 +1,129 @@
+"""A campaign's append-only history in the store: the only source of truth."""
+
+import json
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from branchwork.config.base import explain
+from branchwork.errors import StoreError, UserError
+from branchwork.search.events import FORMAT, Entry, Event, newer_format
+from branchwork.search.history import History
+from branchwork.store import Store
+from branchwork.store.layout import CampaignKeys, check_exists, numbered
+
+PACK = 200
+"""Entries in a pack: a copy of a full run of entries in one object, which is quicker to fetch."""
+_SEAL = b',"crc32":"%08x"}\n'
+_SEAL_LENGTH = len(_SEAL % 0)
+
+
+class Superseded(UserError):
+    """Another driver has taken the campaign over."""
+
+
+class Ledger:
+    """Entry N is written by a conditional create of its key, so no two writers can both write it."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.keys = store, CampaignKeys(name)
+        self.history = History()
+        self._length = 0
+        self._unpacked: list[bytes] = []
+
+    @classmethod
+    def of(cls, store: Store, name: str, *, packed: bool = False) -> "Ledger":
+        """Read a campaign that must exist."""
+        ledger = cls(store, name).read(packed=packed)
+        if not ledger.history.exists:
+            check_exists(store, name)
+            raise UserError(f"the campaign {name} in {store.url} has no ledger yet")
+        return ledger
+
+    def read(self, *, packed: bool = False, until: str | None = None) -> "Ledger":
+        """Catch up with the store. `packed` trusts the packs instead of fetching the entries in them.
+
+        With `until`, it stops at the proposal of that experiment, and can be read no further.
+        """
+        while packed and not self._unpacked and (pack := self.store.get(self.keys.pack(self._length + PACK))):
+            for line in pack.splitlines(keepends=True):
+                self._take(line, self.keys.pack(self._length // PACK * PACK + PACK))
+                if until in self.history.proposals or until in self.history.reruns:
+                    return self
+        length = max(numbered(self.store, self.keys.ledger, self.keys.entry(self._length)), default=0)
+        keys = [self.keys.entry(number) for number in range(self._length + 1, length + 1)]
+        with ThreadPoolExecutor(8) as pool:
+            fetch = pool.map if self.store.url.startswith("s3://") else map
+            for key, content in zip(keys, fetch(self.store.get, keys), strict=True):
+                self._take(content, key)
+                if until in self.history.proposals or until in self.history.reruns:
+                    break
+        return self
+
+    def append(self, decide: Callable[[History], Event | None], *, driver: int, clock: float) -> Entry | None:
+        """Write what `decide` makes of the history, unless that is None.
+
+        A writer that loses the race for a number reads the winner's entry and decides again.
+        """
+        while True:
+            if self.history.last and self.history.last.driver > driver:
+                raise Superseded(f"another driver has taken over the campaign {self.keys.name}")
+            if (event := decide(self.history)) is None:
+                return None
+            place = {"format": FORMAT, "number": self._length + 1, "driver": driver}
+            entry = Entry(**place, time=datetime.now(UTC), clock=clock, event=event)
+            key, content = self.keys.entry(entry.number), _sealed(entry)
+            if self.store.create(key, content):
+                if entry.number % PACK == 0:
+                    self.store.put(self.keys.pack(entry.number), b"".join([*self._unpacked, content]))
+                self._take(content, key)
+                return entry
+            self._take(self.store.get(key), key)
+
+    def _take(self, content: bytes | None, key: str) -> None:
+        place = f"{self.store.url}/{key}"
+        if content is None:
+            raise StoreError(f"the ledger entry {place} is missing; restore it from a backup")
+        entry = _unsealed(content, place)
+        if entry.number != self._length + 1:
+            raise StoreError(f"the ledger entry {place} is damaged: it holds entry {entry.number}")
+        try:
+            self.history.apply(entry)
+        except ValidationError as error:
+            raise _from_a_newer_release(place, error) from None
+        self._length += 1
+        self._unpacked.append(content)
+        if self._length % PACK == 0:
+            self._unpacked.clear()
+
+
+def _sealed(entry: Entry) -> bytes:
+    """One line of JSON whose last field is a checksum of all that comes before it."""
+    event = {"kind": entry.event.kind, **entry.event.used_fields()}
+    body = to_json({**entry.model_dump(exclude={"event"}), "event": event}).removesuffix(b"}")
+    return body + _SEAL % zlib.crc32(body)
+
+
+def _unsealed(content: bytes, place: str) -> Entry:
+    body = content[:-_SEAL_LENGTH]
+    try:
+        version = json.loads(content)["format"]
+        newer = version > FORMAT
+    except (ValueError, LookupError, TypeError):
+        raise StoreError(f"the ledger entry {place} is damaged: it is not an entry's JSON") from None
+    if newer:
+        raise newer_format(place, version)
+    if content[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(body):
+        raise StoreError(f"the ledger entry {place} is damaged: its checksum does not match")
+    try:
+        return Entry.model_validate_json(body + b"}")
+    except ValidationError as error:
+        raise _from_a_newer_release(place, error) from None
+
+
+def _from_a_newer_release(place: str, error: ValidationError) -> UserError:
+    return UserError(f"{place} is from a newer Branchwork, so upgrade this one: {explain(error)}")

@@ -1,0 +1,150 @@
+"""What a step leaves in the store. The ledger holds means; the scores of each item are here."""
+
+import dataclasses
+from pathlib import Path
+
+from pydantic_core import from_json, to_json
+
+from branchwork.config.base import Stored
+from branchwork.errors import StoreError
+from branchwork.runtime.disks import naming_a_full_disk
+from branchwork.search.events import FORMAT, newer_format
+from branchwork.store import Store
+from branchwork.store.checkpoints import Checkpoints
+from branchwork.store.files import download_checked
+from branchwork.store.layout import CampaignKeys, Stage, StageKeys
+from branchwork.store.trees import Tree, TreeEntry
+
+
+class StepResult(Stored):
+    """What any stage returns."""
+
+    request: str = ""
+    """The digest of the request that this answers. Format 1 has none."""
+    code: str = ""
+    """A hash of the code that ran."""
+    error: str | None = None
+    """Why the workload failed, with the tail of its log."""
+    stopped: bool = False
+    """Whether the driver asked it to end early."""
+    seconds: float = 0
+    """How long the workload ran, over all attempts."""
+    folder: str = ""
+    """Propose and train: which attempt wrote the checkpoint."""
+    tree: str = ""
+    """Propose and train: the SHA-256 of the checkpoint's list of files, unless it is empty."""
+    files: dict[str, str] = {}
+    """In format 1, in place of `tree`: the SHA-256 of each file."""
+    read_parents: bool | None = None
+    """Whether the workload read its parents' checkpoints; None if it had none, or that could not be seen."""
+    scores: tuple[float, ...] = ()
+    baselines: dict[str, tuple[float, ...]] = {}
+    metrics: dict[str, float] = {}
+    feedback: str | tuple[str, ...] = ""
+    """A text, or one for each item."""
+    tokens: int = 0
+    cost: float = 0
+    out_of_budget: bool = False
+    """Whether `budget.tokens` or `budget.cost` had no room for one of its calls to a model."""
+    ignored: tuple[str, ...] = ()
+    """What the workload wrote that Branchwork could not use, and why."""
+
+
+def find_result(store: Store, keys: StageKeys) -> StepResult | None:
+    if (content := store.get(keys.result)) is None:
+        return None
+    place = f"{store.url}/{keys.result}"
+    try:
+        fields = from_json(content)
+        if (version := fields["format"]) <= FORMAT:
+            return StepResult.model_validate(fields)
+    except (ValueError, LookupError, TypeError):
+        raise StoreError(f"the result {place} is damaged") from None
+    raise newer_format(place, version)
+
+
+def load_result(store: Store, keys: StageKeys) -> StepResult:
+    """The result of a stage that the ledger says has ended well."""
+    if (result := find_result(store, keys)) is None:
+        raise StoreError(f"the result {store.url}/{keys.result} is missing")
+    return result
+
+
+def save_result(store: Store, keys: StageKeys, result: StepResult) -> StepResult:
+    """The first result of a stage stands, even if a worker that was given up for lost brings another."""
+    created = store.create(keys.result, to_json({"format": FORMAT, **result.used_fields()}))
+    return result if created else load_result(store, keys)
+
+
+def validation_result(store: Store, campaign: str, experiment: str) -> StepResult:
+    """The result that holds an experiment's scores: train's, for a workload that has one stage."""
+    keys = CampaignKeys(campaign)
+    val, train = keys.stage(experiment, "val"), keys.stage(experiment, "train")
+    result = find_result(store, val) or find_result(store, train)
+    return result if result and result.scores else load_result(store, val)
+
+
+def validation_scores(store: Store, campaign: str, experiment: str) -> tuple[float, ...]:
+    return validation_result(store, campaign, experiment).scores
+
+
+def list_checkpoint(store: Store, campaign: str, experiment: str, stage: Stage = "train") -> Tree:
+    """What a checkpoint holds, by path. It is empty until the stage has ended.
+
+    Raises:
+        CheckpointPruned: It was pruned.
+        StoreError: Its list of files is missing or damaged.
+    """
+    keys, checkpoints = CampaignKeys(campaign).stage(experiment, stage), Checkpoints(store, campaign)
+    checkpoints.refuse_if_pruned(experiment, stage)
+    trained = find_result(store, keys) or StepResult()
+    if trained.tree:
+        return checkpoints.load(experiment, stage, trained.folder, trained.tree)
+    sizes = {path: store.size(f"{keys.checkpoint}/{trained.folder}/{path}") for path in trained.files}
+    return {path: TreeEntry("file", size=size or 0) for path, size in sizes.items()}
+
+
+def fetch_checkpoint_file(
+    store: Store, campaign: str, experiment: str, path: str, folder: Path, stage: Stage = "train"
+) -> Path:
+    """Copy one file that `list_checkpoint` lists into `folder`, and return where it is.
+
+    Raises:
+        StoreError: It is missing, or does not match its hash.
+    """
+    keys, checkpoints = CampaignKeys(campaign).stage(experiment, stage), Checkpoints(store, campaign)
+    trained = load_result(store, keys)
+    with naming_a_full_disk(folder):
+        if trained.tree:
+            entry = checkpoints.load(experiment, stage, trained.folder, trained.tree)[path]
+            checkpoints.trees.restore({path: dataclasses.replace(entry, mode=0o600)}, folder)
+        else:
+            download_checked(
+                store, f"{keys.checkpoint}/{trained.folder}", {path: trained.files[path]}, folder
+            )
+    return folder / path
+
+
+def fetch_checkpoint(
+    store: Store, campaign: str, experiment: str, folder: Path, stage: Stage = "train"
+) -> None:
+    """Copy an experiment's checkpoint into a new or empty folder, checking each file against its hash.
+
+    Raises:
+        CheckpointPruned: It was pruned.
+        DiskFull: `folder` has no room for it.
+        StoreError: A file is missing or damaged.
+    """
+    keys, checkpoints = CampaignKeys(campaign).stage(experiment, stage), Checkpoints(store, campaign)
+    trained = load_result(store, keys)
+    try:
+        with naming_a_full_disk(folder):
+            if trained.tree:
+                checkpoints.trees.restore(
+                    checkpoints.load(experiment, stage, trained.folder, trained.tree), folder
+                )
+            else:
+                download_checked(store, f"{keys.checkpoint}/{trained.folder}", trained.files, folder)
+    except StoreError:
+        checkpoints.refuse_if_pruned(experiment, stage)
+        raise

@@ -1,0 +1,35 @@
+"""The list of a store's campaigns."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from branchwork.errors import BranchworkError
+from branchwork.report.status import Status, status_of
+from branchwork.ui.responses import ledgers_of, page
+
+
+class Listed(NamedTuple):
+    status: Status
+    workload: str
+    updated: datetime
+
+
+def listing(request: Request) -> Response:
+    """Those that run come first, and then the latest. One that cannot be read is named, with the cause."""
+    ledgers, found, unreadable = ledgers_of(request), [], {}
+    for name in ledgers.names():
+        try:
+            with ledgers.current(name) as history:
+                assert history.last is not None
+                status = status_of(ledgers.store, history)
+                found.append(Listed(status, history.campaign.workload.kind, history.last.time))
+        except HTTPException as error:
+            unreadable[name] = error.detail
+        except BranchworkError as error:
+            unreadable[name] = str(error)
+    found.sort(key=lambda each: (each.status.state == "running", each.updated), reverse=True)
+    return page(request, "campaigns.html", store=ledgers.store.url, campaigns=found, unreadable=unreadable)

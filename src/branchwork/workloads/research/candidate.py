@@ -1,0 +1,171 @@
+"""Training and scoring one version of the code. What it writes is checked before anything else reads it."""
+
+import json
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from branchwork.data.item_files import ItemFiles
+from branchwork.errors import UserError
+from branchwork.runtime.machine import thread_limits
+from branchwork.workloads.answers import read_answer
+from branchwork.workloads.command import Command
+from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
+from branchwork.workloads.research.code import Code
+from branchwork.workloads.research.limits import Crash, run_limited
+from branchwork.workloads.research.options import Options
+from branchwork.workloads.research.project import Project, place_file
+from branchwork.workloads.research.sandbox import Access, Sandbox
+
+_SECRET_PREFIXES = ("AWS_", "PREFECT_", "OPENAI_", "BRANCHWORK_")
+_DEEPEST = 100
+_PASSED_ON = {"experiment", "params", "seed", "root_seed", "cpus", "gpus"}
+
+
+class Runner:
+    """Runs candidates for one stage. Every method raises Crash for a fault of the candidate."""
+
+    def __init__(self, options: Options, project: Project, request: TrainRequest | EvaluateRequest) -> None:
+        self._options, self._project, self._request = options, project, request
+        self._sandbox = Sandbox(options, project)
+        assert request.campaign is not None
+        secrets = {name for name in os.environ if name.startswith(_SECRET_PREFIXES)} | {options.llm.key_env}
+        self._for_the_judge = {name: value for name, value in os.environ.items() if name not in secrets}
+        named = (*request.campaign.history.campaign.workload.env, "CUDA_VISIBLE_DEVICES")
+        self._variables = {name: value for name, value in self._for_the_judge.items() if name in named}
+        self._variables |= thread_limits(request.cpus)
+
+    def train(self, code: Code, items: Sequence[Any] | None, model: Path) -> dict[str, float]:
+        """Fill the folder `model`, and return the metrics that the candidate reports."""
+        with self._scratch() as scratch:
+            outputs = {name: scratch / "out" / name for name in ("checkpoint", "resume")}
+            self._run("train", code, items, (), scratch, {"split": "train", "parents": []}, outputs)
+            shutil.rmtree(model, ignore_errors=True)
+            shutil.move(outputs["checkpoint"], model)
+            # Constraints may rest on metrics, so under a judge only its own count.
+            return (
+                {}
+                if self._options.judge
+                else _answer("train", scratch / "out", scored=False).get("metrics", {})
+            )
+
+    def evaluate(self, code: Code, items: Sequence[Any] | None, model: Path, split: str) -> Evaluation:
+        with self._scratch() as scratch:
+            outputs = {"outputs": scratch / "out" / "outputs"}
+            fields = {"split": split, "checkpoint": model}
+            self._run("evaluate", code, items, self._options.hidden, scratch, fields, outputs)
+            if self._options.judge:
+                answer = self._judge(self._options.judge, items, scratch, {"split": split, **outputs})
+            else:
+                answer = _answer("evaluate", scratch / "out")
+        for ignored in answer["ignored"]:
+            print(f"ignored in the result: {ignored}", flush=True)
+        return Evaluation(
+            **{k: answer[k] for k in ("scores", "baselines", "metrics", "feedback") if k in answer}
+        )
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        with TemporaryDirectory(dir=self._request.artifacts.parent, ignore_cleanup_errors=True) as name:
+            yield Path(name).resolve()
+
+    def _run(
+        self,
+        step: str,
+        code: Code,
+        items: Sequence[Any] | None,
+        hidden: Sequence[str],
+        scratch: Path,
+        fields: Mapping[str, Any],
+        outputs: Mapping[str, Path],
+    ) -> None:
+        given, out, isolated = scratch / "in", scratch / "out", self._sandbox.kind != "none"
+        for folder in (given, scratch / "tmp", out / "artifacts", *outputs.values()):
+            folder.mkdir(parents=True)
+        visible = items and [
+            {k: v for k, v in each.items() if k not in hidden} if hidden else each for each in items
+        ]
+        data_folders = {name.partition("/")[0] for name in self._files_of(items)}
+        self._project.copy(code, scratch / "code", without=data_folders, read_only=isolated)
+        fields = {**fields, **outputs, "artifacts": out / "artifacts", "result": out / "result.json"}
+        if (data_dir := self._request.data_dir) is not None:
+            (given / "data").mkdir()
+            fields["data_dir"] = given / "data"
+            for name in self._files_of(visible):
+                place_file(data_dir / name, given / "data" / name, link=isolated)
+        fields["progress"] = progress = (
+            step == "train" and self._request.progress
+        ) or scratch / "progress.jsonl"
+        progress.touch()
+        readable = [given, *([fields["checkpoint"]] if step == "evaluate" else [])]
+        access = Access(
+            scratch / "code",
+            readable,
+            [out, progress],
+            scratch / "tmp",
+            self._variables,
+            bool(self._request.gpus),
+        )
+        command, variables = self._sandbox.command(
+            [step, str(self._write_request(given, visible, fields))], access
+        )
+        run_limited(f"the candidate's {step}", command, access.code, variables, scratch, self._options)
+        _refuse_links(out)
+        for folder in (out / "artifacts", *outputs.values()):
+            if not folder.is_dir():
+                raise Crash(f"the candidate's {step} removed its folder {folder.name}")
+        shutil.copytree(out / "artifacts", self._request.artifacts / "run", dirs_exist_ok=True)
+
+    def _judge(
+        self, judge: tuple[str, ...], items: Sequence[Any] | None, scratch: Path, fields: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Its folder is made only now, when all of the candidate's processes have ended."""
+        with self._scratch() as own:
+            fields = {**fields, "result": own / "result.json", "data_dir": self._request.data_dir}
+            command = [*Command(run=judge).arguments(), str(self._write_request(own, items, fields))]
+            run_limited(
+                "the judge", command, self._project.folder, self._for_the_judge, scratch, self._options
+            )
+            return _answer("the judge", own)
+
+    def _files_of(self, items: Sequence[Any] | None) -> set[str]:
+        """The files that items name, such as pictures. A file that holds items is never one."""
+        if not items or (folder := self._request.data_dir) is None:
+            return set()
+        named = ItemFiles(str(folder)).named_by(items)
+        return {name for name in named if (folder / name).resolve() not in self._project.private}
+
+    def _write_request(self, folder: Path, items: Sequence[Any] | None, fields: Mapping[str, Any]) -> Path:
+        content = self._request.model_dump(mode="json", include=_PASSED_ON) | dict(fields)
+        if items is not None:
+            content["items"] = folder / "items.jsonl"
+            content["items"].write_text("".join(f"{json.dumps(item)}\n" for item in items))
+        (folder / "request.json").write_text(json.dumps(content, default=str))
+        return folder / "request.json"
+
+
+def _answer(title: str, folder: Path, *, scored: bool = True) -> dict[str, Any]:
+    try:
+        return read_answer(folder / "result.json", scored=scored)
+    except UserError as error:
+        raise Crash(f"{title} {error}") from None
+
+
+def _refuse_links(folder: Path) -> None:
+    """A link would be followed outside the sandbox, where it could lead to the labels or the store."""
+    folder.chmod(0o700)
+    for path in folder.iterdir():
+        mode = path.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            if len(path.parts) > _DEEPEST:
+                raise Crash("the candidate wrote folders that are nested too deeply")
+            _refuse_links(path)
+        elif stat.S_ISREG(mode):
+            path.chmod(mode & 0o755 | 0o600)
+        else:
+            raise Crash(f"the candidate wrote {path.name!r}, which is a link or not a plain file")

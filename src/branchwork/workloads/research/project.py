@@ -1,0 +1,139 @@
+"""The campaign's folder, as far as the model and its code may see it."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from branchwork.errors import UserError
+from branchwork.workloads.command import SOURCE_SUFFIXES
+from branchwork.workloads.research.code import Code, write_code
+from branchwork.workloads.research.edits import marker_fault
+from branchwork.workloads.research.options import Options
+
+_NEVER = ("__pycache__", "node_modules")
+_LONGEST_NAME = 200
+
+
+class Project:
+    def __init__(self, options: Options, folder: Path, private: Iterable[str | Path]) -> None:
+        """`private` are the paths of the data and the store."""
+        self.folder, self._options = folder.resolve(), options
+        self._editable, self._for_the_judge = _patterns(options.edit), _patterns(options.private)
+        paths = [self.folder / place for place in private]
+        paths += [
+            file for file in self._named_in(options.judge or ()) if file not in self._named_in(options.run)
+        ]
+        self.private = {path.resolve() for path in paths}
+        """Where the data, the store and the judge are."""
+
+    @cached_property
+    def files(self) -> list[str]:
+        """All that a candidate may read. Hidden files and Python environments are left out too."""
+        found = []
+        for top, folders, names in os.walk(self.folder):
+            folders[:] = [name for name in folders if self._is_visible(Path(top, name))]
+            paths = (Path(top, name) for name in names)
+            found += [self._name(path) for path in paths if path.is_file() and self._is_visible(path)]
+        return sorted(found)
+
+    @cached_property
+    def original(self) -> Code:
+        """The editable files as the user wrote them. Raises a UserError if one is missing or unfit."""
+        for pattern in self._options.edit:
+            if not any(map(_patterns([pattern]).match_file, self.files)):
+                raise UserError(
+                    f"workload.edit: {pattern} matches no file in {self.folder}, apart from the judge, the "
+                    "data and private or hidden files"
+                )
+        code = {name: self._read(name, "edit") for name in self.files if self._editable.match_file(name)}
+        for name, text in code.items():
+            if fault := marker_fault(text):
+                raise UserError(f"workload.edit: in {name}, {fault}")
+        return code
+
+    def check_private(self) -> None:
+        """Raises a UserError for a pattern that matches nothing, since a typo would hide nothing."""
+        for pattern in self._options.private:
+            if Path(pattern).is_absolute() or not any(self.folder.glob(pattern.rstrip("/"))):
+                raise UserError(f"workload.private: {pattern} matches no file in {self.folder}")
+
+    def shown(self) -> Code:
+        """The read-only files that the model is shown."""
+        if (patterns := self._options.show) is None:
+            named = self._named_in(self._options.run)
+            names = [n for n in self.files if self.folder / n in named and n.endswith(SOURCE_SUFFIXES)]
+        else:
+            names = list(filter(_patterns(patterns).match_file, self.files))
+            if patterns and not names:
+                raise UserError(f"workload.show: matches no file in {self.folder} that a candidate may read")
+        return {name: self._read(name, "show") for name in names if name not in self.original}
+
+    def may_create(self, name: str) -> bool:
+        parts = name.split("/")
+        plain = len(name.encode()) < _LONGEST_NAME and all(
+            part and not part.startswith(".") for part in parts
+        )
+        clashes = any(name.startswith(f"{other}/") or other.startswith(f"{name}/") for other in self.files)
+        return (
+            plain and not clashes and self._editable.match_file(name) and self._is_visible(self.folder / name)
+        )
+
+    def is_private(self, path: Path) -> bool:
+        target = path.resolve()
+        if not self.private.isdisjoint((target, *target.parents)):
+            return True
+        inside = [each for each in (path, target) if each.is_relative_to(self.folder)]
+        return any(self._for_the_judge.match_file(self._name(each)) for each in inside)
+
+    def copy(self, code: Code, to: Path, *, without: Collection[str], read_only: bool) -> None:
+        """Make a folder of `code` and the other files, but for those below the top-level names `without`."""
+        to.mkdir()
+        for name in self.files:
+            if name in code or name.partition("/")[0] not in without:
+                place_file(self.folder / name, to / name, link=read_only and name not in code)
+        for name in code.keys() & set(self.files):
+            (to / name).chmod((to / name).stat().st_mode | 0o200)
+        write_code(code, to)
+
+    def _is_visible(self, path: Path) -> bool:
+        if path.name.startswith(".") or path.name in _NEVER or self.is_private(path):
+            return False
+        return not ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists())
+
+    def _named_in(self, command: Iterable[str]) -> set[Path]:
+        """The files that a command names, as a path or as a Python module."""
+        words = list(command)
+        modules = [b.replace(".", "/") for a, b in pairwise(words) if a == "-m"]
+        words += [f"{module}{ending}" for module in modules for ending in (".py", "/__main__.py")]
+        paths = {Path(os.path.normpath(self.folder / word)) for word in words}
+        return {path for path in paths if path.is_relative_to(self.folder) and os.path.isfile(path)}  # noqa: PTH113
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
+
+    def _read(self, name: str, key: str) -> str:
+        try:
+            return (self.folder / name).read_bytes().decode()
+        except UnicodeError:
+            raise UserError(f"workload.{key}: {name} is not UTF-8 text") from None
+
+
+def place_file(source: Path, target: Path, *, link: bool) -> None:
+    """A hard link saves copying a large file. It is safe only where the target cannot be written."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if link:
+        with suppress(OSError):  # on another file system
+            return target.hardlink_to(source.resolve())
+    shutil.copy(source, target)
+    return None
+
+
+def _patterns(globs: Iterable[str]) -> GitIgnoreSpec:
+    """Each is relative to the campaign's folder, and a folder stands for all that is in it."""
+    return GitIgnoreSpec.from_lines(f"/{pattern.removeprefix('./')}" for pattern in globs)

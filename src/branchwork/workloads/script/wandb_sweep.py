@@ -1,0 +1,131 @@
+"""From a Weights & Biases sweep file to the keys of a `script` campaign."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from branchwork.config.campaign import name_from
+from branchwork.errors import UserError
+
+_AGENTS = {"grid": "sequential", "random": "random", "bayes": "gp"}
+_DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
+_CARRIED = {"name", "program", "command", "method", "metric", "parameters", "run_cap", "early_terminate"}
+_EXPERIMENTS = 30
+
+
+def convert_sweep(sweep: Any, fallback_name: str) -> tuple[dict[str, Any], list[str]]:
+    """The campaign's keys, and a note on each thing that could not be carried over.
+
+    Raises:
+        UserError: It is not a sweep file, or lacks what a campaign needs.
+    """
+    if not isinstance(sweep, Mapping) or not isinstance(sweep.get("parameters"), Mapping):
+        raise UserError("this is not a W&B sweep file: it has no `parameters`")
+    if not isinstance(metric := sweep.get("metric"), Mapping) or not metric.get("name"):
+        raise UserError("the sweep needs `metric: {name: ...}`, since a campaign must know what to optimize")
+    notes = [f"Not carried over: {key}." for key in sweep if key not in _CARRIED]
+    notes += [f"Not carried over: metric.{key}." for key in metric if key not in ("name", "goal")]
+    space = dict(_parameters(sweep["parameters"], "", notes))
+    keys = {
+        "name": name_from(str(sweep.get("name") or "")) or name_from(fallback_name) or "sweep",
+        "workload": {"kind": "script", "run": _command(sweep, space, notes), "metric": metric["name"]},
+        "goal": metric.get("goal", "minimize"),
+        "space": space,
+        "budget": {"experiments": sweep.get("run_cap") or _budget(sweep, space, notes)},
+    }
+    if agent := _AGENTS.get(str(sweep.get("method"))):
+        keys["agent"] = agent
+    elif "method" in sweep:
+        notes.append(f"Not carried over: the method {sweep['method']}.")
+    if "early_terminate" in sweep:
+        keys["search"] = {"stop": "asha"}
+        notes.append("early_terminate became `search.stop: asha`. Its options were not carried over.")
+    notes.append(
+        f"The script must print {metric['name']}, as in `{metric['name']}=0.9`: wandb.log is not read."
+    )
+    return keys, notes
+
+
+def _parameters(
+    parameters: Mapping[str, Any], prefix: str, notes: list[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    for key, written in parameters.items():
+        name = f"{prefix}{key}"
+        try:
+            if "parameters" in written:
+                yield from _parameters(written["parameters"], f"{name}.", notes)
+            else:
+                yield name, _dimension(name, written, notes)
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
+            raise UserError(
+                f"parameters.{name}: {written!r:.100} is not a parameter that W&B takes"
+            ) from None
+
+
+def _dimension(name: str, written: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
+    if "probabilities" in written:
+        notes.append(f"{name}: its probabilities were not carried over.")
+    if "value" in written or "values" in written:
+        return {"choices": [written["value"]] if "value" in written else list(written["values"])}
+    whole = type(written.get("min")) is int and type(written.get("max")) is int
+    distribution = written.get("distribution", "int_uniform" if whole else "uniform")
+    form, step = (
+        distribution.removeprefix("q_"),
+        written.get("q", 1) if distribution.startswith("q_") else None,
+    )
+    if form in ("normal", "log_normal"):
+        centre, spread = float(written.get("mu", 0)), 3 * float(written.get("sigma", 1))
+        low, high = centre - spread, centre + spread
+        notes.append(f"{name}: {distribution} became a range of three standard deviations each way.")
+    else:
+        low, high = float(written["min"]), float(written["max"])
+    if form in ("log_uniform", "log_normal"):  # these give the logarithms of their bounds
+        low, high = math.exp(low), math.exp(high)
+    elif form == "inv_log_uniform":
+        low, high = math.exp(-high), math.exp(-low)
+    elif form not in ("uniform", "int_uniform", "normal", "log_uniform_values", "inv_log_uniform_values"):
+        raise ValueError(form)
+    if step:  # W&B rounds to multiples of q, and a step counts from `low`
+        low, high = (round(round(bound / step) * step, 12) for bound in (low, high))
+        low = low or (step if "log" in form else low)
+    elif form == "int_uniform":
+        low, high = int(low), int(high)
+    if low == high:
+        return {"choices": [low]}
+    extra = {"log": "log" in form, "type": form == "int_uniform" and "int", "step": step}
+    return {"low": low, "high": high, **{key: value for key, value in extra.items() if value}}
+
+
+def _command(sweep: Mapping[str, Any], space: Mapping[str, Any], notes: list[str]) -> list[str]:
+    words = [str(word) for word in sweep.get("command") or _DEFAULT_COMMAND]
+    if any("${program}" in word for word in words) and not sweep.get("program"):
+        raise UserError("the sweep names no `program`; add the script's name under that key")
+    macros = {
+        "${env}": [],
+        "${args}": [f"--{name}={{{name}}}" for name in space] if words[-1] != "${args}" else [],
+        "${args_no_hyphens}": [f"{name}={{{name}}}" for name in space],
+        "${args_json_file}": ["{params}"],
+    }
+    run = []
+    for word in words:
+        word = word.replace("${program}", str(sweep.get("program"))).replace("${interpreter}", "python")
+        if word not in macros and re.search(r"\$\{(args_|envvar:)", word):
+            notes.append(f"Not carried over: {word} in the command. Params are passed as --name=value.")
+        else:
+            run += macros.get(word, [word])
+    if not any("${args" in word for word in words):
+        notes.append("Params are passed as --name=value: the script gets no wandb.config.")
+    return run
+
+
+def _budget(sweep: Mapping[str, Any], space: Mapping[str, Mapping[str, Any]], notes: list[str]) -> int:
+    if sweep.get("method") != "grid":
+        notes.append(f"The sweep has no run_cap, so the budget is {_EXPERIMENTS} experiments.")
+        return _EXPERIMENTS
+    return math.prod(
+        len(each["choices"])
+        if "choices" in each
+        else round((each["high"] - each["low"]) / each.get("step", 1)) + 1
+        for each in space.values()
+    )

@@ -1,0 +1,1 @@
+"""`kind: skill`: one language model trains a document that another, frozen model uses."""

@@ -1,0 +1,88 @@
+"""A skill's text, and the edits that change it. The operations and the markers are SkillOpt's."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from branchwork.config.base import Frozen
+from branchwork.llm import Unusable
+from branchwork.workloads.research.code import plain, styled_like
+
+GUIDANCE_START, GUIDANCE_END = "<!-- SLOW_UPDATE_START -->", "<!-- SLOW_UPDATE_END -->"
+_GUIDANCE = re.compile(f"{GUIDANCE_START}.*?{GUIDANCE_END}", re.DOTALL)
+_PROTECTED = re.compile(r"<!-- (SLOW_UPDATE|APPENDIX)_START -->.*?<!-- \1_END -->", re.DOTALL)
+_MARKER = re.compile(r"<!-- (?:SLOW_UPDATE|APPENDIX)_(?:START|END) -->")
+_FRONT_MATTER = re.compile(r"\ufeff?---[ \t]*\r?\n(?:.*?\n)??---[ \t]*(?:\r?\n|\Z)(?:\r?\n)*", re.DOTALL)
+
+
+class Edit(Frozen):
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
+
+    op: Literal["append", "insert_after", "replace", "delete"]
+    target: str = ""
+    content: str = ""
+
+    def __str__(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    """As in the file, with its front matter, line ends and byte order mark."""
+
+    @property
+    def front_matter(self) -> str:
+        return found[0] if (found := _FRONT_MATTER.match(self.text)) else ""
+
+    @property
+    def body(self) -> str:
+        """What the models see and edit."""
+        return plain(self.text.removeprefix(self.front_matter))
+
+    def with_body(self, body: str) -> "Document":
+        if body == self.body:
+            return self
+        front = self.front_matter
+        ended = front if not front or front.endswith("\n") else f"{front}\n"
+        styled = styled_like(self.text, body.lstrip("\n"))
+        return Document(ended + styled.removeprefix("\ufeff") if front else styled)
+
+
+def apply_edit(body: str, edit: Edit) -> str:
+    """`body`, edited at the first exact match of the edit's target.
+
+    Raises:
+        Unusable: The target is missing, matches nothing, or reaches into a protected section.
+    """
+    content = _without_markers(edit.content)
+    if edit.op == "append":
+        if section := _PROTECTED.search(body):
+            return f"{body[: section.start()].rstrip()}\n\n{content}\n\n{body[section.start() :]}"
+        return f"{body.rstrip()}\n\n{content}\n"
+    if not edit.target:
+        raise Unusable(f"{edit.op} needs a target. To add text, use append.")
+    if (start := body.find(edit.target)) < 0:
+        raise Unusable(f"the target {edit.target!r:.80} is not in the skill. Copy it exactly, or use append.")
+    end = start + len(edit.target)
+    if edit.op == "insert_after":
+        start = end = body.find("\n", end) + 1 or len(body)
+        content = f"\n{content}\n"
+    reach = body.find(edit.target)
+    if any(reach < section.end() and section.start() < end for section in _PROTECTED.finditer(body)):
+        raise Unusable("the text between the START and END markers may not be edited.")
+    return body[:start] + ("" if edit.op == "delete" else content) + body[end:]
+
+
+def with_guidance(body: str, guidance: str) -> str:
+    """`body` with this text in place of the last slow update's."""
+    section = f"{GUIDANCE_START}\n{_without_markers(guidance)}\n{GUIDANCE_END}"
+    if _GUIDANCE.search(body):
+        return _GUIDANCE.sub(lambda _: section, body, count=1)
+    return f"{body.rstrip()}\n\n{section}\n"
+
+
+def _without_markers(text: str) -> str:
+    return _MARKER.sub("", plain(text).strip())

@@ -1,0 +1,48 @@
+"""The keys of `kind: skill` in a campaign file."""
+
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from branchwork.config.base import Frozen
+from branchwork.config.campaign import Count
+from branchwork.errors import UserError
+from branchwork.llm import Model
+
+Schedule = Literal["cosine", "linear", "constant"]
+
+
+class Options(Frozen):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    skill: str = Field("SKILL.md", description="The document to start from. It may be empty.")
+    prompt: str = Field("{question}", description="The target's message; {field} is filled from the item.")
+    answer: str = Field("answer", description="The item's field that holds the right answer.")
+    score: str = Field("exact", description="exact, contains, number or module:function.")
+    target: Model = Field(Model(), description="The frozen model that uses the skill.")
+    run: tuple[str, ...] | None = Field(None, min_length=1, description="Your own agent, in their place.")
+    solved: float | None = Field(None, description="The score of a success; 1, or 0 if minimized.")
+
+    llm: Model = Field(Model(), description="The model that edits the skill.")
+    batch: Count = Field(40, description="Training items that one step rolls out.")
+    minibatch: Count = Field(8, description="Rollouts in one prompt of the editing model.")
+    labels: bool = Field(False, description="Whether the answers are labels, to be described in a line each.")
+    edits: Count = Field(4, description="The most edits in a step, at the start.")
+    final_edits: Count = Field(2, description="The same at the end of the budget.")
+    schedule: Schedule = "cosine"
+    ablate: bool = Field(True, description="Whether edits that break items are sought out and dropped.")
+    slow_update: bool = Field(True, description="Whether each epoch ends with lasting guidance.")
+    max_length: Count = Field(8000, description="Characters to which the skill may grow.")
+    tries: Count = Field(3, description="How often an unusable reply or a failed rollout is asked for.")
+    prompts: dict[str, str] = Field(
+        {}, description="Your own templates for reflect, label, rank, slow or merge."
+    )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        given = self.model_fields_set
+        if self.run and (unused := sorted(given & {"prompt", "answer", "score", "target", "labels"})):
+            raise UserError(f"with run, your agent asks and scores, so leave out {' and '.join(unused)}")
+        if "final_edits" in given and self.final_edits > self.edits:
+            raise UserError(f"final_edits must not exceed edits, which is {self.edits}")
+        return self

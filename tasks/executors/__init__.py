@@ -1,1 +1,0 @@
-"""Where train and evaluate run."""

@@ -1,0 +1,222 @@
+import json
+import re
+from contextlib import suppress
+
+import pytest
+
+from branchwork import api
+from branchwork.campaign import in_flight, loop
+from branchwork.campaign.stages import Ended
+from branchwork.config.campaign import Campaign
+from branchwork.report.wording import narrate
+from branchwork.store.layout import CampaignKeys
+from branchwork.store.progress import save_curves
+from branchwork.store.results import StepResult
+from support.simulation import DEFAULTS, MemoryStore, ScriptedStages, Simulation
+
+STEPS = 12
+
+
+def fields(kind="asha", **options):
+    return {"search": {"traces": 1, "inherit": False, "stop": {"kind": kind, "metric": "acc", **options}}}
+
+
+def report(run, id, curve):
+    curve = curve if isinstance(curve, dict) else dict(enumerate(curve, 1))
+    save_curves(run.store, CampaignKeys("trial").stage(id, "train"), {"acc": curve})
+
+
+def decision(earlier, curve, **campaign):
+    """The stop, if any, of an experiment with `curve`, after finished ones with the `earlier` curves."""
+    with Simulation(MemoryStore(), **campaign) as run:
+        for each in earlier:
+            report(run, id := run.propose().id, each)
+            run.finish(id, [0.5])
+        report(run, id := run.propose().id, curve)
+        assert run.driver.review(run.driver.request(id, "train")) == (id in run.history.stops)
+        stop = run.history.stops.get(id)
+        return stop and (stop.step, stop.value, stop.bar)
+
+
+FLAT = [[level] * STEPS for level in (0.1, 0.2, 0.3, 0.4, 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "curve", "expected"),
+    [
+        (fields(), [0.39], (1, 0.39, 0.4)),  # third of six, where two go on
+        (fields(), [0.4, 0.0], None),  # a tie goes on, and step 2 is no rung
+        (fields(), [0.4, 0.0, 0.1, 0.9], (3, 0.1, 0.4)),
+        (fields(), [None], (1, None, 0.4)),
+        (fields(reduction=2), [0.39], None),
+        (fields(grace=4), [0.0] * 3, None),
+        (fields(grace=4), [0.0] * 5, (4, 0.0, 0.4)),
+        (fields(grace=STEPS), [0.0] * STEPS, None),  # it has all but ended
+        (fields(goal="minimize"), [0.39], (1, 0.39, 0.2)),
+        (fields() | {"goal": "minimize"}, [0.15], None),
+        (fields("median"), [0.29], (1, 0.29, 0.3)),
+        (fields("median"), [0.3, 0.1, 0.1], None),  # its best so far counts
+        (fields("median"), [0.3, None], (2, None, 0.3)),
+        (fields("median", startup=6), [0.0], None),
+    ],
+)
+def test_the_rules(rule, curve, expected):
+    assert decision(FLAT, curve, **rule) == expected
+
+
+def test_the_first_experiment_is_never_stopped():
+    assert decision([], [None] * 5, **fields()) is None
+
+
+def test_the_first_steps_of_a_long_curve_are_not_judged():
+    assert decision([[0.5] * 1000], [0.1] * 100, **fields()) == (81, 0.1, 0.5)
+
+
+@pytest.mark.parametrize("ends_meanwhile", [False, True])
+def test_one_that_starts_before_any_has_ended_is_not_judged_on_its_first_step(ends_meanwhile):
+    with Simulation(MemoryStore(), **fields()) as run:
+        first, second = run.propose().id, run.propose().id
+        report(run, first, [0.5] * STEPS)
+        report(run, second, [0.1] * 4)
+        run.pass_time(1)
+        if ends_meanwhile:
+            run.finish(first, [0.5])
+        assert run.driver.review(run.driver.request(second, "train"))
+        assert run.history.stops[second].step == 3
+
+
+def test_rungs_start_at_the_first_step_above_zero():
+    earlier = dict.fromkeys(range(0, 1000, 100), 0.5)
+    assert decision([earlier], {0: 0.0, 100: 0.6, 200: 0.0, 300: 0.1}, **fields()) == (300, 0.1, 0.5)
+
+
+def test_an_experiment_that_broke_a_constraint_sets_no_bar():
+    assert decision(FLAT, [0.0], **fields(), constraints={"size": {"max": 1}}) is None
+
+
+def test_a_child_is_not_compared_with_roots():
+    assert decision(FLAT[-1:], [0.0], search={"traces": 1, "stop": fields()["search"]["stop"]}) is None
+
+
+@pytest.mark.parametrize(
+    ("stop", "message"),
+    [
+        ("asha", "stop needs a metric"),
+        ({"kind": "asha", "metric": "acc", "startup": 2}, "startup is an option of median"),
+        ({"kind": "hyperband"}, "'asha' or 'median'"),
+    ],
+)
+def test_a_bad_rule_is_refused(stop, message):
+    with pytest.raises(ValueError, match=message):
+        Campaign.model_validate(DEFAULTS | {"search": {"stop": stop}})
+
+
+def test_the_metric_is_the_workloads_by_default():
+    changes = {"workload": {"kind": "script", "metric": "val_acc"}, "search": {"stop": "median"}}
+    assert Campaign.model_validate(DEFAULTS | changes).search.stop.metric == "val_acc"
+
+
+class Killed(BaseException):
+    pass
+
+
+class Training(ScriptedStages):
+    """Reports `stride` more steps each time that the loop waits. `kill` is called before and after a stop."""
+
+    def __init__(self, run, stride=1, kill=lambda moment: None):
+        super().__init__(run.store, self.result, parallel=1)
+        self.run, self.stride, self.kill, self.steps = run, stride, kill, {}
+
+    def result(self, request):
+        return [request.params["x"]] if request.step == "evaluate" else StepResult()
+
+    def wait(self, seconds):
+        for id, request in list(self.running.items()):
+            if self.store.get(request.place.stop) is not None:
+                return [Ended(self.running.pop(id), StepResult(error="was stopped", stopped=True))]
+            if request.step == "evaluate" or self.steps.get(id, 0) >= STEPS:
+                return [self._end(id)]
+            self.steps[id] = min(self.steps.get(id, 0) + self.stride, STEPS)
+            report(self.run, id, [request.params["x"]] * self.steps[id])
+            if self.run.driver._reviewer.decision(id):
+                self.kill("before")
+        return []
+
+    def stop(self, request):
+        assert request.experiment in self.run.history.stops
+        self.kill("after")
+        super().stop(request)
+
+
+def ledger_of(store):
+    events = [json.loads(store.get(key))["event"] for key in store.keys("campaigns/trial/ledger")]
+    return [event for event in events if event["kind"] not in ("opened", "closed")]
+
+
+@pytest.mark.parametrize("kind", ["asha", "median"])
+@pytest.mark.parametrize("moment", ["before", "after", "never, but the loop looks less often"])
+def test_a_kill_around_each_stop_leaves_the_same_ledger(monkeypatch, kind, moment):
+    monkeypatch.setattr(in_flight, "WAKE_SECONDS", 0)
+    with Simulation(MemoryStore(), **fields(kind)) as unbroken:
+        loop.search(unbroken.driver, Training(unbroken))
+    assert len(unbroken.history.stops) >= 3
+
+    def kill(now):
+        if now == moment:
+            raise Killed
+
+    store, kills = MemoryStore(), -1
+    while len(ledger_of(store)) < len(ledger_of(unbroken.store)):
+        kills += 1
+        with Simulation(store, **fields(kind)) as run, suppress(Killed):
+            loop.search(run.driver, Training(run, stride=4, kill=kill))
+    assert ledger_of(store) == ledger_of(unbroken.store)
+    assert kills == (len(unbroken.history.stops) if moment in ("before", "after") else 0)
+
+
+def test_a_stopped_experiment_is_no_failure_and_cannot_win():
+    with Simulation(MemoryStore(), **fields(), budget={"experiments": 30}) as run:
+        report(run, run.propose().id, [0.5] * STEPS)
+        run.finish("e0001", [0.5])
+        while proposal := run.propose():
+            report(run, proposal.id, [1 / run.history.numbered**2])
+            if run.driver.review(run.driver.request(proposal.id, "train")):
+                recorded = run.finish(proposal.id, [0.9])  # it ended before it was told
+                assert (recorded.status, recorded.score, recorded.error) == ("stopped", None, None)
+        assert len(run.history.stops) == 29
+        assert run.history.traces[0].head.id == "e0001"
+        assert run.driver.finalists() == ["e0001"]
+        assert re.fullmatch(
+            "e0030 stopped   at step 1 with 0.001111, where .* was needed", narrate(run.history, recorded)
+        )
+
+
+def test_a_metric_that_train_never_reports_gets_a_warning(caplog):
+    with Simulation(MemoryStore(), **fields()) as run:
+        run.search()
+    assert caplog.messages == ["search.stop: train reported no curve of acc to stop by"]
+
+
+SCRIPT = """
+import json, sys, time
+request = json.load(open(sys.argv[2]))
+if sys.argv[1] == "evaluate":
+    json.dump({"score": 1}, open(request["result"], "w"))
+elif request["experiment"] == "e0001":
+    open(request["progress"], "w").write('{"step": 1, "acc": 0.9}\\n{"step": 2, "acc": 1}\\n')
+else:
+    print('{"step": 1, "acc": 0.1}', file=open(request["progress"], "w"), flush=True)
+    time.sleep(600)
+"""
+
+
+def test_a_real_process_is_ended(tmp_path):
+    (tmp_path / "step.py").write_text(SCRIPT)
+    campaign = DEFAULTS | {
+        "workload": {"kind": "command", "run": ["branchwork-python", "step.py"]},
+        "search": fields()["search"] | {"parallel": 1},
+        "budget": {"experiments": 2},
+    }
+    (tmp_path / "campaign.yaml").write_text(json.dumps(campaign))
+    status = api.run(tmp_path / "campaign.yaml", store=tmp_path / "store")
+    assert (status.accepted, status.stopped, status.failed, status.winner) == (1, 1, 0, "e0001")

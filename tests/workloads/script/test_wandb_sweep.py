@@ -1,0 +1,75 @@
+import math
+
+import pytest
+
+from branchwork.config.loading import load_campaign
+from branchwork.errors import UserError
+from branchwork.workloads.script.wandb_sweep import convert_sweep
+from support.project import Project
+
+SWEEP = {"program": "train.py", "metric": {"name": "loss"}, "parameters": {"x": {"values": [1, 2]}}}
+
+
+@pytest.mark.parametrize(
+    ("written", "dimension"),
+    [
+        ({"value": 3}, {"choices": [3]}),
+        ({"min": 1, "max": 4}, {"low": 1, "high": 4, "type": "int"}),
+        ({"min": 0, "max": 0.5}, {"low": 0, "high": 0.5}),
+        ({"distribution": "log_uniform", "min": -2, "max": 0}, {"low": math.exp(-2), "high": 1, "log": True}),
+        (
+            {"distribution": "log_uniform_values", "min": "1e-4", "max": 1},
+            {"low": 1e-4, "high": 1, "log": True},
+        ),
+        ({"distribution": "q_uniform", "min": 30, "max": 256, "q": 8}, {"low": 32, "high": 256, "step": 8}),
+        ({"distribution": "normal", "mu": 1, "sigma": 2}, {"low": -5, "high": 7}),
+    ],
+)
+def test_each_distribution_becomes_the_range_that_it_draws_from(written, dimension):
+    keys, _ = convert_sweep(SWEEP | {"parameters": {"a": {"parameters": {"b": written}}}}, "s")
+    assert keys["space"] == {"a.b": dimension}
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [("Café run (2)", "Cafe-run-2"), ("Cafe\u0301", "Cafe"), ("搜索", "file"), (None, "file")],
+)
+def test_any_name_becomes_a_campaigns(written, name):
+    assert convert_sweep(SWEEP | {"name": written}, "file")[0]["name"] == name
+
+
+def test_a_grid_gets_its_size_as_its_budget_and_hydra_its_arguments():
+    command = ["${env}", "python", "${program}", "${args_no_hyphens}"]
+    keys, _ = convert_sweep(SWEEP | {"method": "grid", "command": command}, "s")
+    assert (keys["agent"], keys["budget"], keys["goal"]) == ("sequential", {"experiments": 2}, "minimize")
+    assert keys["workload"]["run"] == ["python", "train.py", "x={x}"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"metric": None}, "needs `metric"),
+        ({"parameters": []}, "not a W&B sweep file"),
+        ({"program": None}, "names no `program`"),
+        ({"parameters": {"x": 3}}, "parameters.x"),
+        ({"parameters": {"x": {"distribution": "beta", "min": 0, "max": 1}}}, "parameters.x"),
+    ],
+)
+def test_what_cannot_be_converted_is_named(change, cause):
+    with pytest.raises(UserError, match=cause):
+        convert_sweep(SWEEP | change, "s")
+
+
+def test_the_command_writes_a_campaign_says_what_it_left_out_and_overwrites_nothing(tmp_path):
+    sweep = "program: t.py\r\nproject: p\r\nmetric: {name: acc, goal: maximize}\r\n"
+    sweep += "parameters: {x: {values: ['no', '1e3']}}"
+    (tmp_path / "my sweep.yaml").write_text(sweep, "utf-8-sig")
+    project = Project(tmp_path)
+    assert "exists already" in project.command("new", "--from", "my sweep.yaml").stderr
+    assert "Not carried over: project" in project.command("new", "out", "--from", "my sweep.yaml").stderr
+    campaign = load_campaign(tmp_path / "out/campaign.yaml")
+    assert (campaign.name, campaign.goal, campaign.space["x"].choices) == (
+        "my-sweep",
+        "maximize",
+        ("no", "1e3"),
+    )
