@@ -118,9 +118,9 @@ def main() -> None:
         with serving(store) as url, chromium() as browser:
             show("as a file", [time_opening(browser, file.as_uri()) for _ in range(REPEATS)])
             live = f"{url}/campaigns/{name}"
-            show("served, with the ledger still unread", [time_opening(browser, live)])
-            opening = show("served", [time_opening(browser, live) for _ in range(REPEATS)])
-    sys.exit(opening > OPENING_LIMIT)
+            first = show("served, with the ledger still unread", [time_opening(browser, live)])
+            later = show("served", [time_opening(browser, live) for _ in range(REPEATS)])
+    sys.exit(max(first, later) > OPENING_LIMIT)
 
 
 if __name__ == "__main__":

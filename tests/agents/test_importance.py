@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from branchwork.agents import Random
 from branchwork.agents.importance import importance_of, rank_parameters
 from branchwork.config.space import Space
-from support.advising import Trial
+from support.advising import Trial, campaign
 
 SPACE = TypeAdapter(Space).validate_python(
     {
@@ -73,3 +73,11 @@ def test_what_a_child_inherits_is_not_credited_to_a_parameter(folder_store):
         search={"traces": 3, "merge": 0},
     )
     assert clear(importance_of(trial.run(48).history)) == ["lr"]
+
+
+def test_earlier_experiments_count_with_the_default_of_an_added_parameter(folder_store):
+    trial = Trial(folder_store, lambda params, _: params.get("width", 0), search={"inherit": False}).run(20)
+    width = {"low": 0, "high": 1, "default": 0}
+    space = trial.history.campaign.space | {"width": width}
+    trial.open(campaign(space=space, search={"inherit": False}))
+    assert clear(importance_of(trial.run(6).history)) == ["width"]

@@ -1,4 +1,5 @@
 import multiprocessing
+import zlib
 
 import pytest
 
@@ -78,6 +79,15 @@ def test_a_missing_or_misplaced_entry_is_named(finished):
 
 def test_a_newer_format_is_refused_by_version(finished):
     finished.store.put(THIRD, b'{"format": 3, "anything": "else"}')
+    with pytest.raises(UserError, match="has format 3, and this Branchwork reads up to 2"):
+        Ledger.of(finished.store, "trial")
+
+
+@pytest.mark.parametrize("kind", [b"proposed", b"unheard-of"])
+def test_a_newer_format_is_refused_though_its_checksum_matches(finished, kind):
+    body = finished.store.get(THIRD).partition(b',"crc32"')[0]
+    body = body.replace(b'"format":2', b'"format":3').replace(b"proposed", kind)
+    finished.store.put(THIRD, body + b',"crc32":"%08x"}\n' % zlib.crc32(body))
     with pytest.raises(UserError, match="has format 3, and this Branchwork reads up to 2"):
         Ledger.of(finished.store, "trial")
 

@@ -49,7 +49,8 @@ def importance_of(history: History) -> Importance:
     ended = [each for each in history.experiments.values() if each.result.status != "failed"]
     points, merits, parent_merits = [], [], []
     for each in ended[:: math.ceil(len(ended) / MOST) or 1]:
-        if (point := in_current_space(space, each.proposal.params)) is not None:
+        params = each.proposal.params
+        if (point := in_current_space(space, params) if history.space_has_changed else params) is not None:
             parents = each.proposal.parents if inherits else ()
             points.append(point)
             merits.append(-math.inf if each.merit is None else each.merit)

@@ -49,9 +49,12 @@ class Ledger:
 
         With `until`, it stops at the proposal of that experiment, and can be read no further.
         """
-        while packed and not self._unpacked and (pack := self.store.get(self.keys.pack(self._length + PACK))):
+        while packed and not self._unpacked:
+            key = self.keys.pack(self._length + PACK)
+            if not (pack := self.store.get(key)):
+                break
             for line in pack.splitlines(keepends=True):
-                self._take(line, self.keys.pack(self._length // PACK * PACK + PACK))
+                self._take(line, key)
                 if until in self.history.proposals or until in self.history.reruns:
                     return self
         length = max(numbered(self.store, self.keys.ledger, self.keys.entry(self._length)), default=0)
@@ -110,6 +113,21 @@ def _sealed(entry: Entry) -> bytes:
 
 def _unsealed(content: bytes, place: str) -> Entry:
     body = content[:-_SEAL_LENGTH]
+    if content[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(body):
+        _check_format(content, place)  # a newer format may end in another way
+        raise StoreError(f"the ledger entry {place} is damaged: its checksum does not match")
+    try:
+        entry = Entry.model_validate_json(body + b"}")
+    except ValidationError as error:
+        _check_format(content, place)
+        raise _from_a_newer_release(place, error) from None
+    if entry.format > FORMAT:
+        raise newer_format(place, entry.format)
+    return entry
+
+
+def _check_format(content: bytes, place: str) -> None:
+    """Refuse what is no entry at all, or says that it has a newer format."""
     try:
         version = json.loads(content)["format"]
         newer = version > FORMAT
@@ -117,12 +135,6 @@ def _unsealed(content: bytes, place: str) -> Entry:
         raise StoreError(f"the ledger entry {place} is damaged: it is not an entry's JSON") from None
     if newer:
         raise newer_format(place, version)
-    if content[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(body):
-        raise StoreError(f"the ledger entry {place} is damaged: its checksum does not match")
-    try:
-        return Entry.model_validate_json(body + b"}")
-    except ValidationError as error:
-        raise _from_a_newer_release(place, error) from None
 
 
 def _from_a_newer_release(place: str, error: ValidationError) -> UserError:
