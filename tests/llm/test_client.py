@@ -214,3 +214,10 @@ def test_stages_that_race_for_the_budget_use_it_and_stay_within_it(server, clien
     assert 1400 < server.tokens <= 1500
     assert spent(folder_store).tokens + spent(folder_store, "e0002").tokens == server.tokens
     assert spent(folder_store).out_of_budget
+
+
+def test_a_prompt_beyond_the_budget_is_refused_where_replies_are_free(server, client, folder_store):
+    with pytest.raises(OutOfBudget, match=r"budget\.cost"):
+        client(cost=1e-6, price={"input": 3, "output": 0}).ask("a long question " * 20)
+    assert spent(folder_store).out_of_budget
+    assert server.tokens == 0

@@ -75,7 +75,7 @@ class Account:
                 stages = self._stages()
                 free = self._room(model, prompt, stages)
                 if free >= wanted or not any(stage.reserved_tokens for stage in stages):
-                    if (granted := int(min(free, wanted))) < min(_SHORTEST_REPLY, wanted):
+                    if (granted := int(max(0, min(free, wanted)))) < min(_SHORTEST_REPLY, wanted):
                         raise self.exhausted()
                     self._add(model, prompt, 0, reserved=granted)
                     if self._room(model, 0, self._stages()) >= 0:
