@@ -136,6 +136,12 @@ def test_labels_without_a_line_come_first_and_then_the_most_missed():
     assert apply_edit(body, describing(body, "d+", "dates")) == body + "\nd+: dates\n"
 
 
+def test_describing_a_label_leaves_alone_one_that_ends_with_it():
+    body = "pending_top_up: Top up\n\ntop_up: Top up\n"
+    edit = describing(body, "top_up", "Adding money")
+    assert apply_edit(body, edit) == "pending_top_up: Top up\n\ntop_up: Adding money\n"
+
+
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [("Cards.", "no line"), ("Subject: ...", "no line"), ("Subject: where is my new card", "copies")],

@@ -27,6 +27,10 @@ class Edit(Frozen):
     def __str__(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
 
+    def find_target(self, body: str) -> int:
+        """Where the target starts in `body`, or -1."""
+        return body.find(self.target)
+
 
 @dataclass(frozen=True)
 class Document:
@@ -64,14 +68,13 @@ def apply_edit(body: str, edit: Edit) -> str:
         return f"{body.rstrip()}\n\n{content}\n"
     if not edit.target:
         raise Unusable(f"{edit.op} needs a target. To add text, use append.")
-    if (start := body.find(edit.target)) < 0:
+    if (found := edit.find_target(body)) < 0:
         raise Unusable(f"the target {edit.target!r:.80} is not in the skill. Copy it exactly, or use append.")
-    end = start + len(edit.target)
+    start, end = found, found + len(edit.target)
     if edit.op == "insert_after":
         start = end = body.find("\n", end) + 1 or len(body)
         content = f"\n{content}\n"
-    reach = body.find(edit.target)
-    if any(reach < section.end() and section.start() < end for section in _PROTECTED.finditer(body)):
+    if any(found < section.end() and section.start() < end for section in _PROTECTED.finditer(body)):
         raise Unusable("the text between the START and END markers may not be edited.")
     return body[:start] + ("" if edit.op == "delete" else content) + body[end:]
 

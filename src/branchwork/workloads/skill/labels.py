@@ -7,6 +7,13 @@ from collections.abc import Iterable
 from branchwork.workloads.skill.document import Edit
 
 
+class _LineEdit(Edit):
+    """Its target starts a line, so that `top_up: ...` is not found within `pending_top_up: ...`."""
+
+    def find_target(self, body: str) -> int:
+        return f"\n{body}".find(f"\n{self.target}")
+
+
 def choose_labels(body: str, labels: Iterable[str], missed: Iterable[str], most: int) -> list[str]:
     """The labels to describe: first those that have no line, then those whose items failed most often.
 
@@ -20,7 +27,7 @@ def choose_labels(body: str, labels: Iterable[str], missed: Iterable[str], most:
 def describing(body: str, label: str, description: str) -> Edit:
     """Replaces the label's line, or adds one."""
     line = _line(body, label)
-    return Edit(op="replace" if line else "append", target=line, content=f"{label}: {description}")
+    return _LineEdit(op="replace" if line else "append", target=line, content=f"{label}: {description}")
 
 
 def _line(body: str, label: str) -> str:
