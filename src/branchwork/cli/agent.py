@@ -19,7 +19,7 @@ Reports = dict[str, dict[str, Any]]
 Rows = list[dict[str, Any]]
 
 _CELL_WIDTH = 60
-_CONTEXT = ("fixed", "pending", "outcome", "parent.score", "parent.depth")
+_CONTEXT = ("fixed", "pending", "inherits", "outcome", "parent.score", "parent.depth")
 """Fields for rebuilding an ask, which would crowd a table."""
 
 

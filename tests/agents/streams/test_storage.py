@@ -38,6 +38,13 @@ def test_every_past_ask_can_be_made_again_from_the_tell_stream(trial):
     assert any(row["acquisition"] for row in load_runs(trial.store, "trial")[0].rows("ask"))
 
 
+@pytest.mark.parametrize("inherit", [True, False])
+def test_a_past_ask_says_whether_children_inherited(folder_store, inherit):
+    Trial(folder_store, agent="auto", search={"inherit": inherit}).run(2).close()
+    (run,) = load_runs(folder_store, "trial")
+    assert run.behind(0)[1].inherits is inherit
+
+
 def test_exported_documents_are_valid_and_hang_together(trial):
     statuses = Counter()
     for run in load_runs(trial.store, "trial"):

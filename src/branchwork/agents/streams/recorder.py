@@ -50,7 +50,7 @@ class Recorder:
                 points = [checked_point(self._space, x, context.fixed) for x in proposed]
             case _:
                 raise UserError(f"ask({n}) must return {n} documents and {n} points, not {answer!r:.80}")
-        around = context.model_dump(include={"fixed", "pending"})
+        around = context.model_dump(include={"fixed", "pending", "inherits"})
         own = (
             experiment_fields(context) | self._knowledge | {name: json.dumps(around[name]) for name in around}
         )

@@ -52,7 +52,7 @@ class Run:
             )
             for row in told
         ]
-        around = {name: json.loads(asked[name]) for name in ("fixed", "pending")}
+        around = {name: json.loads(asked[name]) for name in ("fixed", "pending", "inherits") if name in asked}
         return observations, _context_of(asked, **around)
 
     def documents(self) -> Iterator[tuple[str, dict[str, Any]]]:
