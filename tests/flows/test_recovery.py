@@ -151,10 +151,13 @@ def test_a_driver_killed_while_training_recording_and_merging_loses_nothing(
     assert not saved_progress(store)
 
 
-def test_of_two_drivers_one_runs_and_ctrl_c_stops_it_cleanly(tmp_path, start):
+@pytest.mark.parametrize("flags", [(), pytest.param(WHOLE_PIPELINE, marks=pytest.mark.slow)])
+def test_of_two_drivers_one_runs_and_ctrl_c_stops_it_cleanly(tmp_path, start, flags, request):
+    if flags:
+        request.getfixturevalue("prefect_api")
     project, url = Project(tmp_path), str(tmp_path / "store")
     (tmp_path / "hang-train").touch()
-    drivers = [start(url), start(url)]
+    drivers = [start(url, flags=flags), start(url, flags=flags)]
     (refused,) = wait_for(lambda: [driver for driver in drivers if driver.poll() is not None])
     (running,) = set(drivers) - {refused}
     assert refused.returncode == 2
@@ -164,7 +167,8 @@ def test_of_two_drivers_one_runs_and_ctrl_c_stops_it_cleanly(tmp_path, start):
     while_running(running, lambda: len(project.calls()) == 2)
     end(running, lambda: os.killpg(running.pid, signal.SIGINT))
     assert running.returncode == 130
-    assert running.log.read_text().endswith(f"To go on: branchwork run campaign.yaml --store {url}\n")
+    command = " ".join(["branchwork run campaign.yaml --store", url, *flags])
+    assert running.log.read_text().endswith(f"To go on: {command}\n")
     assert "Traceback" not in running.log.read_text()
     status = json.loads(project.command("status", "trial", "--store", url, "--json").stdout)
     assert (status["state"], status["in_flight"], status["failed"]) == ("interrupted", ["e0001", "e0002"], 0)
