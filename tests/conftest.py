@@ -101,3 +101,13 @@ def prefect_api(prefect_url, monkeypatch):
 @pytest.fixture
 def folder_store(tmp_path):
     return open_store(tmp_path / "store")
+
+
+@pytest.fixture(scope="module")
+def tab():
+    from support.browser import chromium  # so that other tests do not load Playwright
+
+    with chromium() as browser:
+        page = browser.new_page()
+        page.set_default_timeout(60_000)
+        yield page

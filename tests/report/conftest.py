@@ -3,22 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from branchwork.report.page import render_report
-from branchwork.store import open_store
 from branchwork.store.ledger import Ledger
-from support.browser import chromium
-
-
-@pytest.fixture
-def folder_store(tmp_path):
-    return open_store(tmp_path / "store")
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with chromium() as browser:
-        page = browser.new_page()
-        page.set_default_timeout(60_000)
-        yield page
 
 
 @pytest.fixture

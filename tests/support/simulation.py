@@ -57,7 +57,7 @@ class ScriptedStages:
 
     def __init__(self, store, answer, parallel=2, pick=lambda ids: ids[0]):
         self.store, self.answer, self.parallel, self.pick = store, answer, parallel, pick
-        self.running, self.answered = {}, []
+        self.running = {}
 
     def slots(self, campaign):
         return self.parallel
@@ -80,7 +80,6 @@ class ScriptedStages:
         request = self.running.pop(id)
         if result := stored_answer(self.store, request):
             return Ended(request, result)
-        self.answered.append(request)
         result = as_result(self.answer(request)).replace(request=request.digest, code=request.code)
         return Ended(request, save_result(self.store, request.place, result))
 
@@ -138,8 +137,7 @@ class Simulation(ExitStack):
             first = self.history.experiments[request.experiment].result.score
             return again(request.experiment) if again else [first]
 
-        self.final_stages = ScriptedStages(self.store, answer)
-        loop.final_test(self.driver, self.final_stages)
+        loop.final_test(self.driver, ScriptedStages(self.store, answer))
         self.driver.finish()
         return self
 

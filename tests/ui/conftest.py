@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from branchwork.store.layout import CampaignKeys
-from support.browser import chromium
 from support.serving import serving
 from support.watched import MARKUP, give_files, trained
 
@@ -26,14 +25,6 @@ def fill(tmp_path):
         return winner
 
     return fill
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with chromium() as browser:
-        page = browser.new_page()
-        page.set_default_timeout(60_000)
-        yield page
 
 
 @pytest.fixture
