@@ -20,7 +20,6 @@ from branchwork.metabbo.suites.registry import BBOB, check_suite, suite_named
 
 Function = Annotated[int, Field(ge=1, le=24)]
 """One of `bbob`'s."""
-Dimension = Annotated[int, Field(ge=2, le=40)]
 SuiteName = Annotated[str, AfterValidator(check_suite)]
 
 ALL_FUNCTIONS = tuple(suite_named(BBOB).functions)

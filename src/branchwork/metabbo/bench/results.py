@@ -9,7 +9,7 @@ from typing import NamedTuple, TextIO
 
 from branchwork.metabbo.bench.request import BenchRequest
 from branchwork.metabbo.checkpoint import Provenance
-from branchwork.metabbo.outcomes import Floats, Outcomes
+from branchwork.metabbo.outcomes import Floats, Outcomes, OwnMeasure
 
 
 class Row(NamedTuple):
@@ -45,7 +45,8 @@ class BenchResults:
 
     def own_columns(self) -> dict[str, Floats]:
         """A suite's own score and its details, in the order of `rows`. Empty where the measure is targets."""
-        own = Outcomes.join(list(self.outcomes.values())).own
+        parts = [outcomes.own for outcomes in self.outcomes.values() if outcomes.own]
+        own = OwnMeasure.join(parts) if parts else None
         return {own.score_name.replace(" ", "_"): own.scores[:, -1], **own.details} if own else {}
 
     def on_function(self, name: str, function: int) -> Outcomes:

@@ -7,6 +7,7 @@ its length, its climb angle and its heading. Odd functions have 15 threats and e
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -130,6 +131,7 @@ def uav_problem(function: int, instance: int, dim: int) -> UavProblem:
     return UavProblem(_terrain(function), ends.new_tensor(threats), ends[0], ends[1], dim // 3)
 
 
+@cache  # its instances share it, and only read it
 def _terrain(function: int) -> Tensor:
     """Random hills at six scales, each half as wide and about half as high as the one before."""
     rng = np.random.default_rng(derive_seed(0, "terrain", function))

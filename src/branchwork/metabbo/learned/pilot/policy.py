@@ -36,7 +36,6 @@ def new_actor(seed: int) -> Arrays:
 @dataclass(frozen=True)
 class Policy:
     weights: Arrays
-    temperature: float = TEMPERATURE
 
     def __post_init__(self) -> None:
         for name, wanted in new_actor(0).items():
@@ -61,4 +60,4 @@ class Policy:
         for layer in range(LAYERS):
             x = np.tanh(x) if layer else x
             x = x @ self.weights[f"actor.{layer}.weight"] + self.weights[f"actor.{layer}.bias"]
-        return int(np.where(allowed, x + self.temperature * rng.gumbel(size=ACTIONS), -np.inf).argmax())
+        return int(np.where(allowed, x + TEMPERATURE * rng.gumbel(size=ACTIONS), -np.inf).argmax())
