@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from branchwork.agents.protocol import Observation
-from branchwork.config.campaign import Goal
+from branchwork.config.campaign import SIGN, Goal
 from branchwork.config.constraints import Constraint, broken
-
-SIGN: dict[Goal, float] = {"maximize": 1.0, "minimize": -1.0}
 
 
 @dataclass(frozen=True)

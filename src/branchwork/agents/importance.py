@@ -16,7 +16,6 @@ from numpy.polynomial.legendre import legvander
 
 from branchwork.agents.scaling import Array
 from branchwork.config.space import Choice, Params, Range, Space
-from branchwork.config.space_changes import in_current_space
 from branchwork.search.history import History
 
 FALSE_ALARMS = 0.05
@@ -49,8 +48,7 @@ def importance_of(history: History) -> Importance:
     ended = [each for each in history.experiments.values() if each.result.status != "failed"]
     points, merits, parent_merits = [], [], []
     for each in ended[:: math.ceil(len(ended) / MOST) or 1]:
-        params = each.proposal.params
-        if (point := in_current_space(space, params) if history.space_has_changed else params) is not None:
+        if (point := history.in_current_space(each.proposal.params)) is not None:
             parents = each.proposal.parents if inherits else ()
             points.append(point)
             merits.append(-math.inf if each.merit is None else each.merit)

@@ -9,10 +9,10 @@ from itertools import chain, islice
 from pydantic import JsonValue
 
 from branchwork.agents.arguments import as_count, as_point, checked_arguments, score_or_none
-from branchwork.agents.goals import SIGN, Goals
+from branchwork.agents.goals import Goals
 from branchwork.agents.grid import Remaining, grid_points
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Observation, Pending, identity
-from branchwork.config.campaign import Goal
+from branchwork.config.campaign import SIGN, Goal
 from branchwork.config.constraints import Constraint
 from branchwork.config.space import Params, Space, active
 from branchwork.runtime.seeds import derive_seed

@@ -7,9 +7,9 @@ from logging import getLogger
 from pathlib import Path
 
 from branchwork.campaign.data_dirs import DataDirs
-from branchwork.campaign.prepare import Setup, not_code, runs_here
+from branchwork.campaign.prepare import Setup, not_code
 from branchwork.config.campaign import Campaign
-from branchwork.config.settings import ExecutorName, StepName
+from branchwork.config.settings import ExecutorName, StepName, runs_here
 from branchwork.errors import UserError
 from branchwork.execution.bundle import save_bundle, unpacked_bundle
 from branchwork.execution.launch import ProcessLauncher

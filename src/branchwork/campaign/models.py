@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from branchwork.config.campaign import Budget, Campaign
-from branchwork.config.settings import Settings
+from branchwork.config.settings import Settings, runs_here
 from branchwork.errors import UserError, require_extra
 from branchwork.llm.model import Model
 
@@ -35,11 +35,11 @@ def check_servers(
 
     Where the stages run elsewhere, this machine may not reach the server, so their first call finds that out.
     """
-    executor = settings.executor_for("propose", campaign.resources.propose.gpus)
+    gpus = campaign.resources.propose.gpus
     for model in models.values():
-        if executor != "pool":  # a work pool's worker has variables of its own
+        if settings.executor_for("propose", gpus) != "pool":  # a work pool's worker has variables of its own
             model.connection(variables)
-        if executor == "local" or (executor == "ray" and not settings.ray_address):
+        if runs_here(settings, "propose", gpus):
             from branchwork.llm.server import Server
 
             Server(model, variables).check()

@@ -10,7 +10,7 @@ from branchwork.campaign.advice.advisor import Advisor
 from branchwork.campaign.code import CodeHash
 from branchwork.campaign.models import models_of
 from branchwork.config.campaign import Campaign, WorkloadSpec
-from branchwork.config.settings import STEPS, Settings, StepName
+from branchwork.config.settings import STEPS, Settings, StepName, runs_here
 from branchwork.data import Splits
 from branchwork.data.loading import load_splits
 from branchwork.errors import UserError
@@ -85,7 +85,8 @@ def prepare(campaign: Campaign, folder: Path, settings: Settings, splits: Splits
     scheduler, advisor = build_scheduler(campaign.search.scheduler, folder), Advisor(campaign, store, folder)
     if splits is None:
         splits = _checked_splits(campaign, workload, folder)
-    private = _private(folder, not_code(campaign, folder, store), splits)
+    data_and_store = not_code(campaign, folder, store)
+    private = _private(folder, data_and_store, splits)
     if hasattr(workload, "check_folder"):
         here = runs_here(settings, "train", campaign.resources.train.gpus)
         workload.check_folder(folder, [folder / path for path in private], here)
@@ -93,7 +94,7 @@ def prepare(campaign: Campaign, folder: Path, settings: Settings, splits: Splits
     if isinstance(workload, Script):
         workload.check_campaign(campaign, _counts(splits))
         inputs = workload.linked(folder)
-    leave_out = [*not_code(campaign, folder, store), *(inputs or {}).values()]
+    leave_out = [*data_and_store, *(inputs or {}).values()]
     code = CodeHash(campaign.workload.kind, workload, folder, leave_out)
     in_place = inputs is None and runs_here(settings, "evaluate", campaign.resources.evaluate.gpus)
     return Setup(
@@ -113,12 +114,6 @@ def prepare(campaign: Campaign, folder: Path, settings: Settings, splits: Splits
         private=private,
         changeable=tuple(getattr(workload, "changeable", ())),
     )
-
-
-def runs_here(settings: Settings, step: StepName, gpus: float) -> bool:
-    """Whether the step is a process of this machine, and so needs no bundle of the campaign's folder."""
-    executor = settings.executor_for(step, gpus)
-    return executor == "local" or (executor == "ray" and not settings.ray_address)
 
 
 def not_code(campaign: Campaign, folder: Path, store: Store) -> list[Path]:

@@ -52,6 +52,8 @@ def _check_inherit(value: Any) -> Any:
 
 
 Goal = Literal["maximize", "minimize"]
+SIGN: dict[Goal, float] = {"maximize": 1.0, "minimize": -1.0}
+"""The factor that makes higher better."""
 Count = Annotated[int, Field(gt=0, strict=True)]
 
 
@@ -74,7 +76,7 @@ class Plugin(Frozen):
 
 
 class WorkloadSpec(Plugin):
-    """What is trained and scored: script, command, metabbo, grpo or module:Class."""
+    """What is trained and scored: script, command, metabbo, pilot, grpo, research, skill or module:Class."""
 
     env: tuple[str, ...] = Field((), description="Names of variables to forward to a container or cluster.")
     image: str | None = Field(None, description="Your own image, for a command on the docker executor.")

@@ -85,3 +85,9 @@ class Settings(BaseSettings):
 
     def _own_pool(self, step: StepName) -> str | None:
         return {"train": self.train_pool, "evaluate": self.evaluate_pool}.get(step)
+
+
+def runs_here(settings: Settings, step: StepName, gpus: float) -> bool:
+    """Whether the step is a process of this machine, and so needs no bundle of the campaign's folder."""
+    executor = settings.executor_for(step, gpus)
+    return executor == "local" or (executor == "ray" and not settings.ray_address)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from branchwork.grpo.chat import Span
+from branchwork.grpo.chat import Span, length
 
 
 class Place(NamedTuple):
@@ -43,8 +43,7 @@ class Packed(NamedTuple):
 
 def one_to_a_row(conversations: Sequence[Sequence[Span]]) -> Packed:
     """The plain layout, which needs no mask but the causal one."""
-    lengths = (sum(len(span.tokens) for span in spans) for spans in conversations)
-    places = [Place(row, np.arange(size), 0) for row, size in enumerate(lengths)]
+    places = [Place(row, np.arange(length(spans)), 0) for row, spans in enumerate(conversations)]
     return Packed([list(spans) for spans in conversations], places)
 
 

@@ -63,6 +63,7 @@ def status_of(store: Store, history: History) -> Status:
     driver = None if closed else current_driver(store, campaign.name)
     counts = Counter(experiment.result.status for experiment in history.experiments.values())
     winner = history.chosen.winner if history.chosen else None
+    tokens, cost = history.total_spending
     return Status(
         name=campaign.name,
         state=closed.state if closed else "running" if driver else "interrupted",
@@ -86,8 +87,8 @@ def status_of(store: Store, history: History) -> Status:
         test_looks=len(history.looks),
         held_out=history.final_test == "held-out",
         code_changes=tuple(history.codes.values())[1:],
-        tokens=history.total_spending[0],
-        cost=history.total_spending[1],
+        tokens=tokens,
+        cost=cost,
         pareto=tuple(each.id for each in pareto_front(history)),
         report=f"{store.url}/{CampaignKeys(campaign.name).report}" if history.finished else None,
     )

@@ -5,6 +5,8 @@ from heapq import nlargest
 
 from branchwork.config.campaign import Budget, Campaign
 from branchwork.config.constraints import broken
+from branchwork.config.space import Params
+from branchwork.config.space_changes import in_current_space
 from branchwork.errors import UserError
 from branchwork.search.events import (
     Chosen,
@@ -117,6 +119,16 @@ class History:
         return self.campaign.search.inherit == "auto" and self.opened.inherits is None
 
     @property
+    def first(self) -> str:
+        """The id of the first experiment, once there is one."""
+        return next(iter(self.proposals))
+
+    @property
+    def discarded(self) -> int:
+        """How many experiments were left behind by starting over. A change means that it has done so."""
+        return self.numbered - len(self.proposals)
+
+    @property
     def has_scores(self) -> bool:
         """Whether any experiment has a score, even one that cannot win."""
         return bool(self.codes)
@@ -157,6 +169,10 @@ class History:
             known = f"they run from {ids[0]} to {ids[-1]}" if ids else "it has none yet"
             raise UserError(f"the campaign has no experiment {id!r}; {known}")
         return self.proposals[id]
+
+    def in_current_space(self, params: Params) -> Params | None:
+        """An experiment's params as the campaign's space now has them; None if it has no place for them."""
+        return in_current_space(self.campaign.space, params) if self.space_has_changed else params
 
     def merit(self, score: float) -> float:
         return score if self.campaign.goal == "maximize" else -score

@@ -16,7 +16,7 @@ def prunable(history: History, best: int = 0) -> set[str]:
 
     The `best` highest scores are spared too. Nothing that is unrecorded is ever in the result.
     """
-    before_the_fresh_start = {f"e{n:04}" for n in range(1, history.numbered - len(history.proposals) + 1)}
+    before_the_fresh_start = {f"e{n:04}" for n in range(1, history.discarded + 1)}
     needed = _possible_winners(history) | _possible_parents(history) | {e.id for e in history.top(best)}
     if history.campaign.workload.kind == "research":  # the unedited code is the final test's baseline
         needed |= set(islice(history.proposals, 1))

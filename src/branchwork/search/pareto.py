@@ -2,6 +2,7 @@
 
 from operator import ge
 
+from branchwork.config.campaign import SIGN
 from branchwork.search.history import Experiment, History
 
 
@@ -10,7 +11,7 @@ def pareto_front(history: History) -> list[Experiment]:
 
     Only experiments that can win, and that reported every objective, count. Of equals, the earliest does.
     """
-    signs = {name: 1 if goal == "maximize" else -1 for name, goal in history.campaign.objectives.items()}
+    signs = {name: SIGN[goal] for name, goal in history.campaign.objectives.items()}
     if not signs:
         return []
     points: dict[tuple[float, ...], Experiment] = {}

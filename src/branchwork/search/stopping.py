@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, islice, takewhile
 from statistics import median
 
-from branchwork.config.campaign import Stop
+from branchwork.config.campaign import SIGN, Stop
 from branchwork.search.events import Stopped
 from branchwork.search.history import History
 
@@ -28,7 +28,7 @@ MEDIAN_SPACING = 1.1
 class _Merits:
     """A curve, signed so that higher is better."""
 
-    def __init__(self, curve: Curve, sign: int, until: float = math.inf) -> None:
+    def __init__(self, curve: Curve, sign: float, until: float = math.inf) -> None:
         self.steps = [step for step in curve if step <= until]
         self.values = [-math.inf if (value := curve[step]) is None else sign * value for step in self.steps]
 
@@ -48,7 +48,7 @@ def stop_decision(history: History, id: str, curve_of: Callable[[str], Curve]) -
     """
     rule = history.campaign.search.stop
     assert rule is not None, "only a campaign with search.stop is reviewed"
-    sign = 1 if (rule.goal or history.campaign.goal) == "maximize" else -1
+    sign = SIGN[rule.goal or history.campaign.goal]
     ours = _Merits(curve := curve_of(id), sign)
     if not curve:
         return None

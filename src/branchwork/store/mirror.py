@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Container
 from pathlib import Path, PurePosixPath
 
 from branchwork.runtime.drafts import DRAFT_SUFFIX
@@ -54,7 +55,7 @@ class Mirror:
             for path, entry in self._listed.items()
             if (entry.kind == "file") == (path in files)
             and (entry.kind == "folder" or path not in folders)
-            and not any(str(above) in files for above in PurePosixPath(path).parents)
+            and not _has_file_above(path, files)
         }
         make_folders(tree, self._folder)
         for path in stored:
@@ -106,7 +107,7 @@ def delete_mirror(store: Store, prefix: str) -> None:
     store.delete(f"{prefix}.json")
 
 
-def _has_file_above(path: str, files: Tree) -> bool:
+def _has_file_above(path: str, files: Container[str]) -> bool:
     """A folder that became a file, like a file that became a folder, must first make way in the store."""
     return any(str(above) in files for above in PurePosixPath(path).parents)
 

@@ -76,7 +76,7 @@ class CampaignView(Frozen):
 
     def claim(self, digest: str) -> str:
         """The first experiment that claimed `digest`, such as a candidate's hash. It may be this one."""
-        key = self.keys.claim(next(iter(self.history.proposals)), digest)
+        key = self.keys.claim(self.history.first, digest)
         self.store.create(key, self.experiment.encode())
         return (self.store.get(key) or b"").decode()
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from branchwork.agents.goals import SIGN, Goals
+from branchwork.agents.goals import Goals
 from branchwork.agents.gp.encoding import Encoding
 from branchwork.agents.gp.process import Process
 from branchwork.agents.protocol import Document, Observation, Parent, Pending
 from branchwork.agents.scaling import Array, around_limit, bounded, with_cut_tail, with_log_tail
+from branchwork.config.campaign import SIGN
 from branchwork.config.space import Params, Space
 
 TREES = 32

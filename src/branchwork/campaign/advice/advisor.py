@@ -17,7 +17,7 @@ from branchwork.agents.streams.storage import StreamWriter
 from branchwork.campaign.advice.estimates import ScoreEstimator
 from branchwork.campaign.advice.given import PlacedAdvice, from_inbox, from_start
 from branchwork.campaign.advice.inbox import Inbox
-from branchwork.campaign.advice.observations import discarded, in_flight, observation_of, parent_of
+from branchwork.campaign.advice.observations import in_flight, observation_of, parent_of
 from branchwork.campaign.advice.placement import in_current_terms, slot_for
 from branchwork.campaign.advice.supervised import SupervisedAgent
 from branchwork.config.campaign import Campaign
@@ -113,8 +113,8 @@ class Advisor:
         is_misled = self._told_of_parents and not history.inherits and self._agent.name in PROPOSERS
         was = self._campaign.agent
         self._campaign = history.under_its_rules(self._as_written)
-        if self._discarded != discarded(history) or is_misled or self._campaign.agent != was:
-            self._start_agents(discarded(history))
+        if self._discarded != history.discarded or is_misled or self._campaign.agent != was:
+            self._start_agents(history.discarded)
         news = islice(reversed(history.experiments.values()), len(history.experiments) - self._told)
         for experiment in reversed(list(news)):
             if observation := observation_of(

@@ -10,7 +10,7 @@ from branchwork.agents.streams.run import Run
 from branchwork.agents.streams.storage import save_answer
 from branchwork.campaign.advice.estimates import ScoreEstimator
 from branchwork.campaign.advice.inbox import Advice, Inbox
-from branchwork.campaign.advice.observations import discarded, in_flight, observation_of, parent_of
+from branchwork.campaign.advice.observations import in_flight, observation_of, parent_of
 from branchwork.campaign.advice.placement import values_of
 from branchwork.campaign.advice.supervised import SupervisedAgent
 from branchwork.config.space import Params, active
@@ -35,7 +35,7 @@ def respond(store: Store, history: History) -> Advice | None:
         None,
         "async_agent",
         f"async:{campaign.async_agent.kind}",
-        discarded(history),
+        history.discarded,
     )
     is_relevant = _hook(agent, "trigger_condition", lambda experiment: True)
     relevant = [experiment for experiment in history.experiments.values() if is_relevant(experiment.row())]

@@ -9,7 +9,7 @@ from collections import deque
 from functools import lru_cache
 from statistics import median
 
-from branchwork.agents.goals import SIGN
+from branchwork.config.campaign import SIGN
 from branchwork.search.history import Experiment, History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys

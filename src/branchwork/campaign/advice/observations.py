@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from branchwork.agents.protocol import Context, Observation, Parent, Pending, identity
 from branchwork.config.space import Params
-from branchwork.config.space_changes import fits, in_current_space
+from branchwork.config.space_changes import fits
 from branchwork.search.history import Experiment, History
 
 
@@ -44,10 +44,8 @@ def in_flight(history: History) -> tuple[Pending, ...]:
 
 def _point_of(history: History, params: Params) -> tuple[Params | None, bool]:
     """An experiment's params in the current space, and whether they lie outside it."""
-    if not history.space_has_changed:
-        return params, False
-    x = in_current_space(history.campaign.space, params)
-    return x, x is None or not fits(history.campaign.space, x)
+    x = history.in_current_space(params)
+    return x, x is None or (history.space_has_changed and not fits(history.campaign.space, x))
 
 
 def repeated(history: History, params: Params, parents: Sequence[str]) -> str | None:
@@ -57,11 +55,6 @@ def repeated(history: History, params: Params, parents: Sequence[str]) -> str | 
     return next((p.id for p in alike if identity(p.params, parent_of(history, p.parents)) == key), None)
 
 
-def discarded(history: History) -> int:
-    """How many experiments the campaign left behind by starting over. A change means that it has done so."""
-    return history.numbered - len(history.proposals)
-
-
 def token_for(kind: str, history: History, params: Params) -> str:
     """Names a point that is to run once, and once more if the campaign starts over."""
-    return f"{kind}-{discarded(history)}-{hashlib.sha256(identity(params).encode()).hexdigest()[:16]}"
+    return f"{kind}-{history.discarded}-{hashlib.sha256(identity(params).encode()).hexdigest()[:16]}"

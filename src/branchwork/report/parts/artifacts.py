@@ -19,6 +19,7 @@ class Artifacts:
     def __init__(self, store: Store, history: History) -> None:
         self.store, self._history = store, history
         self.faults: list[str] = []
+        self._notes: dict[str, dict[str, Any]] = {}
 
     def read(self, id: str, stage: Stage, name: str, parse: Callable[[bytes], Content]) -> Content | None:
         key = f"{CampaignKeys(self._history.campaign.name).stage(id, stage).artifacts}/{name}"
@@ -43,11 +44,13 @@ class Artifacts:
 
     def note(self, id: str) -> dict[str, Any]:
         """What the workload has published about an experiment."""
-        try:
-            return load_note(self.store, self._history.campaign.name, id)
-        except StoreError as error:
-            self.faults.append(f"{error}.")
-            return {}
+        if id not in self._notes:
+            try:
+                self._notes[id] = load_note(self.store, self._history.campaign.name, id)
+            except StoreError as error:
+                self.faults.append(f"{error}.")
+                self._notes[id] = {}
+        return self._notes[id]
 
     def along_training(
         self, name: str, parse: Callable[[bytes], Sequence[Content]]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from branchwork.charts import Axis, Chart, Dot, Line, linear, logarithmic
+from branchwork.charts import Axis, Chart, Dot, Line, linear, logarithmic, staircase
 from branchwork.report.markers import Markers, handicap
 from branchwork.search.history import Experiment, History
 from branchwork.search.pareto import pareto_front
@@ -44,9 +44,7 @@ def _chart(history: History, name: str, dots: list[Dot], front: list[Experiment]
     lines = [Line("limit", _LIMIT_TONE, [(limit, min(scores)), (limit, max(scores))]) for limit in limits]
     corners: list[tuple[float, float]] = []
     if list(campaign.objectives) == [name]:
-        for experiment in reversed(front):
-            x, y = experiment.result.metrics[name], experiment.result.score or 0.0
-            corners += [(x, corners[-1][1]), (x, y)] if corners else [(x, y)]
+        corners = staircase([(e.result.metrics[name], e.result.score or 0.0) for e in reversed(front)])
         lines.append(Line("Pareto front", 0, corners))
     title = f"{name}, {'higher' if goal == 'maximize' else 'lower'} is better" if goal else name
     across = _axis(title, [*(dot.x for dot in dots), *limits, *(x for x, _ in corners)])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from branchwork.report.markers import leader
+from branchwork.report.markers import ancestry, leader
 from branchwork.report.parts.artifacts import Artifacts
 from branchwork.search.events import Recorded
 from branchwork.search.history import History
@@ -33,10 +33,8 @@ class Story(NamedTuple):
 
 
 def story_of(history: History, artifacts: Artifacts) -> Story:
-    initial, line = next(iter(history.proposals), None), {leader(history)}
-    for id, proposal in reversed(history.proposals.items()):
-        if id in line and history.inherits:
-            line.update(proposal.parents)
+    initial, best = next(iter(history.proposals), None), leader(history)
+    line = {best, *(ancestry(history, best) if history.inherits else ())}
     edited = list(history.proposals)[1:]
     others = [id for id in edited if id not in line]
     return Story(
@@ -49,7 +47,7 @@ def story_of(history: History, artifacts: Artifacts) -> Story:
 
 def _idea(history: History, artifacts: Artifacts, id: str) -> Idea:
     note, parents = artifacts.note(id), history.proposals[id].parents if history.inherits else ()
-    parents = parents or (next(iter(history.proposals)),)
+    parents = parents or (history.first,)
     own, edited = history.experiments.get(id), history.experiments.get(parents[0])
     ours, theirs = (each.merit if each else None for each in (own, edited))
     return Idea(

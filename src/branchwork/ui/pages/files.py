@@ -13,7 +13,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
-from branchwork.report.status import status_of
 from branchwork.runtime.controls import plain
 from branchwork.store.layout import STAGES
 from branchwork.store.results import fetch_checkpoint
@@ -44,13 +43,10 @@ def file(request: Request) -> Response:
         with TemporaryDirectory() as scratch:
             content = contents.fetch(group, path, Path(scratch)).read_bytes()
     picture = _PICTURES.get(PurePosixPath(path).suffix.lower()) if content else None
-    ledgers = ledgers_of(request)
-    with ledgers.current(contents.name) as history:
-        status = status_of(ledgers.store, history)
     return page(
         request,
         "file.html",
-        status=status,
+        name=contents.name,
         id=contents.id,
         link=link_of(request, contents.name),
         group=group,

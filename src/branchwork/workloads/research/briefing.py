@@ -35,7 +35,7 @@ class Briefing:
     def __init__(self, view: CampaignView) -> None:
         self._view, self._history = view, view.history
         self._own = self._history.proposal(view.experiment)
-        self.first = next(iter(self._history.proposals))
+        self.first = self._history.first
         """The experiment that runs the unedited code."""
 
     def score_of(self, id: str) -> float | None:

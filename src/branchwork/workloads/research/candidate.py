@@ -90,13 +90,14 @@ class Runner:
         visible = items and [
             {k: v for k, v in each.items() if k not in hidden} if hidden else each for each in items
         ]
-        data_folders = {name.partition("/")[0] for name in self._files_of(items)}
+        named = self._files_of(items)
+        data_folders = {name.partition("/")[0] for name in named}
         self._project.copy(code, scratch / "code", without=data_folders, read_only=isolated)
         fields = {**fields, **outputs, "artifacts": out / "artifacts", "result": out / "result.json"}
         if (data_dir := self._request.data_dir) is not None:
             (given / "data").mkdir()
             fields["data_dir"] = given / "data"
-            for name in self._files_of(visible):
+            for name in self._files_of(visible) if hidden else named:
                 place_file(data_dir / name, given / "data" / name, link=isolated)
         fields["progress"] = progress = (
             step == "train" and self._request.progress

@@ -7,6 +7,7 @@ import json
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 Code = Mapping[str, str]
@@ -46,9 +47,10 @@ def syntax_fault(name: str, text: str) -> str | None:
 
 def digest(code: Code) -> str:
     """Equal for two candidates that differ only in blank lines, or in Python's comments and layout."""
-    meanings = {
-        name: text if syntax_fault(name, text) else _meaning(name, text) for name, text in code.items()
-    }
+    meanings = dict(code)
+    for name, text in code.items():
+        with suppress(SyntaxError):
+            meanings[name] = _meaning(name, text)
     return hashlib.sha256(json.dumps(meanings, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -93,7 +93,7 @@ class Research(Options):
         original = history.proposal(request.experiment).rerun_of
         if original and history.experiments[original].merit is not None:  # as it was after its repairs
             code = read_code(view.fetch(original, request.proposal.with_name("original")) / "code")
-        repairs = 0 if original or request.experiment == Briefing(view).first else self.repairs
+        repairs = 0 if original or request.experiment == view.history.first else self.repairs
         base = read_code(request.parents[0] / "code") if request.parents else project.original
         runner, client = Runner(self, project, request), Client(self.llm, view)
         failed: list[str] = []

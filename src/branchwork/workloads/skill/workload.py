@@ -60,7 +60,7 @@ class Skill(Options):
             raise StopRun(
                 f"goal: the scorer {self.score} gives 1 for a right answer, so it is to be maximized"
             )
-        is_first = request.experiment == _first(view)
+        is_first = request.experiment == view.history.first
         note = Note(skill=self._initial(view).text) if is_first else self._step(request, view)
         view.publish(**note.model_dump(mode="json"))
         (request.checkpoint / Path(self.skill).name).write_bytes((note.skill or "").encode())
@@ -112,7 +112,7 @@ class Skill(Options):
 
     def _initial(self, view: CampaignView) -> Document:
         """As the campaign first read it, even if the file has been overwritten with a winner since."""
-        text = note_of(view, _first(view)).skill
+        text = note_of(view, view.history.first).skill
         return _read(Path(self.skill)) if text is None else Document(text)
 
     def _start_of(self, view: CampaignView, proposal: Proposed) -> Document:
@@ -138,10 +138,6 @@ def _read(file: Path) -> Document:
     return Document(file.read_bytes().decode())
 
 
-def _first(view: CampaignView) -> str:
-    return next(iter(view.history.proposals))
-
-
 def _view_of(request: ProposeRequest | EvaluateRequest) -> CampaignView:
     if request.campaign is None:
         raise UserError("kind: skill runs only within a campaign")
@@ -151,7 +147,7 @@ def _view_of(request: ProposeRequest | EvaluateRequest) -> CampaignView:
 def _publish_changes(view: CampaignView, scores: Sequence[float]) -> None:
     history = view.history
     parents = history.proposal(view.experiment).parents if history.inherits else ()
-    base = history.experiments.get(parents[0] if parents else _first(view))
+    base = history.experiments.get(parents[0] if parents else view.history.first)
     if base and base.result.count == len(scores):
         gains = [
             history.merit(ours - theirs) for ours, theirs in zip(scores, view.scores(base.id), strict=True)
