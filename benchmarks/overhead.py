@@ -2,7 +2,8 @@
 
     python benchmarks/overhead.py commands    200 experiments of two shell commands that do nothing
     python benchmarks/overhead.py function    1,000 calls of a cheap function
-    python benchmarks/overhead.py starts      how soon the first step starts, and a warm step that uses torch
+    python benchmarks/overhead.py study       the same by ask and tell
+    python benchmarks/overhead.py starts      how soon the first stage starts, and a warm one that uses torch
 
 Each side is a whole process, start-up included, and its CPU time includes that of all its children.
 """
@@ -41,6 +42,13 @@ study.optimize(%s, n_trials=%d)
 OPTIMIZE = f"""
 from branchwork import api
 api.optimize(lambda params: (params["x"] - 0.3) ** 2, {SPACE}, goal="minimize", experiments=1000)
+"""
+ASK_AND_TELL = f"""
+from branchwork import api
+study = api.study("overhead", {SPACE}, goal="minimize")
+for _ in range(1000):
+    trial = study.ask()
+    study.tell(trial, (trial.params["x"] - 0.3) ** 2)
 """
 TORCH = """
 import os, time, torch
@@ -91,16 +99,17 @@ def starts() -> None:
     for _ in range(ROUNDS):
         began = time.time()
         firsts.append(run(RUN, {"campaign.yaml": campaign(stamp, 1)}, "starts")[1][0] - began)
-    print(f"the first step starts after {median(firsts):.2f} s")
+    print(f"the first stage starts after {median(firsts):.2f} s")
     files = {"stamp.py": TORCH, "campaign.yaml": campaign("stamp:Stamp", 12, search={"parallel": 1})}
     cold, *warm = run(RUN, files, "waits")[1]
-    print(f"a step that uses torch starts after {cold:.2f} s cold, and {median(warm):.3f} s warm")
+    print(f"a stage that uses torch starts after {cold:.2f} s cold, and {median(warm):.3f} s warm")
 
 
 if __name__ == "__main__":
     measures = {
         "commands": lambda: compare(RUN, "commands", 200),
         "function": lambda: compare([sys.executable, "-c", OPTIMIZE], "function", 1000),
+        "study": lambda: compare([sys.executable, "-c", ASK_AND_TELL], "function", 1000),
         "starts": starts,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

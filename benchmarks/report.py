@@ -17,10 +17,10 @@ from pathlib import Path
 from statistics import fmean, median
 
 from branchwork.config.space import active
+from branchwork.ledger.events import Estimate, Proposed, Recorded
+from branchwork.ledger.log import Ledger
 from branchwork.report.page import save_report
-from branchwork.search.events import Estimate, Proposed, Recorded
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
@@ -73,7 +73,7 @@ def write_campaign(folder: Path, name: str, experiments: int) -> None:
                 )
             for event in (proposal, recorded):
                 simulation.pass_time(5)
-                simulation.driver.write(lambda _, event=event: event)
+                simulation.driver.study.write(lambda _, event=event: event)
     for key, value in memory.values.items():
         if not key.endswith("log.txt"):
             (folder / key).parent.mkdir(parents=True, exist_ok=True)

@@ -23,9 +23,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from branchwork import api
 from branchwork.errors import StoreError
+from branchwork.ledger.log import Ledger
 from branchwork.runtime.environment import variables
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
 from support.minio import Minio
 from support.project import BRANCHWORK
 

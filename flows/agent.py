@@ -2,9 +2,9 @@
 
 from prefect import flow, get_run_logger
 
-from branchwork.campaign.advice.async_agent import respond
+from branchwork.ledger.log import Ledger
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
+from branchwork.study.advice.async_agent import respond
 
 
 @flow(name="branchwork-agent", flow_run_name="{name}", persist_result=False)

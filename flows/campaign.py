@@ -6,7 +6,8 @@ split ─► ┌ select ─► ask ─► [propose] ─► train ─► evaluate
 
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.executors import Executors
-from branchwork.campaign.loop import final_test, search
+from branchwork.campaign.final_test import final_test
+from branchwork.campaign.loop import search
 from branchwork.errors import CampaignFailed
 from branchwork.tasks.report import publish_leaderboard, report
 from branchwork.tasks.runner import task_runner

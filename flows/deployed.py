@@ -16,11 +16,11 @@ from branchwork.config.settings import Settings
 from branchwork.errors import UserError
 from branchwork.flows.campaign import conduct
 from branchwork.flows.runs import failing_plainly, name_this_run
+from branchwork.ledger.events import Event
+from branchwork.ledger.history import History
+from branchwork.ledger.log import Ledger
 from branchwork.report.page import save_report
 from branchwork.report.wording import narrate, rerun_text
-from branchwork.search.events import Event
-from branchwork.search.history import History
-from branchwork.store.ledger import Ledger
 from branchwork.tasks.report import outcome, publish, publish_rerun
 from branchwork.tasks.runner import log_to_run, task_runner
 
@@ -87,7 +87,7 @@ def rerun(name: str, experiment: str, file: str = "", store: str = "") -> str:
 def _drive(setup: Setup, extension: Extension | None = None) -> str:
     with take_over(setup, _log_event, extension) as driver:
         if driver:
-            with open_executors(setup, log_to_run, keep_code=True) as executors:
+            with open_executors(setup, driver.live, log_to_run, keep_code=True) as executors:
                 conduct(driver, executors)
             return outcome(setup.store, driver.history)
     history = Ledger.of(setup.store, setup.campaign.name, packed=True).history
@@ -98,7 +98,7 @@ def _drive(setup: Setup, extension: Extension | None = None) -> str:
 def _rerun(setup: Setup, experiment: str) -> str:
     with take_over_to_rerun(setup, _log_event, experiment, str(flow_run.id)) as (driver, id):
         with (
-            open_executors(setup, log_to_run, keep_code=True) as executors,
+            open_executors(setup, driver.live, log_to_run, keep_code=True) as executors,
             task_runner(setup, executors) as tasks,
         ):
             loop.rerun(driver, tasks, id)

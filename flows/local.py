@@ -17,6 +17,6 @@ def run_here(driver: Driver, wait_for_prefect: Callable[[], None]) -> None:
     def run(campaign: str) -> None:
         conduct(driver, executors)
 
-    with open_executors(driver.setup, log_to_run) as executors:
+    with open_executors(driver.setup, driver.live, log_to_run) as executors:
         wait_for_prefect()
         run(driver.setup.campaign.name)

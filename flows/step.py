@@ -7,17 +7,17 @@ from prefect import flow
 from branchwork.config.settings import Settings
 from branchwork.errors import BranchworkError
 from branchwork.execution.docker.engine import EngineDown
-from branchwork.execution.docker.executor import open_docker
+from branchwork.execution.docker.workers import open_docker
 from branchwork.execution.gpus import claiming_gpus
-from branchwork.execution.heartbeat import beating
-from branchwork.execution.pool import STEP_FLOW
+from branchwork.execution.pool.heartbeat import beating
+from branchwork.execution.pool.workers import STEP_FLOW
 from branchwork.execution.protocol import WorkerLost
 from branchwork.execution.remote import forwarded_variables, load_request, perform_in_bundle
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.flows.runs import failing_plainly
 from branchwork.runtime.machine import gpu_devices
 from branchwork.store import Store, open_store
-from branchwork.store.results import StepResult
+from branchwork.store.results import StageResult
 from branchwork.tasks.runner import log_to_run
 
 
@@ -41,7 +41,7 @@ def step(store: str, request: str) -> None:
         raise BranchworkError(result.error)
 
 
-def _perform(request: StepRequest, store: Store, settings: Settings) -> StepResult:
+def _perform(request: StageRequest, store: Store, settings: Settings) -> StageResult:
     """A container of its own holds a step to its limits. Elsewhere it is a process, given only its GPUs."""
     if settings.docker_socket or request.workload.image:
         with open_docker(store, settings, os.environ, log_to_run) as executor:

@@ -1,1 +1,1 @@
-"""Prefect tasks, one file for each step of a campaign."""
+"""Prefect tasks, one file for each stage of a campaign."""

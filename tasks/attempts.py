@@ -9,8 +9,8 @@ from prefect.states import Failed
 
 from branchwork.campaign.executors import ATTEMPTS, RETRY_SECONDS, Executors, after_the_last_attempt
 from branchwork.execution.protocol import WorkerLost
-from branchwork.execution.request import StepRequest
-from branchwork.store.results import StepResult
+from branchwork.execution.request import StageRequest
+from branchwork.store.results import StageResult
 
 
 def _worker_was_lost(task: Any, task_run: Any, state: State[Any]) -> bool:
@@ -30,12 +30,12 @@ retried_task = task(
 class StepFailed(Exception):
     """Carries a workload's failure, which is a result to the campaign, out of a task that shows as failed."""
 
-    def __init__(self, result: StepResult) -> None:
+    def __init__(self, result: StageResult) -> None:
         super().__init__(result)
         self.result = result
 
 
-def attempt(executors: Executors, request: StepRequest) -> StepResult | State[Any]:
+def attempt(executors: Executors, request: StageRequest) -> StageResult | State[Any]:
     """A lost worker uses no budget, until the last loss fails the experiment."""
     try:
         result = executors.run(request)

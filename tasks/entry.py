@@ -1,4 +1,4 @@
-"""What a step's container runs. The request comes from the store, and the result goes back to it.
+"""What a stage's container runs. The request comes from the store, and the result goes back to it.
 
 python -m branchwork.tasks.entry STORE KEY
 """

@@ -10,13 +10,14 @@ from prefect.cache_policies import NO_CACHE
 
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.prepare import Setup
+from branchwork.ledger.events import Estimate
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
 from branchwork.report.links import campaign_path, checkpoint_path, experiment_path
 from branchwork.report.page import save_report
 from branchwork.report.status import status_of
 from branchwork.report.wording import error_summary, interval, number, params_text, rerun_text
 from branchwork.runtime.outages import despite_outages
-from branchwork.search.events import Estimate
-from branchwork.search.history import Experiment, History
 from branchwork.store import Store
 from branchwork.tasks.markdown import code, links, table
 
@@ -83,7 +84,7 @@ def leaderboard(history: History) -> list[dict[str, object]]:
             "rank": rank,
             "id": experiment.id,
             "status": "winner" if experiment.id == winner else result.status,
-            "score": _rounded(result.score),
+            "score": _rounded(experiment.score),
         }
         if chosen and chosen.scores:
             cells["second validation"] = _rounded(chosen.scores.get(experiment.id))
@@ -135,7 +136,7 @@ def summary(store: Store, history: History, ui_url: str | None = None) -> str:
 def _final_score(history: History) -> tuple[Estimate, str]:
     """The winner's score, and what it was measured on."""
     assert history.chosen is not None
-    validated = Estimate(mean=history.experiments[history.chosen.winner].result.score)
+    validated = Estimate(mean=history.experiments[history.chosen.winner].score)
     split = "the test split" if history.final_test == "held-out" else "validation"
     return history.test.score if history.test else validated, split
 

@@ -11,9 +11,9 @@ from branchwork.campaign.executors import Executors
 from branchwork.campaign.prepare import Setup
 from branchwork.campaign.stages import Ended, Endings, StageRunner
 from branchwork.config.campaign import Campaign
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.runtime.outages import despite_outages
-from branchwork.store.results import StepResult
+from branchwork.store.results import StageResult
 from branchwork.tasks.attempts import StepFailed
 from branchwork.tasks.evaluate import evaluate
 from branchwork.tasks.propose import propose
@@ -32,9 +32,9 @@ class _Stage:
     def add_done_callback(self, fn: Callable[[Any], None], /) -> None:
         self._future.add_done_callback(fn)
 
-    def result(self) -> StepResult:
+    def result(self) -> StageResult:
         try:
-            result: StepResult = self._future.result()
+            result: StageResult = self._future.result()
         except StepFailed as failure:
             return failure.result
         return result
@@ -48,18 +48,18 @@ class _TaskRunner:
     def slots(self, campaign: Campaign) -> int:
         return self._executors.slots(campaign)
 
-    def submit(self, request: StepRequest) -> None:
+    def submit(self, request: StageRequest) -> None:
         """Naming the stage before, which has ended, links the two in the UI's graph."""
         before = self._before.pop(request.experiment, None)
-        future = _TASKS[request.step].submit(self._executors, request, wait_for=before, return_state=False)
-        if request.step != "evaluate":
+        future = _TASKS[request.method].submit(self._executors, request, wait_for=before, return_state=False)
+        if request.method != "evaluate":
             self._before[request.experiment] = [future]
         self._endings.expect(request, _Stage(future))
 
     def wait(self, seconds: float) -> Sequence[Ended]:
         return self._endings.wait(seconds)
 
-    def stop(self, request: StepRequest) -> None:
+    def stop(self, request: StageRequest) -> None:
         self._executors.stop(request)
 
     def record(self, write: Callable[[], list[str]]) -> None:
@@ -78,5 +78,5 @@ def task_runner(setup: Setup, executors: Executors) -> Iterator[StageRunner]:
 
 
 def log_to_run(text: str) -> None:
-    """What a step printed, into the log of the task or flow on this thread."""
+    """What a stage printed, into the log of the task or flow on this thread."""
     get_run_logger().info("%s", text)

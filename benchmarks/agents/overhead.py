@@ -8,13 +8,15 @@ import time
 from datetime import UTC, datetime
 from tempfile import TemporaryDirectory
 
-from branchwork.campaign.advice.advisor import Advisor
 from branchwork.config.campaign import Campaign
-from branchwork.search.events import FORMAT, Entry, Opened, Recorded
-from branchwork.search.history import History
-from branchwork.search.planning import Slot, next_id
-from branchwork.search.stored_campaign import StoredCampaign
+from branchwork.ledger.events import Entry, Opened, Recorded
+from branchwork.ledger.history import History
+from branchwork.ledger.stored_campaign import StoredCampaign
+from branchwork.search.planning import Slot
+from branchwork.search.strategy import next_id
 from branchwork.store import open_store
+from branchwork.store.layout import FORMAT
+from branchwork.study.advice.advisor import Advisor
 
 SIZES, WINDOW, IN_FLIGHT = (1000, 10_000), 200, 4
 MIXED = {

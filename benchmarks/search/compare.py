@@ -19,8 +19,8 @@ from peers import NEED_PARENTS, PEERS, Trainer
 from training import KEPT_OUT, TUNED, Task
 
 from branchwork.agents import auto
-from branchwork.search import adaptive
-from branchwork.search.history import History
+from branchwork.ledger.experiments import by_merit
+from branchwork.search import Child, Decision, Merge, SearchView, adaptive
 from branchwork.statistics import mean_interval
 
 BUDGETS = (24, 96)
@@ -65,18 +65,18 @@ def peers(tasks: Mapping[str, type[Task]], seeds: range, tuning: bool) -> None:
 @contextmanager
 def with_merges() -> Iterator[None]:
     """Whenever a trace goes back to its best, that is averaged with the best of all others."""
-    plain = adaptive.next_place
+    plain = adaptive.Adaptive.decide
 
-    def merging(history: History, clock: float) -> adaptive.Place | None:
-        place = plain(history, clock)
-        if place and place.parents and (trace := history.traces[place.trace]).since_head:
-            others = [each for each in history.top(2) if each is not trace.head]
-            return (
-                place._replace(parents=(trace.head, others[0])) if place.parents[0] is trace.head else place
-            )
-        return place
+    def merging(strategy: adaptive.Adaptive, view: SearchView) -> Decision:
+        if not isinstance(decision := plain(strategy, view), Child):
+            return decision
+        trace = view.traces[view.experiments[decision.parent].proposal.trace]
+        if not trace.since_head or trace.head.id != decision.parent:
+            return decision
+        others = (each for each in view.experiments.values() if view.can_win(each) and each is not trace.head)
+        return Merge(decision.parent, max(others, key=by_merit).id)
 
-    with patch.object(adaptive, "next_place", merging):
+    with patch.object(adaptive.Adaptive, "decide", merging):
         yield
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import optuna
 
 from branchwork import api
-from branchwork.search.history import History
+from branchwork.ledger.history import History
+from branchwork.ledger.log import Ledger
 from branchwork.statistics import mean_interval
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
 from branchwork.store.progress import experiment_curves
 
 SEEDS = range(5, 15)  # the defaults were chosen after a look at 0 to 4

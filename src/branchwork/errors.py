@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-__all__ = ["BranchworkError", "CampaignFailed", "StopRun", "StoreError", "UserError"]
+__all__ = ["BranchworkError", "CampaignFailed", "StopRun", "StoreError", "StudyExhausted", "UserError"]
 
 
 class BranchworkError(Exception):
@@ -24,6 +24,10 @@ class StopRun(UserError):
 
     The run stops, the stage has no result, and it runs again when the campaign is resumed.
     """
+
+
+class StudyExhausted(UserError):
+    """A study has no trial to give: its budget is spent, or its agent has no more points."""
 
 
 class StoreError(BranchworkError):
@@ -53,3 +57,9 @@ def require_extra(extra: str, *modules: str) -> None:
         raise UserError(
             f"{' and '.join(missing)} must be installed: in a clone of Branchwork, pip install '.[{extra}]'"
         )
+
+
+def require(holds: bool, rule: str) -> None:
+    """For the conformance checks: like `assert`, but also under `python -O`."""
+    if not holds:
+        raise AssertionError(rule)

@@ -27,7 +27,7 @@ def test_the_hash_follows_the_code_that_would_run(tmp_path, monkeypatch, run, ed
         (tmp_path / name).write_text("before")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "elsewhere"))
     command = Command(run=[word.replace("ROOT", str(tmp_path)) for word in run])
-    code = CodeHash("command", command, tmp_path / "project", [tmp_path / "project/store"])
+    code = CodeHash(command.run, tmp_path / "project", [tmp_path / "project/store"])
     before = code()
     (tmp_path / edited).write_text("after the edit")
     assert (code() != before) == changes

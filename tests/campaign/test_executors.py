@@ -4,6 +4,7 @@ import pytest
 
 from branchwork.campaign.executors import Executors
 from branchwork.config.loading import parse_campaign
+from support.simulation import MemoryStore, make_setup
 
 
 @pytest.mark.parametrize(("parallel", "slots", "warns"), [("null", 4, False), (2, 2, False), (6, 6, True)])
@@ -15,7 +16,7 @@ def test_slots_default_to_what_fits_and_more_earn_a_warning(caplog, parallel, sl
         budget: {{experiments: 9}}
     """
     roomy = SimpleNamespace(capacity=lambda resources: 4)
-    executors = Executors(None, {"train": roomy, "evaluate": roomy})
+    executors = Executors(make_setup(MemoryStore()), {"train": roomy, "evaluate": roomy}, None)
 
     assert executors.slots(parse_campaign(text.encode(), "a.yaml")) == slots
     assert ("leaves room for 4" in caplog.text) == warns

@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from branchwork.campaign.opening import CampaignChanged, why_finished
+from branchwork.campaign.opening import why_finished
 from branchwork.errors import CampaignFailed, UserError
+from branchwork.ledger.log import Ledger
 from branchwork.report.status import status_of
 from branchwork.report.wording import rerun_text
-from branchwork.search.gate import conclude
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
+from branchwork.study.changes import CampaignChanged
+from branchwork.study.gate import conclude
 from support.simulation import MemoryStore, Simulation, make_setup, noisy_scores, rerun
 
 seeds = st.integers(0, 2**31)

@@ -8,9 +8,9 @@ import pytest
 
 from branchwork import api
 from branchwork.api import session
-from branchwork.campaign.driver import Driver
+from branchwork.campaign.loop import InFlight
+from branchwork.ledger.log import Ledger
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
 from branchwork.store.results import validation_result
 from support.project import Project
 
@@ -88,12 +88,8 @@ def test_the_loop_wakes_for_progress_and_can_stop_one_stage(monkeypatch):
     if [ $1 = evaluate ]; then echo '{"score": 1}' > "$here/result.json"; exit; fi
     if grep -q e0001 "$2"; then echo '{"step": 3, "loss": 0.5}' >> "$here/progress.jsonl"; sleep 600; fi
     """
-    seen, review = {}, Driver.review
-    monkeypatch.setattr(
-        Driver,
-        "review",
-        lambda driver, request: review(driver, request) or bool(seen.get(request.experiment)),
-    )
+    seen = {}
+    monkeypatch.setattr(InFlight, "_should_stop", lambda _, id: bool(seen.get(id)))
     setup = session.prepare_file(shell(line), None, None, None)
     session.drive(setup, lambda *_: None, seen.__setitem__)
     errors = {row["id"]: row["error"] for row in api.ledger("c").to_pylist()}

@@ -1,8 +1,9 @@
 import pytest
 
-from branchwork.campaign.opening import CampaignChanged, DataChanged, Extension
+from branchwork.campaign.opening import DataChanged, Extension
 from branchwork.data import Splits
-from branchwork.store.ledger import Ledger
+from branchwork.ledger.log import Ledger
+from branchwork.study.changes import CampaignChanged
 from support.simulation import MemoryStore, Simulation, noisy_scores
 
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from branchwork import api
 from branchwork.cli.app import app
 from branchwork.store.layout import CampaignKeys
-from branchwork.store.results import StepResult, save_result
+from branchwork.store.results import StageResult, save_result
 from support.simulation import Simulation
 from support.watched import report_curves
 
@@ -28,7 +28,7 @@ def branchwork(folder_store):
 def running(folder_store):
     with Simulation(folder_store, objectives={"size": "minimize"}) as simulation:
         report_curves(folder_store, simulation.propose().id, {"loss": {1: 2.0, 2: None}})
-        simulation.finish("e0001", StepResult(scores=[0.5], metrics={"size": 3}))
+        simulation.finish("e0001", StageResult(scores=[0.5], metrics={"size": 3}))
         report_curves(folder_store, simulation.propose().id, {"loss": {1: 4.0, 2: 1.0, 3: 2.0}})
         yield
 
@@ -66,11 +66,11 @@ def test_curves_shows_those_in_flight_or_the_one_that_is_named(branchwork, folde
 def test_export_writes_the_winner_s_whole_ancestry_and_the_curves(
     branchwork, folder_store, tmp_path, inherit, expected
 ):
-    scores = iter(StepResult(scores=[score], metrics={"size": score}) for score in (1, 2, 3, 0, 9))
+    scores = iter(StageResult(scores=[score], metrics={"size": score}) for score in (1, 2, 3, 0, 9))
     search = {"traces": 2, "merge": 0.2, "inherit": inherit, "scheduler": "round-robin"}
     with Simulation(folder_store, search=search, budget={"experiments": 5}) as simulation:
         history = simulation.search(lambda _: next(scores), parallel=1).conclude().history
-    save_result(folder_store, CampaignKeys("trial").stage("e0005", "train"), StepResult())
+    save_result(folder_store, CampaignKeys("trial").stage("e0005", "train"), StageResult())
     report_curves(folder_store, "e0002", {"loss": {0.5: 7.0}})
     branchwork("export", "trial", "--out", str(out := tmp_path / "out"))
     schedule = json.loads((out / "schedule.json").read_text())

@@ -3,17 +3,15 @@
 import csv
 import io
 import json
-import logging
 import sys
 
 import jsonschema
 import pytest
 from pyarrow import parquet
 
-from branchwork.cli.app import main
 from branchwork.config.loading import load_campaign, parse_yaml
 from branchwork.store import open_store
-from branchwork.store.results import StepResult, save_result
+from branchwork.store.results import StageResult, save_result
 from support.simulation import Simulation
 
 HOSTILE = "=SUM(A1) [red]x[/bold] :smile: \x1b]0;title\x07 ../../up"
@@ -25,29 +23,13 @@ FIELDS = {
 
 
 @pytest.fixture
-def branchwork(tmp_path, monkeypatch, capsys):
-    """Runs a command in this process. Returns its exit status, standard output and standard error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging.getLogger("branchwork"), "handlers", [])  # main changes both
-    monkeypatch.setattr(logging.getLogger("branchwork"), "propagate", True)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["branchwork", *arguments])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
 def store(tmp_path):
     store = open_store(tmp_path / ".branchwork")
     with Simulation(store, **FIELDS) as run:
         run.search(lambda each: HOSTILE if each.id == "e0002" else [int(each.id[1:]) - 10] * 2, parallel=1)
         run.conclude(scores=[2, 4], baselines={HOSTILE: [1, 1]})
-        place = run.driver.request("e0004", "train").place
-    save_result(store, place, StepResult())
+        place = run.request("e0004", "train").place
+    save_result(store, place, StageResult())
     store.put(place.log, f"epoch 1\r{HOSTILE}\n".encode())
     return store
 
@@ -129,7 +111,7 @@ def test_delete_asks_first(branchwork, store, monkeypatch):
 
 def test_watch_follows_a_campaign_to_its_end(branchwork, tmp_path, monkeypatch):
     with Simulation(open_store(tmp_path / ".branchwork")) as run:
-        monkeypatch.setattr("branchwork.cli.look.time.sleep", lambda _: run.search().conclude())
+        monkeypatch.setattr("branchwork.cli.status.time.sleep", lambda _: run.search().conclude())
         _, out, _ = branchwork("status", "trial", "--watch", "--json")
     assert [json.loads(line)["state"] for line in out.splitlines()] == ["running", "finished"]
 

@@ -8,11 +8,11 @@ from functools import partial
 
 import pytest
 
-from branchwork.config.campaign import StepResources, WorkloadSpec
+from branchwork.config.campaign import StageResources, WorkloadSpec
 from branchwork.execution.launch import ProcessLauncher
-from branchwork.execution.local import LocalExecutor
+from branchwork.execution.local import LocalWorkers
 from branchwork.execution.protocol import Cancelled
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.runtime.forks import ForkServers
 from branchwork.store import open_store
 from branchwork.store.progress import load_curves
@@ -30,9 +30,16 @@ def ask(tmp_path):
             "experiment": experiment,
             "stage": "train",
         }
-        spec, asked = WorkloadSpec.model_validate(workload), StepResources(**{"cpus": 0.1} | resources)
-        return StepRequest(
-            **place, workload=spec, params=params or {}, seed=0, root_seed=0, splits=None, resources=asked
+        spec, asked = WorkloadSpec.model_validate(workload), StageResources(**{"cpus": 0.1} | resources)
+        return StageRequest(
+            **place,
+            workload=spec,
+            command=spec.options.get("run", ()),
+            params=params or {},
+            seed=0,
+            root_seed=0,
+            splits=None,
+            resources=asked,
         )
 
     return request
@@ -41,7 +48,7 @@ def ask(tmp_path):
 @pytest.fixture
 def executor(tmp_path):
     with ForkServers() as servers:
-        yield lambda **variables: LocalExecutor(
+        yield lambda **variables: LocalWorkers(
             partial(ProcessLauncher, tmp_path, servers=servers), os.environ | variables
         )
 

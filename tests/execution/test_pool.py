@@ -14,12 +14,12 @@ from prefect.settings import temporary_settings
 from prefect.states import Crashed, Failed, Pending, Running
 
 from branchwork.errors import BranchworkError, UserError
-from branchwork.execution.heartbeat import beating
-from branchwork.execution.pool import STEP_FLOW, PoolExecutor
+from branchwork.execution.pool.heartbeat import beating
+from branchwork.execution.pool.workers import STEP_FLOW, PoolWorkers
 from branchwork.execution.protocol import Cancelled, WorkerLost
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.store import open_store
-from branchwork.store.results import StepResult, save_result
+from branchwork.store.results import StageResult, save_result
 from support.relay import Relay
 from support.waiting import wait_for
 
@@ -32,7 +32,7 @@ class Pool:
         client.create_work_pool(WorkPoolCreate(name=self.name, type="process", concurrency_limit=3))
         flow = client.create_flow_from_name(STEP_FLOW)
         self.deployment = client.create_deployment(flow, self.name, work_pool_name=self.name)
-        self.request = StepRequest(
+        self.request = StageRequest(
             store=self.store.url,
             campaign="trial",
             experiment="e0001",
@@ -46,7 +46,7 @@ class Pool:
         )
 
     def open(self):
-        return PoolExecutor(self.name, self.store, "trial")
+        return PoolWorkers(self.name, self.store, "trial")
 
     def runs(self):
         ours = FlowRunFilter(deployment_id={"any_": [self.deployment]})
@@ -73,7 +73,7 @@ def waiting(pool):
 
 def test_a_pool_with_no_deployment_is_refused(pool):
     with pytest.raises(UserError, match=r"the work pool absent has no deployment .*`branchwork init`"):
-        PoolExecutor("absent", pool.store, "trial")
+        PoolWorkers("absent", pool.store, "trial")
 
 
 def test_its_limit_is_its_capacity_and_having_no_worker_warns(pool, caplog):
@@ -94,7 +94,7 @@ def test_a_crash_is_worth_another_attempt_and_a_refusal_is_not(pool, waiting, st
 def test_a_stored_result_counts_however_the_run_ended(pool, waiting):
     _, future, run = waiting
 
-    save_result(pool.store, pool.request.place, StepResult(seconds=7))
+    save_result(pool.store, pool.request.place, StageResult(seconds=7))
     pool.client.set_flow_run_state(run.id, Crashed(), force=True)
 
     assert future.result().seconds == 7
@@ -110,7 +110,7 @@ def test_cancel_reaches_the_run(pool, waiting):
 
 
 def test_the_next_driver_cancels_what_the_last_one_left(pool, waiting):
-    PoolExecutor(pool.name, pool.store, "another")
+    PoolWorkers(pool.name, pool.store, "another")
     assert pool.runs()[0].state.is_scheduled()
 
     pool.open()
@@ -120,8 +120,8 @@ def test_the_next_driver_cancels_what_the_last_one_left(pool, waiting):
 
 def test_a_run_whose_heartbeat_ends_is_crashed_and_worth_another_attempt(pool, waiting, monkeypatch):
     _, future, run = waiting
-    monkeypatch.setattr("branchwork.execution.heartbeat.BEAT_SECONDS", 0.05)
-    monkeypatch.setattr("branchwork.execution.pool.SILENCE_SECONDS", 1.5)
+    monkeypatch.setattr("branchwork.execution.pool.heartbeat.BEAT_SECONDS", 0.05)
+    monkeypatch.setattr("branchwork.execution.pool.workers.SILENCE_SECONDS", 1.5)
 
     with beating(pool.store, pool.request.place.heartbeat):
         pool.client.set_flow_run_state(run.id, Running(), force=True)
@@ -135,8 +135,8 @@ def test_a_run_whose_heartbeat_ends_is_crashed_and_worth_another_attempt(pool, w
 
 def test_a_pending_run_is_waited_for_only_while_its_worker_is_online(pool, waiting, monkeypatch):
     _, future, run = waiting
-    monkeypatch.setattr("branchwork.execution.heartbeat.BEAT_SECONDS", 0.5)
-    monkeypatch.setattr("branchwork.execution.pool.SILENCE_SECONDS", 0)
+    monkeypatch.setattr("branchwork.execution.pool.heartbeat.BEAT_SECONDS", 0.5)
+    monkeypatch.setattr("branchwork.execution.pool.workers.SILENCE_SECONDS", 0)
     pool.client.send_worker_heartbeat(pool.name, "pulling")
     pool.client.update_flow_run_labels(run.id, {"prefect.worker.name": "pulling"})
 
@@ -169,7 +169,7 @@ def test_errors_and_a_restart_of_the_server_are_waited_out(pool, prefect_api, ca
             time.sleep(3)
             relay.start()
             (run,) = pool.runs()
-            save_result(pool.store, pool.request.place, StepResult(seconds=7))
+            save_result(pool.store, pool.request.place, StageResult(seconds=7))
             pool.client.set_flow_run_state(run.id, Crashed(), force=True)
             assert future.result().seconds == 7
         finally:

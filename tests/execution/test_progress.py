@@ -1,4 +1,5 @@
-from branchwork.execution.progress import MOST_POINTS, ProgressReader
+from branchwork.execution.progress import ProgressReader
+from branchwork.store.progress import MOST_POINTS
 
 
 def read(tmp_path, text, earlier=None, ended=True):

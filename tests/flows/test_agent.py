@@ -13,7 +13,7 @@ from branchwork.agents import load_runs
 from branchwork.config.loading import parse_yaml
 from branchwork.flows.agent import agent
 from branchwork.store import open_store
-from branchwork.store.results import StepResult, save_result
+from branchwork.store.results import StageResult, save_result
 from branchwork.tasks.record import record, reset_record_limit
 from support.simulation import Simulation
 from support.waiting import wait_for
@@ -41,8 +41,8 @@ def work(flow_run):
 
 
 def record_with_event(campaign):
-    id, result = campaign.propose().id, StepResult(scores=[0.5])
-    save_result(campaign.store, campaign.driver.request(id, "val").place, result)
+    id, result = campaign.propose().id, StageResult(scores=[0.5])
+    save_result(campaign.store, campaign.request(id, "val").place, result)
     reset_record_limit(campaign.setup)
     flow(lambda: record(campaign.setup, lambda: [campaign.driver.record(id, result).id]), name="record")()
 

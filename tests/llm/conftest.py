@@ -1,7 +1,7 @@
 import pytest
 
+from branchwork.ledger.view import CampaignView
 from branchwork.llm import Client, Model
-from branchwork.store.view import CampaignView
 from support.model_server import MODEL, ModelServer
 from support.simulation import Simulation
 

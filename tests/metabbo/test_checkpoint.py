@@ -10,7 +10,7 @@ from branchwork.metabbo.items import grid
 from branchwork.metabbo.registry import LEARNED
 from branchwork.metabbo.suites.registry import suite_named
 from branchwork.metabbo.training.scoring import run_items
-from branchwork.workloads.metabbo import MetaBBO
+from branchwork.metabbo.workload import MetaBBO
 
 
 @pytest.mark.parametrize("kind", LEARNED)

@@ -17,8 +17,8 @@ from branchwork.metabbo.learned.pilot.schedules import Schedule
 from branchwork.metabbo.learned.pilot.search import Search
 from branchwork.metabbo.learned.pilot.settings import Settings
 from branchwork.metabbo.learned.pilot.training import train
+from branchwork.metabbo.pilot_workload import PilotTraining
 from branchwork.metabbo.problems.instances import orthonormal
-from branchwork.workloads.pilot import PilotTraining
 
 TURN = orthonormal(np.random.default_rng(0).normal(size=(6, 6)))
 

@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from branchwork.ledger.log import Ledger
 from branchwork.report.page import render_report
-from branchwork.store.ledger import Ledger
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 from branchwork import api
 from branchwork.errors import BranchworkError
-from branchwork.store.results import StepResult
+from branchwork.store.results import StageResult
 from support.project import BRANCHWORK
 from support.simulation import Simulation
 from support.watched import report_curves
@@ -67,7 +67,7 @@ def run(store, name, *outcomes, **fields):
 def test_params_metrics_and_curves_arrive_under_names_that_mlflow_accepts(folder_store, uri, client):
     metrics = {"acc@1": 0.5, "acc_1": 0.6, "score": 7, "loss": 0.25, "../x": 1}
     space = {"size (mb)": {"choices": [[64, 64]]}, "prompt": {"choices": ["x" * 7000]}}
-    run(folder_store, "named", StepResult(scores=[0.9], metrics=metrics), "broken", space=space)
+    run(folder_store, "named", StageResult(scores=[0.9], metrics=metrics), "broken", space=space)
     curves = {"loss": {n: None if n == 2 else 1 / n for n in range(1, 1201)}, "half": {0.5: 3, 1.0: 4}}
     report_curves(folder_store, "e0001", curves, "named")
     assert api.export_mlflow("named", uri, store=folder_store.url) == (2, 0)

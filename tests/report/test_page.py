@@ -13,10 +13,10 @@ from branchwork.agents.streams.beliefs import Beliefs, save_beliefs
 from branchwork.grpo import Recipe
 from branchwork.grpo.logs import record, write_metrics, write_trajectories
 from branchwork.grpo.tasks import Task, start_conversation
+from branchwork.ledger.events import Closed
+from branchwork.ledger.log import Ledger
 from branchwork.report.page import render_report, save_report
-from branchwork.search.events import Closed
 from branchwork.store.layout import CampaignKeys
-from branchwork.store.ledger import Ledger
 from support.browser import texts
 from support.simulation import Simulation, noisy_scores
 
@@ -111,7 +111,7 @@ def test_a_campaign_is_shown_at_every_point_before_its_end(folder_store, show):
 def test_a_failed_campaign_says_why(folder_store, show):
     with Simulation(folder_store) as simulation:
         simulation.search(lambda _: "train exited with 1\nTraceback\nKeyError: 'lr'")
-        simulation.driver.write(lambda _: Closed(state="failed", reason="all of them failed"))
+        simulation.driver.study.write(lambda _: Closed(state="failed", reason="all of them failed"))
     page = show()
     assert texts(page, "h1, aside pre") == ["No experiment has succeeded", "all of them failed"]
     assert texts(page, "#e0001 details") == ["train exited with 1: KeyError: 'lr'"]

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from branchwork.ledger.events import Recorded, Stopped
 from branchwork.report import markers
 from branchwork.report.page import render_report
-from branchwork.search.events import Recorded, Stopped
 from branchwork.store.layout import CampaignKeys
-from branchwork.store.results import StepResult
+from branchwork.store.results import StageResult
 from support.browser import texts
 from support.simulation import MemoryStore, Simulation, rerun
 from support.watched import report_curves, trained
@@ -27,7 +27,7 @@ def run(store, *outcomes, **fields):
 
 
 def measured(score, **metrics):
-    return StepResult(scores=[score], metrics=metrics)
+    return StageResult(scores=[score], metrics=metrics)
 
 
 def test_it_shows_metrics_curves_and_which_parameter_matters(folder_store, show):
@@ -82,8 +82,8 @@ def test_a_stopped_experiment_says_why_and_is_no_failure(folder_store, show):
     with Simulation(folder_store, **ROOTS) as simulation:
         simulation.finish(simulation.propose().id, [0.5])
         report_curves(folder_store, simulation.propose().id, {"loss": {1: 3.0, 2: 2.5}})
-        simulation.driver.write(lambda _: Stopped(id="e0002", step=2, value=2.5, bar=1))
-        simulation.driver.write(lambda _: Recorded(id="e0002", status="stopped"))
+        simulation.driver.study.write(lambda _: Stopped(id="e0002", step=2, value=2.5, bar=1))
+        simulation.driver.study.write(lambda _: Recorded(id="e0002", status="stopped"))
     page = show()
     assert texts(page, "#e0002 .error") == ["It was stopped at step 2 with 2.5, where 1 was needed."]
     assert texts(page, "#scores .legend li") == ["1 accepted", "1 stopped early"]

@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from branchwork.config.campaign import Search
-from branchwork.search.keeping import prunable
-from branchwork.store.results import StepResult
+from branchwork.store.results import StageResult
+from branchwork.study.cleanup import prunable
 from support.simulation import MemoryStore, Simulation
 
 
@@ -134,7 +134,7 @@ GRID = {"x": {"choices": [1, 2, 3, 4]}, "y": {"low": 0, "high": 2, "type": "int"
 
 
 def ignoring(run, score=lambda x: x["x"]):
-    return lambda p: StepResult(scores=[score(p.params)], read_parents=False if p.parents else None)
+    return lambda p: StageResult(scores=[score(p.params)], read_parents=False if p.parents else None)
 
 
 @pytest.mark.parametrize("agent", ["auto", "sobol", "random"])

@@ -52,7 +52,7 @@ def test_five_first_failures_stop_the_campaign_with_the_error():
     with Simulation(MemoryStore()) as run:
         run.search(lambda _: "train exited with status 1\nKeyError: 'lr'", parallel=1)
         with pytest.raises(CampaignFailed, match=r"(?s)all 5 experiments failed.*KeyError: 'lr'"):
-            run.driver.finalists()
+            run.conclude()
 
 
 class Backwards:
@@ -75,4 +75,4 @@ def test_a_bad_pick_names_the_scheduler_and_costs_no_work():
         run.search(parallel=8)
         assert len(run.history.experiments) == 3
         with pytest.raises(UserError, match="Lost picked 99"):
-            run.driver.finalists()
+            run.conclude()

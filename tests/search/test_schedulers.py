@@ -5,7 +5,7 @@ import pytest
 from branchwork.config.campaign import Plugin
 from branchwork.errors import UserError
 from branchwork.search import Standing
-from branchwork.search.schedulers import UCB, Candidate, Random, Softmax, build_scheduler
+from branchwork.search.schedulers import UCB, Candidate, RandomTrace, Softmax, build_scheduler
 
 
 def standings(*merits, proposed=(5, 5, 5)):
@@ -35,7 +35,7 @@ def test_ucb_leaves_the_best_trace_once_it_has_had_its_visits():
 
 
 def test_random_spreads_evenly():
-    assert min(picks(Random(), standings(0, 1, 2)).values()) > 160
+    assert min(picks(RandomTrace(), standings(0, 1, 2)).values()) > 160
 
 
 @pytest.mark.parametrize(

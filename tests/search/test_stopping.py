@@ -5,13 +5,14 @@ from contextlib import suppress
 import pytest
 
 from branchwork import api
-from branchwork.campaign import in_flight, loop
+from branchwork.campaign import loop
 from branchwork.campaign.stages import Ended
 from branchwork.config.campaign import Campaign
 from branchwork.report.wording import narrate
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.progress import save_curves
-from branchwork.store.results import StepResult
+from branchwork.store.results import StageResult
+from branchwork.study.winner import finalists
 from support.simulation import DEFAULTS, MemoryStore, ScriptedStages, Simulation
 
 STEPS = 12
@@ -33,7 +34,7 @@ def decision(earlier, curve, **campaign):
             report(run, id := run.propose().id, each)
             run.finish(id, [0.5])
         report(run, id := run.propose().id, curve)
-        assert run.driver.review(run.driver.request(id, "train")) == (id in run.history.stops)
+        assert run.driver.study.should_stop(id) == (id in run.history.stops)
         stop = run.history.stops.get(id)
         return stop and (stop.step, stop.value, stop.bar)
 
@@ -81,7 +82,7 @@ def test_one_that_starts_before_any_has_ended_is_not_judged_on_its_first_step(en
         run.pass_time(1)
         if ends_meanwhile:
             run.finish(first, [0.5])
-        assert run.driver.review(run.driver.request(second, "train"))
+        assert run.driver.study.should_stop(second)
         assert run.history.stops[second].step == 3
 
 
@@ -128,17 +129,17 @@ class Training(ScriptedStages):
         self.run, self.stride, self.kill, self.steps = run, stride, kill, {}
 
     def result(self, request):
-        return [request.params["x"]] if request.step == "evaluate" else StepResult()
+        return [request.params["x"]] if request.method == "evaluate" else StageResult()
 
     def wait(self, seconds):
         for id, request in list(self.running.items()):
             if self.store.get(request.place.stop) is not None:
-                return [Ended(self.running.pop(id), StepResult(error="was stopped", stopped=True))]
-            if request.step == "evaluate" or self.steps.get(id, 0) >= STEPS:
+                return [Ended(self.running.pop(id), StageResult(error="was stopped", stopped=True))]
+            if request.method == "evaluate" or self.steps.get(id, 0) >= STEPS:
                 return [self._end(id)]
             self.steps[id] = min(self.steps.get(id, 0) + self.stride, STEPS)
             report(self.run, id, [request.params["x"]] * self.steps[id])
-            if self.run.driver._reviewer.decision(id):
+            if self.run.driver.study.reviewer.decision(id):
                 self.kill("before")
         return []
 
@@ -156,7 +157,7 @@ def ledger_of(store):
 @pytest.mark.parametrize("kind", ["asha", "median"])
 @pytest.mark.parametrize("moment", ["before", "after", "never, but the loop looks less often"])
 def test_a_kill_around_each_stop_leaves_the_same_ledger(monkeypatch, kind, moment):
-    monkeypatch.setattr(in_flight, "WAKE_SECONDS", 0)
+    monkeypatch.setattr(loop, "WAKE_SECONDS", 0)
     with Simulation(MemoryStore(), **fields(kind)) as unbroken:
         loop.search(unbroken.driver, Training(unbroken))
     assert len(unbroken.history.stops) >= 3
@@ -180,12 +181,12 @@ def test_a_stopped_experiment_is_no_failure_and_cannot_win():
         run.finish("e0001", [0.5])
         while proposal := run.propose():
             report(run, proposal.id, [1 / run.history.numbered**2])
-            if run.driver.review(run.driver.request(proposal.id, "train")):
+            if run.driver.study.should_stop(proposal.id):
                 recorded = run.finish(proposal.id, [0.9])  # it ended before it was told
                 assert (recorded.status, recorded.score, recorded.error) == ("stopped", None, None)
         assert len(run.history.stops) == 29
         assert run.history.traces[0].head.id == "e0001"
-        assert run.driver.finalists() == ["e0001"]
+        assert [each.id for each in finalists(run.history, "first")] == ["e0001"]
         assert re.fullmatch(
             "e0030 stopped   at step 1 with 0.001111, where .* was needed", narrate(run.history, recorded)
         )

@@ -12,11 +12,13 @@ from branchwork.config.loading import load_campaign
 from branchwork.config.settings import Settings
 from branchwork.errors import BranchworkError, UserError
 from branchwork.execution.bundle import save_bundle
-from branchwork.execution.docker.executor import open_docker
+from branchwork.execution.conformance import check_executor
+from branchwork.execution.docker import DockerExecutor
+from branchwork.execution.docker.workers import open_docker
 from branchwork.execution.gpus import choose_gpus
 from branchwork.execution.protocol import Cancelled, WorkerLost
 from branchwork.execution.remote import save_request
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.store import open_store
 from branchwork.store.files import TreeStore
 from branchwork.store.layout import CampaignKeys, split_key
@@ -45,12 +47,13 @@ class Bench:
     def request(self, *orders, image=None, stage="train", **resources):
         campaign = load_campaign(write_campaign(self.folder, "trip", *orders, image=image))
         self.store.put(split_key("data", stage), b'{"id": 1}\n{"id": 2}\n')
-        request = StepRequest(
+        request = StageRequest(
             store=self.store.url,
             campaign="trip",
             experiment="e0001",
             stage=stage,
             workload=campaign.workload,
+            command=campaign.workload.options["run"],
             params={"x": 0.5},
             seed=1,
             root_seed=2,
@@ -232,3 +235,8 @@ def test_what_the_engine_does_not_have_is_refused(bench):
     for asked, unit in ({"cpus": 4096}, "CPUs"), ({"gpus": 3}, "GPUs"), ({"memory": "900TB"}, "GB of memory"):
         with pytest.raises(UserError, match=unit):
             executor.capacity(bench.request(**asked).resources)
+
+
+def test_it_passes_the_conformance_suite(engine, s3_url, containers):
+    check_executor(DockerExecutor(Settings(image=IMAGE)), s3_url)
+    assert containers() == []

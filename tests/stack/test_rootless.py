@@ -25,7 +25,7 @@ from branchwork.config.settings import Settings
 from branchwork.deploy.templates import docker_template
 from branchwork.execution.bundle import save_bundle
 from branchwork.execution.remote import save_request
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.flows.step import step
 from branchwork.store import open_store
 from support.engine import OFFLINE, ROOT
@@ -129,12 +129,14 @@ def test_a_pools_step_whose_engine_shuts_down_is_crashed_and_not_failed(
     """Last, since it ends the engine."""
     for name, value in rootless.variables.items():
         monkeypatch.setenv(name, value)
-    request = StepRequest(
+    workload = load_campaign(write_campaign(tmp_path / "code", "trip", "hold=e0001", image=IMAGE)).workload
+    request = StageRequest(
         store=folder_store.url,
         campaign="trip",
         experiment="e0001",
         stage="train",
-        workload=load_campaign(write_campaign(tmp_path / "code", "trip", "hold=e0001", image=IMAGE)).workload,
+        workload=workload,
+        command=workload.options["run"],
         params={"x": 0.5},
         seed=1,
         root_seed=2,

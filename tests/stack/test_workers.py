@@ -19,10 +19,12 @@ from branchwork.config.settings import Settings
 from branchwork.deploy.pools import make_pool
 from branchwork.deploy.templates import process_template
 from branchwork.execution.bundle import save_bundle
-from branchwork.execution.pool import STEP_FLOW, PoolExecutor
+from branchwork.execution.conformance import check_executor
+from branchwork.execution.pool import PoolExecutor
+from branchwork.execution.pool.workers import STEP_FLOW, PoolWorkers
 from branchwork.execution.protocol import WorkerLost
 from branchwork.execution.remote import save_request
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -46,7 +48,7 @@ class Pool:
         (folder / "code").mkdir()
         (folder / "code/step.sh").write_text(STEP)
         self._threads = running.enter_context(ThreadPoolExecutor(2))
-        self._executor = PoolExecutor(self.name, store, "trial")
+        self._executor = PoolWorkers(self.name, store, "trial")
         running.callback(self._executor.cancel)
 
     def start_worker(self, name):
@@ -60,12 +62,13 @@ class Pool:
         return host
 
     def request(self, experiment):
-        request = StepRequest(
+        request = StageRequest(
             store=self.store.url,
             campaign="trial",
             experiment=experiment,
             stage="train",
-            workload={"kind": "command", "run": ["sh", "step.sh"]},
+            workload={"kind": "command"},
+            command=["sh", "step.sh"],
             params={},
             seed=1,
             root_seed=2,
@@ -116,10 +119,15 @@ def test_workers_share_steps_and_devices_and_a_step_outlives_a_shutdown_and_a_de
 
     signal_all(hosts[takers[1]], signal.SIGKILL)
     with monkeypatch.context() as impatient:
-        impatient.setattr("branchwork.execution.pool.SILENCE_SECONDS", 0)
+        impatient.setattr("branchwork.execution.pool.workers.SILENCE_SECONDS", 0)
         assert "its host gave no sign of life" in str(second.exception())
     assert all(run.state.is_final() for run in pool.runs())
 
     pool.start_worker("c")
     assert pool.submit(requests[1]).result().error is None
     assert pool.store.get(requests[1].place.log) == b"resumed from " + held[1]
+
+
+def test_it_passes_the_conformance_suite(pool):
+    pool.start_worker("only")
+    check_executor(PoolExecutor(Settings(pool=pool.name)), pool.store.url)

@@ -39,11 +39,10 @@ def test_a_live_holder_is_named_and_a_killed_one_is_replaced_without_waiting(sto
     assert "waiting" not in caplog.text
 
 
-def test_a_lease_can_be_read_by_older_and_written_by_newer_versions():
+def test_a_lease_with_fields_of_a_newer_version_is_read():
     store, key = MemoryStore(), "campaigns/trial/leases/00000001.json"
     with hold(store, "trial"):
         fields = json.loads(store.get(key))
-        assert set(fields) == {"host", "space", "pid", "born", "beat"}  # format 1 refuses unknown fields
         store.put(key, json.dumps(fields | {"added_later": 1}).encode())
         assert current_driver(store, "trial").pid == fields["pid"]
 

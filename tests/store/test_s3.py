@@ -13,8 +13,8 @@ import pytest
 from branchwork.errors import StoreError, UserError
 from branchwork.execution.launch import ProcessLauncher
 from branchwork.execution.remote import preferring_own_keys, store_variables
-from branchwork.execution.request import StepRequest
-from branchwork.execution.runner import perform
+from branchwork.execution.request import StageRequest
+from branchwork.execution.worker import perform
 from branchwork.store import open_store
 from branchwork.store.urls import probe
 from support.relay import Relay
@@ -131,12 +131,13 @@ def test_keys_from_a_profile_are_renewed_and_preferred_to_a_drivers(s3_url, monk
 
 def test_a_logs_traffic_is_in_proportion_to_the_log(s3_url, relay, tmp_path):
     code = "import time\nprint('x' * 10**6)\nfor n in range(40): print(n, flush=True); time.sleep(0.1)"
-    request = StepRequest(
+    request = StageRequest(
         store=s3_url,
         campaign="trial",
         experiment="e0001",
         stage="train",
-        workload={"kind": "command", "run": [sys.executable, "-c", code]},
+        workload={"kind": "command"},
+        command=[sys.executable, "-c", code],
         params={},
         seed=1,
         root_seed=2,

@@ -1,17 +1,23 @@
 """Each folder here holds a store as a release wrote it. Add one for a new format, and never change one."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from branchwork import api
 from branchwork.agents.streams.storage import latest_reports
-from branchwork.search.events import FORMAT
+from branchwork.ledger.log import Ledger
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
+from branchwork.store.layout import FORMAT
 from branchwork.store.progress import experiment_curves
+from support.waiting import wait_for
+
+RELEASES = ("eff5f14", "51322ab")
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -75,3 +81,64 @@ def test_an_interrupted_campaign_resumes_without_training_again(release):
 
     assert (status.state, status.winner, status.code_changes) == ("finished", "e0004", ())
     assert api.ledger("kept", store=store).to_pylist() == before  # its seconds too
+
+
+@pytest.mark.parametrize("release", [3], indirect=True)
+def test_format_3_keeps_its_study_and_its_runs(release):
+    study = api.study("lab", store=release / "store")
+    assert (study.status().in_flight, study.status().given_up, study.status().failed) == (("e0004",), 1, 1)
+    study.tell("e0004", 0.75)
+    assert (study.ask().id, study.status().best_score) == ("e0007", 0.75)
+    [repeated] = Ledger.of(open_store(release / "store"), "repeated").history.experiments.values()
+    assert [run.score for run in repeated.runs] == [run.seed % 10 for run in repeated.runs]
+    assert len(repeated.runs) == 2
+
+
+def program_of(commit, folder):
+    """The command and the variables that run `branchwork` as it was at `commit`."""
+    git = ["git", "-C", Path(__file__).parents[2], "archive", commit, "src", "flows", "tasks"]
+    if not shutil.which("git") or (archive := subprocess.run(git, capture_output=True)).returncode:
+        pytest.skip(f"this checkout lacks the history that holds {commit}")
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return [sys.executable, "-P", "-m", "branchwork"], os.environ | {"PYTHONPATH": str(folder / "src")}
+
+
+HALF_DONE = """
+here=${2%/*}
+if [ $1 = evaluate ]; then echo "{\\"scores\\": [$(cat $here/checkpoint/total)]}" > $here/result.json; exit; fi
+total=$(cat $here/parents/*/total $here/resume/total 2> /dev/null | tail -n 1)
+if [ -e hold ] && grep -q e0003 $2; then echo 100 > $here/resume/total; sleep 600; fi
+echo $((total + 1)) > $here/checkpoint/total
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", RELEASES)
+def test_what_a_release_left_when_it_was_killed_goes_on_from_its_periodic_checkpoint(commit, tmp_path):
+    program, variables = program_of(commit, tmp_path / "release")
+    (folder := tmp_path / "campaign").mkdir()
+    keys = {"name": "half", "workload": {"kind": "command", "run": ["sh", "-c", HALF_DONE, "sh"]}}
+    keys |= {"search": {"traces": 1, "parallel": 1, "merge": 0}, "budget": {"experiments": 4}}
+    (file := folder / "campaign.yaml").write_text(json.dumps(keys))
+    (folder / "hold").touch()
+    store = tmp_path / "store"
+    with subprocess.Popen([*program, "run", file, "--store", store], env=variables) as driver:
+        try:
+            wait_for((store / "campaigns/half/experiments/e0003/train/resume/total").exists, 300)
+        finally:
+            driver.kill()
+    (folder / "hold").unlink()
+    assert (api.status("half", store=store).state, api.status("half", store=store).in_flight) == (
+        "interrupted",
+        ("e0003",),
+    )
+
+    assert api.run(file, store=store).winner == "e0004"
+
+    assert api.ledger("half", store=store)["score"].to_pylist() == [1, 2, 101, 102]
+    before = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+    again = [*program, "run", file, "--store", store, "--experiments", "9"]
+    refusal = subprocess.run(again, env=variables, capture_output=True, text=True)
+    assert (refusal.returncode, f"has format {FORMAT}" in refusal.stderr) == (2, True)
+    assert {path: path.read_bytes() for path in store.rglob("*") if path.is_file()} == before

@@ -4,15 +4,15 @@ import dataclasses
 from contextlib import suppress
 
 from branchwork.campaign import loop
-from branchwork.campaign.advice.advisor import Advisor
 from branchwork.campaign.driver import Driver
+from branchwork.campaign.requests import stage_request
 from branchwork.config.campaign import Campaign
-from branchwork.search.events import Opened
-from branchwork.search.planning import next_slot
-from branchwork.search.schedulers import RoundRobin
-from branchwork.search.stored_campaign import StoredCampaign
-from branchwork.store.ledger import Ledger
-from branchwork.store.results import StepResult
+from branchwork.ledger.events import Opened
+from branchwork.ledger.log import Ledger
+from branchwork.ledger.stored_campaign import StoredCampaign
+from branchwork.search.planning import build_strategy, next_slot
+from branchwork.store.results import StageResult
+from branchwork.study.advice.advisor import Advisor
 from support.simulation import ScriptedStages, as_result, make_setup
 
 SPACE = {"lr": {"low": 1e-4, "high": 1.0, "log": True}, "activation": {"choices": ["relu", "tanh"]}}
@@ -53,17 +53,17 @@ class Trial:
 
     @property
     def advisor(self):
-        return self._driver.setup.advisor
+        return self._driver.study.advisor
 
     @advisor.setter
     def advisor(self, advisor):
-        self._driver.setup = dataclasses.replace(self._driver.setup, advisor=advisor)
+        self._driver.study.advisor = advisor
 
     def append(self, event):
         self.ledger.append(lambda _: event, driver=1, clock=0)
 
     def slot(self):
-        return next_slot(self.history, RoundRobin(), 0, scores_of=None)
+        return next_slot(self.history, build_strategy(self.history.campaign.search), 0, scores_of=None)
 
     def propose(self):
         id = self._driver.propose()
@@ -74,7 +74,7 @@ class Trial:
         """The oldest in flight."""
         id = next(iter(self.history.in_flight))
         stages = ScriptedStages(self.store, self._answer)
-        stages.submit(self._driver.request(id, "val"))
+        stages.submit(stage_request(self._driver.setup, self.history, id, "val"))
         self._driver.record(id, stages.wait(1)[0].result)
         self.advisor.observe(self.history)
 
@@ -98,18 +98,18 @@ class Trial:
         return self
 
     def _raise_any_refusal(self):
-        refusal, self._driver._refusal = self._driver._refusal, None
+        refusal, self._driver.refusal = self._driver.refusal, None
         if refusal:
             raise refusal
 
     def _answer(self, request):
-        if request.step != "evaluate":
-            return StepResult()
+        if request.method != "evaluate":
+            return StageResult()
         proposal = self.history.proposals[request.experiment]
         parent = self.history.experiments[proposal.parents[0]] if proposal.parents else None
         score = self.score(proposal.params, parent)
         return as_result(
-            "boom" if score is None else score if isinstance(score, list | StepResult) else [score]
+            "boom" if score is None else score if isinstance(score, list | StageResult) else [score]
         )
 
     def close(self):

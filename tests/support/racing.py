@@ -1,8 +1,8 @@
 """A writer for another process, which holds no Prefect limit."""
 
-from branchwork.search.events import Recorded
+from branchwork.ledger.events import Recorded
+from branchwork.ledger.log import Ledger
 from branchwork.store import open_store
-from branchwork.store.ledger import Ledger
 
 
 def record_everything(url, start):

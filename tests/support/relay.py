@@ -13,12 +13,13 @@ class Relay:
     """`url` stands for `target`.
 
     The next `cuts` answers that are longer than 100 kB are cut off there. For each entry of `errors`, that
-    many requests whose first line holds the key are answered with a 500. `sent` counts the requests' bytes.
+    many requests whose first line holds the key are answered with a 500. `sent` counts the requests' bytes,
+    and `requests` holds the first line of each.
     """
 
     def __init__(self, target):
         self._target, self._port, self._open = urlsplit(target), 0, set()
-        self.cuts, self.errors, self.sent = 0, {}, 0
+        self.cuts, self.errors, self.sent, self.requests = 0, {}, 0, []
 
     def __enter__(self):
         self.start()
@@ -60,6 +61,8 @@ class Relay:
                         client.sendall(_ERROR)
                         break
                     self.sent += len(chunk)
+                    if line.endswith(" HTTP/1.1"):
+                        self.requests.append(line)
                     server.sendall(chunk)
             _end(server)
         self._open.discard(client)

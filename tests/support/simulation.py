@@ -5,16 +5,19 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from branchwork.campaign import loop
-from branchwork.campaign.advice.advisor import Advisor
+from branchwork.campaign.final_test import final_test
 from branchwork.campaign.prepare import Setup
+from branchwork.campaign.requests import stage_request
 from branchwork.campaign.stages import Ended
 from branchwork.campaign.takeover import take_over, take_over_to_rerun
 from branchwork.config.campaign import Campaign
 from branchwork.config.settings import Settings
 from branchwork.execution.request import stored_answer
-from branchwork.search.schedulers import build_scheduler
-from branchwork.store.results import StepResult, save_result
+from branchwork.store.results import StageResult, save_result
+from branchwork.study.advice.advisor import Advisor
+from branchwork.workloads import Plan
 
+USUAL_PLAN = Plan()
 DEFAULTS = {
     "name": "trial",
     "workload": {"kind": "command", "run": ["true"]},
@@ -24,16 +27,24 @@ DEFAULTS = {
 }
 
 
-def make_setup(store, *, splits=None, code="first", folder=None, **fields):
+def make_setup(store, *, splits=None, code="first", folder=None, plan=USUAL_PLAN, **fields):
     """`fields` are the keys of a campaign file. `code` is a hash, or a function that gives one.
 
     There are three fixed traces unless `search` says otherwise; `"traces": None` is the adaptive search.
     """
     search = {"traces": 3} | fields.get("search", {})
     campaign = Campaign.model_validate(DEFAULTS | fields | {"search": search})
-    scheduler, advisor = build_scheduler(campaign.search.scheduler), Advisor(campaign, store, folder)
-    current = code if callable(code) else lambda: code
-    return Setup(campaign, Path.cwd(), Settings(store=store.url), store, splits, scheduler, advisor, current)
+    return Setup(
+        campaign=campaign,
+        folder=Path.cwd(),
+        settings=Settings(store=store.url),
+        store=store,
+        plan=plan,
+        splits=splits,
+        advisor=Advisor(campaign, store, folder),
+        executors={},
+        code=code if callable(code) else lambda: code,
+    )
 
 
 def noisy_scores(proposal):
@@ -44,9 +55,9 @@ def noisy_scores(proposal):
 
 def as_result(outcome):
     """`outcome` is a list of scores, the text of an error, or a result already."""
-    if isinstance(outcome, StepResult):
+    if isinstance(outcome, StageResult):
         return outcome
-    return StepResult(error=outcome) if isinstance(outcome, str) else StepResult(scores=outcome)
+    return StageResult(error=outcome) if isinstance(outcome, str) else StageResult(scores=outcome)
 
 
 class ScriptedStages:
@@ -67,7 +78,9 @@ class ScriptedStages:
 
     def wait(self, seconds):
         if not seconds:
-            return [self._end(id) for id, request in list(self.running.items()) if request.step != "evaluate"]
+            return [
+                self._end(id) for id, request in list(self.running.items()) if request.method != "evaluate"
+            ]
         return [self._end(self.pick(list(self.running)))]
 
     def stop(self, request):
@@ -104,9 +117,12 @@ class Simulation(ExitStack):
         id = self.driver.propose()
         return id and self.history.proposals[id]
 
+    def request(self, id, stage):
+        return stage_request(self.setup, self.history, id, stage)
+
     def finish(self, id, outcome):
         """Record one experiment, for a test of a single decision."""
-        request = self.driver.request(id, "val")
+        request = self.request(id, "val")
         result = save_result(self.store, request.place, as_result(outcome).replace(request=request.digest))
         recorded = self.driver.record(id, result)
         self.setup.advisor.observe(self.history)
@@ -119,10 +135,10 @@ class Simulation(ExitStack):
         """Spend the budget, each record `seconds` after the last. `outcome` is given the proposal."""
 
         def answer(request):
-            if request.step != "evaluate":
-                return StepResult()
+            if request.method != "evaluate":
+                return StageResult()
             self.pass_time(seconds)
-            return outcome(self.history.proposals[request.experiment])
+            return outcome(self.history.proposal(request.experiment))
 
         self.driver.clock.start = lambda: None  # only `seconds` pass
         loop.search(self.driver, ScriptedStages(self.store, answer, parallel, **options))
@@ -133,11 +149,11 @@ class Simulation(ExitStack):
 
         def answer(request):
             if request.stage == "test":
-                return StepResult(scores=scores, baselines=baselines or {})
+                return StageResult(scores=scores, baselines=baselines or {})
             first = self.history.experiments[request.experiment].result.score
             return again(request.experiment) if again else [first]
 
-        loop.final_test(self.driver, ScriptedStages(self.store, answer))
+        final_test(self.driver, ScriptedStages(self.store, answer))
         self.driver.finish()
         return self
 
@@ -147,7 +163,7 @@ def rerun(store, original, token, outcome=noisy_scores, **fields):
     with take_over_to_rerun(make_setup(store, **fields), lambda *_: None, original, token) as (driver, id):
 
         def answer(request):
-            return outcome(driver.history.reruns[id]) if request.step == "evaluate" else StepResult()
+            return outcome(driver.history.reruns[id]) if request.method == "evaluate" else StageResult()
 
         loop.rerun(driver, ScriptedStages(store, answer), id)
         return driver.history

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+from branchwork.ledger.log import Ledger
 from branchwork.store.layout import CampaignKeys
-from branchwork.store.ledger import Ledger
 
 TOKEN = "a-token-that-must-stay-secret"
 

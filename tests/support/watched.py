@@ -6,7 +6,7 @@ import random
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.progress import save_curves
-from branchwork.store.results import StepResult, save_result
+from branchwork.store.results import StageResult, save_result
 from branchwork.store.trees import scan_folder
 from support.simulation import Simulation
 
@@ -28,7 +28,7 @@ def give_files(store, id, folder, name="trial"):
     keys = CampaignKeys(name).stage(id, "train")
     tree = Checkpoints(store, name).save(id, "train", "attempt", scan_folder(folder), folder)
     store.delete(keys.result)
-    save_result(store, keys, StepResult(folder="attempt", tree=tree))
+    save_result(store, keys, StageResult(folder="attempt", tree=tree))
 
 
 def training(store, name="trial", epochs=12):
@@ -45,7 +45,7 @@ def training(store, name="trial", epochs=12):
         log = "".join(f"epoch {n}: loss={loss[n]:.4f} val_acc={accuracy[n]:.4f}\n" for n in loss)
         store.put(CampaignKeys(name).stage(proposal.id, "train").log, log.encode())
         metrics = {"val_acc": accuracy[epochs], "latency_ms": 1 + 8 * level * rng.random()}
-        return StepResult(scores=[rng.gauss(level, 0.01) for _ in range(8)], metrics=metrics, seconds=20)
+        return StageResult(scores=[rng.gauss(level, 0.01) for _ in range(8)], metrics=metrics, seconds=20)
 
     return outcome
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from branchwork.search.events import Closed
+from branchwork.ledger.events import Closed
 from branchwork.store import open_store
 from branchwork.store.layout import CampaignKeys
 from branchwork.ui.pages import campaign
@@ -88,7 +88,7 @@ def test_an_empty_store_shows_a_campaign_once_it_starts_and_its_pages_follow_it(
 def test_a_failed_campaign_says_why_and_a_damaged_one_is_named(folder_store, visit):
     with Simulation(folder_store) as simulation:
         simulation.search(lambda _: f"train exited with 1\n{MARKUP}")
-        simulation.driver.write(lambda _: Closed(state="failed", reason="all of them failed"))
+        simulation.driver.study.write(lambda _: Closed(state="failed", reason="all of them failed"))
     folder_store.put("campaigns/broken/ledger/00000001.json", b"{")
     page = visit(folder_store)
     assert "broken/ledger/00000001.json is damaged" in page.inner_text("aside")

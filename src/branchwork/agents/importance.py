@@ -16,7 +16,7 @@ from numpy.polynomial.legendre import legvander
 
 from branchwork.agents.scaling import Array
 from branchwork.config.space import Choice, Params, Range, Space
-from branchwork.search.history import History
+from branchwork.ledger.history import History
 
 FALSE_ALARMS = 0.05
 """How often any parameter is called clear where none matters."""

@@ -16,6 +16,7 @@ from branchwork.report.status import Status, status_of
 if TYPE_CHECKING:
     import pyarrow
 
+    from branchwork.api.studies import StudyClient
     from branchwork.store.checkpoints import Pruned
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "report",
     "run",
     "status",
+    "study",
 ]
 
 
@@ -48,7 +50,7 @@ def run(
         file: A campaign file, `example:NAME`, or the keys of a campaign file as a dict.
         store: Where the campaign is kept.
         experiments: The total budget, in place of the file's.
-        executor: Where steps run: `local`, `ray`, `docker` or `pool`.
+        executor: Where stages run: `local`, `ray`, `docker`, `pool` or `module:Class`.
         progress: Is given a line for each event; `print` will do.
         prefect: Run as a Prefect flow even if Prefect's settings name no server.
 
@@ -58,6 +60,27 @@ def run(
         StoreError: The store is unreachable, full or damaged.
     """
     return run_to_the_end(prepare_file(file, store, experiments, executor), progress, prefect=prefect)
+
+
+def study(
+    name: str, space: Mapping[str, Any] | None = None, *, store: Location | None = None, **keys: Any
+) -> "StudyClient":
+    """Create a study or open it. Any number of processes that reach the store may use it at once.
+
+    Args:
+        name: Its name in the store.
+        space: The parameters, as in a campaign file. It may be left out where the study exists.
+        store: Where it is kept.
+        **keys: Any other key of a campaign file, such as `goal="minimize"`. It needs no `budget`.
+            A key that is left out stays as the study has it.
+
+    Raises:
+        UserError: A key is wrong, or changes what the scores mean; or the name is that of another campaign.
+        StoreError: The store is unreachable, full or damaged.
+    """
+    from branchwork.api.studies import open_study
+
+    return open_study(name, keys if space is None else {"space": space, **keys}, store, Path.cwd())
 
 
 def status(name: str, *, store: Location | None = None) -> Status:
@@ -122,7 +145,7 @@ def prune(name: str, *, store: Location | None = None, keep: int = 0, dry_run: b
         UserError: There is no such campaign, or `keep` is not a count.
         StoreError: The store is unreachable or damaged.
     """
-    from branchwork.campaign.pruning import prune_campaign
+    from branchwork.study.cleanup import prune_campaign
 
     if not isinstance(keep, Integral) or keep < 0:
         raise UserError(f"keep must be a whole number, 0 or more, not {keep!r}")
@@ -151,6 +174,6 @@ def export_mlflow(name: str, uri: str, *, store: Location | None = None) -> tupl
 
 def delete(name: str, *, store: Location | None = None) -> None:
     """Remove a campaign that is not running, even a damaged one."""
-    from branchwork.campaign.removal import remove_campaign
+    from branchwork.study.cleanup import remove_campaign
 
     remove_campaign(resolve_store(store), name)

@@ -1,7 +1,5 @@
 """`api.optimize`: a campaign around a Python function."""
 
-import dataclasses
-import hashlib
 import inspect
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -50,6 +48,7 @@ def optimize(
     """
     from branchwork.campaign.prepare import prepare
     from branchwork.execution.function_workers import pickled
+    from branchwork.workloads.function import Function
 
     if not callable(objective) or inspect.iscoroutinefunction(objective):
         raise UserError(f"the objective must be an ordinary function, not {objective!r:.60}")
@@ -64,19 +63,7 @@ def optimize(
     if experiments is not None:
         campaign = campaign.with_experiments(experiments)
     settings = Settings.load(store=str(store) if store else None, train_executor="local")
-    setup = prepare(campaign, Path.cwd(), settings.model_copy(update={"gpu_pool": None}))
-    code = _code_hash(objective)
-    return run_to_the_end(
-        dataclasses.replace(setup, function=pickled(objective), code=lambda: code), progress
-    )
-
-
-def _code_hash(objective: Any) -> str:
-    """Of the function's own source, or of its bytecode where Python has kept no source."""
-    function = inspect.unwrap(getattr(objective, "func", objective))
-    function = function if inspect.isroutine(function) else type(function).__call__
-    try:
-        source = inspect.getsource(function).encode()
-    except (OSError, TypeError):
-        source = getattr(getattr(function, "__code__", None), "co_code", b"")
-    return hashlib.sha256(source).hexdigest()[:12]
+    workload = Function(objective)
+    setup = prepare(campaign, Path.cwd(), settings.model_copy(update={"gpu_pool": None}), workload=workload)
+    pickled(objective)  # so that it is refused before anything is written
+    return run_to_the_end(setup, progress)

@@ -12,15 +12,17 @@ from branchwork.config.base import explain, without_numpy
 from branchwork.config.campaign import Campaign
 from branchwork.config.settings import Settings
 from branchwork.errors import UserError
+from branchwork.ledger.events import Event
+from branchwork.ledger.history import History
+from branchwork.ledger.log import Ledger
 from branchwork.report.status import Status, status_of
-from branchwork.search.events import Event
-from branchwork.search.history import History
 from branchwork.store import Store, open_store
-from branchwork.store.ledger import Ledger
+from branchwork.store.layout import CampaignKeys
 
 if TYPE_CHECKING:
-    from branchwork.campaign.driver import Driver, Listener, Watcher
+    from branchwork.campaign.driver import Driver, Watcher
     from branchwork.campaign.prepare import Setup
+    from branchwork.study.study import Listener
 
 Location = str | Path
 
@@ -77,29 +79,35 @@ def run_to_the_end(
         if progress and (line := narrate(history, event)):
             progress(line)
 
-    drive(setup, listener, prefect=prefect)
-    return outcome(setup)
+    return drive(setup, listener, prefect=prefect)[0]
 
 
 def drive(
     setup: "Setup", listener: "Listener", watcher: "Watcher | None" = None, *, prefect: bool = False
-) -> bool:
-    """Run the campaign to its end, with Prefect where that is asked for. False if it was there already."""
+) -> tuple[Status, bool]:
+    """Run the campaign to its end, with Prefect where that is asked for, and write its report.
+
+    Returns:
+        Its status, and whether there was anything to run.
+    """
     from branchwork.campaign.takeover import take_over
 
     with take_over(setup, listener) as driver:
         if driver:
             driver.watcher = watcher
             (_as_a_flow if prefect or _needs_prefect(setup) else _without_prefect)(driver)
-        return driver is not None
+    history = driver.history if driver else Ledger.of(setup.store, setup.campaign.name, packed=True).history
+    if setup.store.size(CampaignKeys(setup.campaign.name).report) is None:
+        from branchwork.report.page import save_report
+
+        save_report(setup.store, history)
+    return status_of(setup.store, history), driver is not None
 
 
 def _needs_prefect(setup: "Setup") -> bool:
     from branchwork.runtime.orchestrator import names_a_server
 
-    resources = setup.campaign.resources
-    executors = {setup.settings.executor_for(step, getattr(resources, step).gpus) for step in setup.steps}
-    return "pool" in executors or names_a_server()
+    return any(each.capabilities.needs_prefect for each in setup.executors.values()) or names_a_server()
 
 
 def _as_a_flow(driver: "Driver") -> None:
@@ -112,23 +120,13 @@ def _as_a_flow(driver: "Driver") -> None:
 
 
 def _without_prefect(driver: "Driver") -> None:
-    """`outcome` then writes the report."""
-    from branchwork.campaign import loop
     from branchwork.campaign.executors import open_executors
+    from branchwork.campaign.final_test import final_test
+    from branchwork.campaign.loop import save_splits, search
     from branchwork.campaign.stages import thread_runner
 
-    loop.save_splits(driver)
-    with open_executors(driver.setup) as executors, thread_runner(executors) as runner:
-        loop.search(driver, runner)
-        loop.final_test(driver, runner)
+    save_splits(driver)
+    with open_executors(driver.setup, driver.live) as executors, thread_runner(executors) as runner:
+        search(driver, runner)
+        final_test(driver, runner)
     driver.finish()
-
-
-def outcome(setup: "Setup") -> Status:
-    """The status of a finished campaign, whose report is written if it is not there yet."""
-    finished = Ledger.of(setup.store, setup.campaign.name, packed=True)
-    if setup.store.get(finished.keys.report) is None:
-        from branchwork.report.page import save_report
-
-        save_report(setup.store, finished.history)
-    return status_of(setup.store, finished.history)

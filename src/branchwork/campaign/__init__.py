@@ -1,1 +1,1 @@
-"""Running a campaign: prepare it, open its ledger, run the loop, conclude. No Prefect."""
+"""Driving a campaign that has a workload: check it, take it over, run its stages and test the winner."""

@@ -5,10 +5,11 @@ import time
 from contextlib import suppress
 
 from branchwork.errors import StoreError
+from branchwork.ledger.history import History
 from branchwork.runtime.disks import seconds_waited_for_room
-from branchwork.search.history import History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
+from branchwork.store.requests import is_remote
 
 
 class Clock:
@@ -38,7 +39,9 @@ class Clock:
         """Write the time down, unless that was done a moment ago."""
         history = self._history
         unsaved = self.seconds - max(self._saved, history.clock)
-        if history.last and unsaved > (1 if history.campaign.budget.time else 10):
+        if history.last and unsaved > (
+            1 if history.campaign.budget.time and not is_remote(self._store) else 10
+        ):
             self._saved = self.seconds
             with suppress(StoreError):  # the ledger's next write reports a store that stays down
                 self._store.put(

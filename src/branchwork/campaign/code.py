@@ -1,7 +1,6 @@
 """A hash of the code that a workload runs, so that scores of different code are never compared silently."""
 
 import hashlib
-import inspect
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,8 +10,7 @@ from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
-from branchwork.workloads.command import SOURCE_SUFFIXES
-from branchwork.workloads.registry import BUILT_IN
+from branchwork.runtime.processes import SOURCE_SUFFIXES
 
 _BUILD_FILES = ("makefile", "justfile")
 _LARGEST_FILE = 64 * 2**20
@@ -23,12 +21,17 @@ _MOST_FOLDERS = 5000
 class CodeHash:
     """Covers the source files below the campaign's folder, and any file or module that the workload names."""
 
-    def __init__(self, kind: str, workload: object, folder: Path, leave_out: Sequence[Path]) -> None:
-        """`leave_out` names folders that hold no code, such as the store."""
-        self._folder, self._leave_out = folder, {str(path.absolute()) for path in leave_out}
-        self._words: Sequence[str] = getattr(workload, "run", ()) if kind in BUILT_IN else ()
-        self._class_file = None if kind in BUILT_IN else Path(inspect.getfile(type(workload)))
-        self._release = version("branchwork") if kind in BUILT_IN and not self._words else ""
+    def __init__(self, words: Sequence[str], folder: Path, leave_out: Sequence[Path]) -> None:
+        """`words` are a plan's `code`. With none, the workload is Branchwork's own, so its version counts.
+
+        `leave_out` names folders that hold no code, such as the store.
+        """
+        self._words, self._folder, self._leave_out = (
+            words,
+            folder,
+            {str(path.absolute()) for path in leave_out},
+        )
+        self._release = "" if words else version("branchwork")
         self._versions: dict[Path, tuple[int, int, int] | None] = {}
         self._digest: str | None = None
 
@@ -49,11 +52,10 @@ class CodeHash:
         return digest.hexdigest()[:12]
 
     def _files(self) -> set[Path]:
-        words = list(self._words or ())
-        named = {self._folder / word for word in words} | {self._class_file or self._folder}
+        named = {self._folder / word for word in self._words}
         named = {file for file in named if (found := _version(file)) and found[2] <= _LARGEST_FILE}
         named -= {Path(sys.executable)}
-        packages = [_module(self._folder, name) for flag, name in pairwise(words) if flag == "-m"]
+        packages = [_module(self._folder, name) for flag, name in pairwise(self._words) if flag == "-m"]
         beside = {other for file in named if file.suffix == ".py" for other in file.parent.glob("*.py")}
         below = {file for top in (self._folder, *filter(None, packages)) for file in self._sources(top)}
         return named | beside | below

@@ -1,4 +1,4 @@
-"""Bringing the files that items name, such as pictures, to wherever a step runs."""
+"""Bringing the files that items name, such as pictures, to wherever a stage runs."""
 
 import threading
 from pathlib import Path
@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from branchwork.campaign.prepare import Setup
 from branchwork.data.names import SplitName
 from branchwork.errors import UserError
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.runtime.disks import naming_a_full_disk
 from branchwork.store import open_store
 from branchwork.store.files import TreeStore
@@ -16,16 +16,16 @@ from branchwork.store.trees import Tree, TreeEntry
 
 
 class DataDirs:
-    """A step on this machine reads the files where they are. Any other gets its split's from the store."""
+    """A stage on this machine reads the files where they are. Any other gets its split's from the store."""
 
-    def __init__(self, setup: Setup, *, steps_run_here: bool) -> None:
-        self._setup, self._steps_run_here = setup, steps_run_here
+    def __init__(self, setup: Setup, *, stages_run_here: bool) -> None:
+        self._setup, self._stages_run_here = setup, stages_run_here
         self._trees = TreeStore(setup.store, CampaignKeys(setup.campaign.name).data)
         self._saved: set[str] = set()
         self._lock = threading.Lock()
 
-    def add_to(self, request: StepRequest) -> StepRequest:
-        """The request, saying where its files are. They are stored when the first step needs them."""
+    def add_to(self, request: StageRequest) -> StageRequest:
+        """The request, saying where its files are. They are stored when the first stage needs them."""
         splits = self._setup.splits
         if splits is None or self._setup.campaign.data is None:
             return request
@@ -34,7 +34,7 @@ class DataDirs:
         if not sources:  # a rerun from the ledger alone, which uses what an earlier run stored
             return request.replace(data_tree=name) if name in self._trees.names() else request
         in_place = not any(files.on_s3 or files.embedded for files in sources)
-        if self._steps_run_here and in_place and len({files.folder for files in sources}) == 1:
+        if self._stages_run_here and in_place and len({files.folder for files in sources}) == 1:
             return request.replace(data_dir=sources[0].folder)
         with self._lock:
             if name not in self._saved:

@@ -1,128 +1,139 @@
-"""Opening the executors that the settings name, and sending each step to its own."""
+"""Opening the executors that the settings name, and sending each stage to its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from logging import getLogger
 from pathlib import Path
 
 from branchwork.campaign.data_dirs import DataDirs
 from branchwork.campaign.prepare import Setup, not_code
-from branchwork.config.campaign import Campaign
-from branchwork.config.settings import ExecutorName, StepName, runs_here
+from branchwork.config.campaign import Campaign, StageResources
+from branchwork.config.settings import MethodName
+from branchwork.config.space import Params
 from branchwork.errors import UserError
 from branchwork.execution.bundle import save_bundle, unpacked_bundle
-from branchwork.execution.launch import ProcessLauncher
-from branchwork.execution.local import LocalExecutor
-from branchwork.execution.protocol import Executor
-from branchwork.execution.remote import (
-    forwarded_variables,
-    naming_an_old_worker,
-    save_request,
-    store_variables,
-)
-from branchwork.execution.request import StepRequest, stored_answer
-from branchwork.execution.runner import Echo
-from branchwork.runtime.forks import ForkServers
-from branchwork.store import Store
-from branchwork.store.results import StepResult
-from branchwork.workloads.grpo import split_training
+from branchwork.execution.live import LiveStages
+from branchwork.execution.protocol import Echo, ExecutorContext, WorkerLost, Workers
+from branchwork.execution.remote import save_request
+from branchwork.execution.request import StageRequest, stored_answer
+from branchwork.store.layout import StageKeys
+from branchwork.store.results import StageResult
 
 ATTEMPTS = 3
-"""A step whose worker is lost uses no budget, until the last of these attempts fails the experiment."""
+"""A stage whose worker is lost uses no budget, until the last of these attempts fails the experiment."""
 RETRY_SECONDS = (1, 4)
 
 
 class Executors:
+    """The open executors of one run."""
+
     def __init__(
-        self,
-        store: Store,
-        by_step: dict[StepName, Executor],
-        bundle: str | None = None,
-        data: DataDirs | None = None,
+        self, setup: Setup, workers: Mapping[MethodName, Workers], live: LiveStages, bundle: str | None = None
     ) -> None:
-        self._data = data
-        self._store, self._by_step, self._bundle = store, by_step, bundle
+        self._setup, self._workers, self._live, self._bundle = setup, workers, live, bundle
+        self._data = DataDirs(setup, stages_run_here=_all_are_local(setup))
+        self._lost: set[StageKeys] = set()
 
     def slots(self, campaign: Campaign) -> int:
         """How many experiments to keep in flight."""
         fits = {}
-        for step, each in self._by_step.items():
-            parts, resources = 1, getattr(campaign.resources, step)
-            if step == "train" and getattr(each, "on_a_cluster", False):
-                parts, resources = split_training(campaign.workload, {}, resources)
-            fits[step] = max(1, each.capacity(resources) // parts)
+        for method, workers in self._workers.items():
+            parts, resources = self._split(method, {}, getattr(campaign.resources, method))
+            fits[method] = max(1, workers.capacity(resources) // parts)
         slots = campaign.search.parallel or fits["train"]
         if slots > fits["train"]:
             message = "search.parallel is %d, but resources.train leaves room for %d, so the others will wait"
             getLogger(__name__).warning(message, slots, fits["train"])
         return slots
 
-    def run(self, request: StepRequest) -> StepResult:
-        """A step whose result is in the store is not run again."""
-        if result := stored_answer(self._store, request):
+    def run(self, request: StageRequest) -> StageResult:
+        """Send a stage to its executor, unless its result is in the store."""
+        if request.place in self._lost:
+            request = request.replace(is_new=False)
+        if result := stored_answer(self._setup.store, request):
             return result
-        request = self._data.add_to(request) if self._data else request
+        request = self._data.add_to(request)
+        parts, share = self._split(request.method, request.params, request.resources)
+        if parts > 1:
+            request = request.replace(share=share)
         if self._bundle:
             request = request.replace(bundle=self._bundle)
-            save_request(self._store, request)
-        with naming_an_old_worker():
-            return self._by_step[request.step].run(request)
+            save_request(self._setup.store, request)
+        try:
+            return self._workers[request.method].run(request)
+        except WorkerLost:
+            self._lost.add(request.place)
+            raise
 
-    def stop(self, request: StepRequest) -> None:
-        """Ask one step to end. Its worker looks for this twice a second, wherever it runs."""
-        self._store.put(request.place.stop, b"")
+    def stop(self, request: StageRequest) -> None:
+        """Ask one stage to end early."""
+        self._live.stop(request.place)
 
     def cancel(self) -> None:
         with ExitStack() as stack:  # each one, even if another fails
-            for executor in set(self._by_step.values()):
-                stack.callback(executor.cancel)
+            for workers in {id(each): each for each in self._workers.values()}.values():
+                stack.callback(workers.cancel)
+
+    def _split(
+        self, method: MethodName, params: Params, resources: StageResources
+    ) -> tuple[int, StageResources]:
+        """Into how many parts a stage splits on its executor, and what each reserves."""
+        split = self._setup.plan.split_training
+        if split and method == "train" and self._setup.executors[method].capabilities.several_nodes:
+            return split(params, resources)
+        return 1, resources
 
 
-def after_the_last_attempt(request: StepRequest, error: Exception) -> StepResult:
-    """The failure of a step that has lost its worker at every attempt."""
-    return StepResult(error=f"{request.step} lost its worker {ATTEMPTS} times: {error}")
+def after_the_last_attempt(request: StageRequest, error: Exception) -> StageResult:
+    """The failure of a stage that has lost its worker at every attempt."""
+    return StageResult(error=f"{request.method} lost its worker {ATTEMPTS} times: {error}")
 
 
 @contextmanager
-def open_executors(setup: Setup, echo: Echo | None = None, *, keep_code: bool = False) -> Iterator[Executors]:
-    """`echo` is given what steps print, on the thread that called `run`.
+def open_executors(
+    setup: Setup, live: LiveStages, echo: Echo | None = None, *, keep_code: bool = False
+) -> Iterator[Executors]:
+    """`echo` is given what stages print, on the thread that called `run`.
 
-    With `keep_code`, the campaign's folder is stored for reruns, even if no step needs a copy.
+    With `keep_code`, the campaign's folder is stored for reruns, even if no stage needs a copy.
     """
-    steps_by_place: dict[tuple[ExecutorName, str], list[StepName]] = {}
-    needs_bundle = False
-    for step in dict.fromkeys((*setup.steps, "evaluate") if setup.final_test != "none" else setup.steps):
-        gpus = getattr(setup.campaign.resources, step).gpus
-        name = setup.settings.executor_for(step, gpus)
-        place = (name, setup.settings.pool_for(step, gpus) if name == "pool" else "")
-        steps_by_place.setdefault(place, []).append(step)
-        needs_bundle |= not runs_here(setup.settings, step, gpus)
-    bundle = _bundle(setup) if needs_bundle or setup.inputs is not None else None
+    campaign, in_a_copy = setup.campaign, setup.plan.inputs is not None
+    bundle = _bundle(setup) if in_a_copy or not _all_are_local(setup) else None
     if keep_code and not bundle:
         try:
             bundle = _bundle(setup)
         except UserError as error:
             getLogger(__name__).warning("a rerun will need the campaign's file, since %s", error)
+    groups: dict[tuple[int, str | None], dict[MethodName, StageResources]] = {}
+    for method, executor in setup.executors.items():
+        asked = getattr(campaign.resources, method)
+        groups.setdefault((id(executor), setup.settings.queue_for(method, asked.gpus)), {})[method] = asked
     with ExitStack() as stack:
         folder = setup.folder
-        if bundle and setup.inputs is not None:
+        if bundle and in_a_copy:
             folder = stack.enter_context(unpacked_bundle(setup.store, bundle))
             _warn_of_files_not_copied(setup, folder)
-        by_step: dict[StepName, Executor] = {}
-        for (name, pool), steps in steps_by_place.items():
-            executor: Executor
-            match name:
-                case "local":
-                    executor = _open_local(setup, folder, stack, echo)
-                case "ray":
-                    executor = _open_ray(setup, folder, stack, echo)
-                case "docker":
-                    executor = _open_docker(setup, steps, stack, echo or (lambda text: None))
-                case "pool":
-                    executor = _open_pool(setup, pool)
-            by_step |= dict.fromkeys(steps, executor)
-        yield Executors(setup.store, by_step, bundle, DataDirs(setup, steps_run_here=not needs_bundle))
+        workers: dict[MethodName, Workers] = {}
+        for (_, queue), resources in groups.items():
+            context = ExecutorContext(
+                campaign=campaign.name,
+                store=setup.store,
+                workload=setup.with_model_variables(campaign.workload),
+                resources=resources,
+                folder=folder,
+                variables=setup.variables,
+                queue=queue,
+                function=setup.plan.function,
+                echo=echo,
+                live=live,
+            )
+            opened = stack.enter_context(setup.executors[next(iter(resources))].open(context))
+            workers |= dict.fromkeys(resources, opened)
+        yield Executors(setup, workers, live, bundle)
+
+
+def _all_are_local(setup: Setup) -> bool:
+    return all(executor.capabilities.local for executor in setup.executors.values())
 
 
 def _bundle(setup: Setup) -> str:
@@ -132,7 +143,7 @@ def _bundle(setup: Setup) -> str:
 
 
 def _left_out(setup: Setup) -> list[Path]:
-    return [*not_code(setup.campaign, setup.folder, setup.store), *(setup.inputs or {}).values()]
+    return [*not_code(setup.campaign, setup.folder, setup.store), *(setup.plan.inputs or {}).values()]
 
 
 def _warn_of_files_not_copied(setup: Setup, copy: Path) -> None:
@@ -150,41 +161,3 @@ def _warn_of_files_not_copied(setup: Setup, copy: Path) -> None:
             "the script's folder lacks %s, which .gitignore lists; name under `inputs` any that it reads"
         )
         getLogger(__name__).warning(message, ", ".join(absent[:10]))
-
-
-def _open_local(setup: Setup, folder: Path, stack: ExitStack, echo: Echo | None) -> Executor:
-    if setup.function:
-        from branchwork.execution.function_workers import FunctionWorkers
-
-        workers = stack.enter_context(FunctionWorkers(setup.function, folder))
-        return LocalExecutor(workers.launcher, setup.variables, echo)
-    servers = stack.enter_context(ForkServers()) if setup.settings.warm_start else None
-    return LocalExecutor(partial(ProcessLauncher, folder, servers=servers), setup.variables, echo)
-
-
-def _open_ray(setup: Setup, folder: Path, stack: ExitStack, echo: Echo | None) -> Executor:
-    from branchwork.runtime.cluster import ray_session
-
-    stack.enter_context(ray_session(setup.settings.ray_address))
-    from branchwork.execution.ray import RayExecutor  # after the session has configured Ray
-
-    if not setup.settings.ray_address:
-        return RayExecutor(folder, setup.variables, echo, warm=setup.settings.warm_start)
-    forwarded = forwarded_variables(setup.with_model_variables(setup.campaign.workload).env, setup.variables)
-    return RayExecutor(None, store_variables(setup.variables) | forwarded, echo)
-
-
-def _open_docker(setup: Setup, steps: list[StepName], stack: ExitStack, echo: Echo) -> Executor:
-    from branchwork.execution.docker.executor import open_docker
-
-    executor = stack.enter_context(open_docker(setup.store, setup.settings, setup.variables, echo))
-    executor.sweep(setup.campaign.name)
-    for step in steps:
-        executor.check(setup.campaign.workload, getattr(setup.campaign.resources, step))
-    return executor
-
-
-def _open_pool(setup: Setup, pool: str) -> Executor:
-    from branchwork.execution.pool import PoolExecutor
-
-    return PoolExecutor(pool, setup.store, setup.campaign.name)

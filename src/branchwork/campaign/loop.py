@@ -4,15 +4,24 @@ split ─► ┌ select ─► ask ─► [propose] ─► train ─► evaluate
          └───────── `parallel` at a time; record strictly one at a time ─────┘
 """
 
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
 from branchwork.campaign.driver import Driver
-from branchwork.campaign.in_flight import InFlight
+from branchwork.campaign.requests import stage_request
 from branchwork.campaign.stages import StageRunner
 from branchwork.data.names import SPLIT_NAMES
+from branchwork.errors import StoreError
+from branchwork.execution.request import StageRequest
 from branchwork.store.layout import Stage, split_key, split_manifest_key
-from branchwork.store.results import StepResult
+from branchwork.store.mirror import delete_mirror
+from branchwork.store.results import StageResult, find_result
+from branchwork.study.cleanup import Keeper
 
-VALIDATION_ATTEMPTS = 3
-"""For a finalist's second validation, since a single crash must not decide the winner."""
+WAKE_SECONDS = 0.5
+"""How often the loop looks at the curves of running stages."""
 
 
 def save_splits(driver: Driver) -> None:
@@ -26,52 +35,165 @@ def save_splits(driver: Driver) -> None:
 
 
 def search(driver: Driver, runner: StageRunner) -> None:
-    """Spend the budget. Experiments that an earlier run left unfinished come first."""
-    slots, running = runner.slots(driver.history.campaign), InFlight(driver, runner)
-    interrupted = iter(list(driver.history.in_flight))
+    """Spend the budget. What an earlier run left unfinished comes first."""
+    history, running = driver.history, InFlight(driver, runner)
+    slots, interrupted = runner.slots(history.campaign), iter(history.unfinished)
+    keeper = Keeper(driver.study)
     driver.clock.start()
     while True:
         running.advance()
         if running.ended:
             runner.record(running.record_ended)
-            driver.setup.advisor.observe(driver.history)
-            driver.prune()
+            driver.study.advisor.observe(history)
+            keeper.prune()
         elif len(running) < slots and (id := next(interrupted, None)):
             running.resume(id)
         elif len(running) < slots and (id := driver.propose()):
-            running.start(id, driver.stages_of(id))
+            running.start(id, is_new=True)
         elif running:
             running.wait_for_one()
         else:
             return
 
 
-def final_test(driver: Driver, runner: StageRunner) -> None:
-    """Validate the finalists again, and test the best of them once."""
-    finalists = driver.finalists()
-    again: dict[str, StepResult] = {}
-    for _ in range(VALIDATION_ATTEMPTS):
-        pending = [id for id in finalists if id not in again or again[id].error]
-        again |= _run_stage(driver, runner, pending, "reval")
-    winner = driver.choose({id: again[id] for id in finalists})
-    if driver.history.final_test != "none" and driver.history.test is None:
-        driver.conclude(winner, _run_stage(driver, runner, [winner], "test")[winner])
-
-
 def rerun(driver: Driver, runner: StageRunner, id: str) -> None:
     """Run and record a rerun that is in the ledger, and nothing else."""
     running = InFlight(driver, runner)
-    running.start(id, driver.stages_of(id))
+    running.start(id)
     running.wait_for_one()
     runner.record(running.record_ended)
 
 
-def _run_stage(driver: Driver, runner: StageRunner, ids: list[str], stage: Stage) -> dict[str, StepResult]:
-    running = InFlight(driver, runner)
-    results: dict[str, StepResult] = {}
+def run_stage(
+    driver: Driver, runner: StageRunner, ids: Sequence[str], stage: Stage
+) -> dict[str, StageResult]:
+    """Run one stage of the final test for each of `ids`. A failure of an earlier attempt is tried again."""
+    running, store = InFlight(driver, runner), driver.setup.store
+    results: dict[str, StageResult] = {}
     for id in ids:
+        place = driver.study.ledger.keys.stage(id, stage)
+        if (earlier := find_result(store, place)) and earlier.error:
+            store.delete(place.result)
         running.start(id, [stage])
     while running:
         running.wait_for_one()
         results |= running.take_ended()
     return results
+
+
+@dataclass
+class _Progress:
+    stages: list[Stage]
+    """Those that have not started."""
+    is_new: bool
+    running: StageRequest | None = None
+    results: list[StageResult] = field(default_factory=list)
+
+
+class InFlight:
+    """The experiments in flight, each on its way through its stages."""
+
+    def __init__(self, driver: Driver, runner: StageRunner) -> None:
+        self._driver, self._runner = driver, runner
+        self._unfinished: dict[str, _Progress] = {}
+        self._next_look = time.monotonic() + WAKE_SECONDS
+        self.ended: dict[str, StageResult] = {}
+        """Experiments whose last stage has ended, or that have failed, in that order."""
+
+    def __len__(self) -> int:
+        return len(self._unfinished) + len(self.ended)
+
+    def start(self, id: str, stages: Sequence[Stage] = (), *, is_new: bool = False) -> None:
+        """By default with all its stages. A rerun leaves out `propose`, and uses what that wrote before."""
+        methods = [
+            m
+            for m in self._driver.setup.plan.stages
+            if m != "propose" or id not in self._driver.history.reruns
+        ]
+        usual: list[Stage] = ["val" if method == "evaluate" else method for method in methods]
+        self._unfinished[id] = _Progress(list(stages) or usual, is_new)
+        self._submit_next(id)
+
+    def resume(self, id: str) -> None:
+        """Start an experiment that an earlier run left unfinished, unless it is to be stopped."""
+        store, history = self._driver.setup.store, self._driver.history
+        place = self._driver.study.ledger.keys.stage(id, "train")
+        if history.campaign.search.stop and find_result(store, place) is None:
+            self._should_stop(id)
+        if id not in history.stops:
+            self.start(id)
+            return
+        delete_mirror(store, place.resume)
+        seconds = float(store.get(place.elapsed) or 0)
+        self.ended[id] = find_result(store, place) or StageResult(stopped=True, seconds=seconds)
+
+    def advance(self, seconds: float = 0) -> None:
+        """Start the next stage wherever one has ended, waiting that long for one to end."""
+        self._collect(seconds)
+        for id in [id for id, progress in self._unfinished.items() if progress.running is None]:
+            self._submit_next(id)
+        if time.monotonic() >= self._next_look:
+            self._look_at_curves()
+            self._next_look = time.monotonic() + WAKE_SECONDS
+
+    def wait_for_one(self) -> None:
+        while not self.ended:
+            self.advance(WAKE_SECONDS)
+
+    def take_ended(self) -> dict[str, StageResult]:
+        ended, self.ended = self.ended, {}
+        return ended
+
+    def record_ended(self) -> list[str]:
+        """Taking the right to record may be slow, so this also records what has ended in the meantime."""
+        self._collect(0)
+        return [id for id, result in self.take_ended().items() if self._driver.record(id, result)]
+
+    def _submit_next(self, id: str) -> None:
+        driver, progress = self._driver, self._unfinished[id]
+        earlier, stage = progress.results[-1] if progress.results else None, progress.stages.pop(0)
+        progress.running = stage_request(
+            driver.setup, driver.history, id, stage, earlier, is_new=progress.is_new
+        )
+        self._runner.submit(progress.running)
+
+    def _collect(self, seconds: float) -> None:
+        for request, result in self._runner.wait(seconds):
+            id, progress = request.experiment, self._unfinished[request.experiment]
+            progress.running = None
+            progress.results.append(result)
+            for what in result.ignored:
+                self._driver.warn_once(f"ignored in what {request.method} wrote: {what}")
+            if result.error or not progress.stages or id in self._driver.history.stops:
+                self.ended[id] = _combined(self._unfinished.pop(id).results)
+
+    def _look_at_curves(self) -> None:
+        """The work goes on through an outage of the store, so none of this raises for one."""
+        driver, running = self._driver, [each.running for each in self._unfinished.values() if each.running]
+        driver.clock.save()
+        with suppress(StoreError):
+            driver.study.advisor.save_streams()
+        trained = [driver.study.ledger.keys.stage(id, "train") for id in self._unfinished]
+        driver.live.keep_only({*trained, *(request.place for request in running)})
+        for request in running:
+            if driver.watcher:
+                with suppress(StoreError):
+                    driver.watcher(request.experiment, driver.live.curves(request.place))
+            if request.stage == "train" and self._should_stop(request.experiment):
+                self._runner.stop(request)
+
+    def _should_stop(self, id: str) -> bool:
+        with suppress(StoreError):
+            self._driver.study.should_stop(id)
+        return id in self._driver.history.stops
+
+
+def _combined(results: Sequence[StageResult]) -> StageResult:
+    """The last stage's result, with the metrics, the time and the cost of all of them."""
+    totals = {name: sum(getattr(each, name) for each in results) for name in ("seconds", "tokens", "cost")}
+    metrics = {name: value for each in results for name, value in each.metrics.items()}
+    out_of_budget = any(each.out_of_budget for each in results)
+    seen = [each.read_parents for each in results if each.read_parents is not None]
+    return results[-1].replace(
+        **totals, read_parents=max(seen, default=None), metrics=metrics, out_of_budget=out_of_budget
+    )

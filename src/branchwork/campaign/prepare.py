@@ -3,30 +3,27 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from branchwork.campaign.advice.advisor import Advisor
 from branchwork.campaign.code import CodeHash
-from branchwork.campaign.models import models_of
-from branchwork.config.campaign import Campaign, WorkloadSpec
-from branchwork.config.settings import STEPS, Settings, StepName, runs_here
+from branchwork.config.campaign import Budget, Campaign, WorkloadSpec
+from branchwork.config.settings import MethodName, Settings
 from branchwork.data import Splits
 from branchwork.data.loading import load_splits
-from branchwork.errors import UserError
+from branchwork.errors import UserError, require_extra
+from branchwork.execution.protocol import Executor, load_executor
+from branchwork.ledger.events import FinalTest
 from branchwork.llm.model import Model
 from branchwork.runtime.machine import available_cpus, has_gpu
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.events import FinalTest
-from branchwork.search.schedulers import ParentScheduler, Scheduler, build_scheduler
+from branchwork.search.planning import build_strategy
 from branchwork.store import Store, open_store
-from branchwork.workloads.command import Command
-from branchwork.workloads.protocol import Workload
-from branchwork.workloads.registry import BUILT_IN, build_workload, stages_of
-from branchwork.workloads.script.workload import Script
+from branchwork.study.advice.advisor import Advisor
+from branchwork.workloads.plan import Plan, Surroundings, build_workload, plan_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Setup:
     """A campaign that is known to be runnable, and what it will run with."""
 
@@ -34,33 +31,22 @@ class Setup:
     folder: Path
     settings: Settings
     store: Store
+    plan: Plan
     splits: Splits | None
-    scheduler: Scheduler | ParentScheduler
     advisor: Advisor
+    executors: Mapping[MethodName, Executor]
+    """For each stage, the final test's too."""
     code: Callable[[], str]
-    """Gives the hash of the code that a step would run if it started now."""
-    steps: tuple[StepName, ...] = STEPS
-    """The stages of one experiment."""
+    """Gives the hash of the code that a stage would run if it started now."""
     final_test: FinalTest = "held-out"
-    inputs: Mapping[str, Path] | None = None
-    """For a script, which runs in a copy of `folder`: what is linked into that copy, by name."""
-    function: bytes | None = field(default=None, repr=False)
-    """The pickled objective of `api.optimize`."""
-    inherits: bool | None = None
-    """Whether the workload says that it trains on from its parents; None if it does not say."""
     variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
     """The driver's environment, from before any server changed it."""
-    models: Mapping[str, Model] = field(default_factory=dict)
-    """The language models that the workload calls, by the key of their option."""
-    changeable: tuple[str, ...] = ()
-    """The workload's options that may change when the campaign is resumed, such as `llm.price`."""
-
     private: tuple[str, ...] = ()
     """Where the data and the store are. Paths within `folder` are relative, and so hold in a copy of it."""
 
     def with_model_variables(self, workload: WorkloadSpec) -> WorkloadSpec:
         """`workload`, forwarding the models' keys and addresses wherever its stages run."""
-        names = [name for model in self.models.values() for name in model.variables]
+        names = [name for model in self.plan.models.values() for name in model.variables]
         return workload.replace(env=tuple(dict.fromkeys([*workload.env, *names]))) if names else workload
 
     @property
@@ -69,50 +55,59 @@ class Setup:
         return _counts(self.splits)
 
 
-def prepare(campaign: Campaign, folder: Path, settings: Settings, splits: Splits | None = None) -> Setup:
-    """Writes nothing. Raises a UserError for whatever could not run.
+def prepare(
+    campaign: Campaign,
+    folder: Path,
+    settings: Settings,
+    splits: Splits | None = None,
+    workload: object = None,
+) -> Setup:
+    """Check a campaign, and build all that it needs. Writes nothing.
 
-    `folder` is the campaign file's. `splits`, if given, stand in for reading the campaign's data.
+    Args:
+        campaign: Its keys.
+        folder: The campaign file's.
+        settings: Where it runs.
+        splits: Stand in for reading the campaign's data.
+        workload: Stands in for building the one that the campaign names.
+
+    Raises:
+        UserError: It could not run.
     """
-    workload = build_workload(campaign.workload, folder)
-    if "propose" in stages_of(workload) and campaign.search.is_adaptive:
+    if campaign.is_study:
+        raise UserError(f"{campaign.name} is a study, with no workload to run; use ask and tell")
+    plan = plan_of(workload or build_workload(campaign.workload, folder), campaign, folder)
+    if "propose" in plan.stages and campaign.search.is_adaptive and campaign.search.strategy.kind == "auto":
         # The adaptive search is made for weights that gain by more training, and not for rewritten files.
         campaign = campaign.replace(search=campaign.search.replace(traces=campaign.search.fixed_traces))
-    if hasattr(workload, "check_space"):
-        workload.check_space(campaign.space)
-    _check_placement(campaign, workload, folder, settings)
+    executors = _checked_executors(campaign, plan, folder, settings)
     store = open_store(settings.store)
-    scheduler, advisor = build_scheduler(campaign.search.scheduler, folder), Advisor(campaign, store, folder)
-    if splits is None:
-        splits = _checked_splits(campaign, workload, folder)
+    build_strategy(campaign.search, folder)
+    advisor = Advisor(campaign, store, folder)
+    splits = _checked_splits(campaign, plan, folder) if splits is None else splits
     data_and_store = not_code(campaign, folder, store)
     private = _private(folder, data_and_store, splits)
-    if hasattr(workload, "check_folder"):
-        here = runs_here(settings, "train", campaign.resources.train.gpus)
-        workload.check_folder(folder, [folder / path for path in private], here)
-    inputs = None
-    if isinstance(workload, Script):
-        workload.check_campaign(campaign, _counts(splits))
-        inputs = workload.linked(folder)
-    leave_out = [*data_and_store, *(inputs or {}).values()]
-    code = CodeHash(campaign.workload.kind, workload, folder, leave_out)
-    in_place = inputs is None and runs_here(settings, "evaluate", campaign.resources.evaluate.gpus)
+    local = frozenset(method for method, executor in executors.items() if executor.capabilities.local)
+    if plan.check:
+        plan.check(Surroundings(_counts(splits), [folder / path for path in private], local))
+    _check_models(plan.models, campaign.budget)
+    code: Callable[[], str] = CodeHash(plan.code, folder, [*data_and_store, *(plan.inputs or {}).values()])
+    if plan.code_hash is not None:
+        code = partial(str, plan.code_hash)
+    elif plan.inputs is not None or plan.stages[-1] not in local:
+        code = cache(code)  # a bundle is made once, and sees no later edit
     return Setup(
         campaign=campaign,
         folder=folder,
         settings=settings,
         store=store,
-        scheduler=scheduler,
-        advisor=advisor,
+        plan=plan,
         splits=splits,
-        code=code if in_place else cache(code),  # a bundle is made once, and sees no later edit
-        steps=stages_of(workload),
-        final_test=_final_test(workload, splits),
-        inherits=_inherits(workload),
-        inputs=inputs,
-        models=models_of(workload, campaign.budget),
+        advisor=advisor,
+        executors=executors,
+        code=code,
+        final_test=_final_test(plan, splits),
         private=private,
-        changeable=tuple(getattr(workload, "changeable", ())),
     )
 
 
@@ -130,36 +125,34 @@ def _private(folder: Path, places: list[Path], splits: Splits | None) -> tuple[s
     return tuple(str(path.relative_to(folder) if path.is_relative_to(folder) else path) for path in paths)
 
 
-def _check_placement(
-    campaign: Campaign, workload: Workload | Command, folder: Path, settings: Settings
-) -> None:
-    if campaign.workload.image and not isinstance(workload, Command):
+def _checked_executors(
+    campaign: Campaign, plan: Plan, folder: Path, settings: Settings
+) -> dict[MethodName, Executor]:
+    if campaign.workload.image and not plan.command:
         raise UserError("workload.image: only a command can run in your own image")
-    for step in stages_of(workload):
-        asked = getattr(campaign.resources, step)
-        if campaign.workload.image and settings.executor_for(step, asked.gpus) in ("local", "ray"):
+    executors, load = {}, cache(partial(load_executor, settings=settings, folder=folder))
+    for method in dict.fromkeys((*plan.stages, "evaluate") if plan.has_test_data else plan.stages):
+        asked = getattr(campaign.resources, method)
+        name = settings.executor_for(method, asked.gpus)
+        executors[method] = load(name)
+        can = executors[method].capabilities
+        if campaign.workload.image and not can.images:
             raise UserError("workload.image: an image needs a container, so pass --executor docker")
-        if not runs_here(settings, step, asked.gpus):
-            continue
-        if isinstance(workload, Command | Script):
-            workload.check_runnable(folder)
-        if asked.gpus and not has_gpu():
-            raise UserError(f"resources.{step}.gpus: asks for {asked.gpus:g}, and this machine has no GPU")
-        if asked.cpus > (cpus := available_cpus()):
-            raise UserError(f"resources.{step}.cpus: asks for {asked.cpus:g}, and this machine has {cpus}")
+        if plan.function and not can.functions:
+            raise UserError(f"the executor {name} cannot call a function of this process")
+        if can.local and asked.gpus and not has_gpu():
+            raise UserError(f"resources.{method}.gpus: asks for {asked.gpus:g}, and this machine has no GPU")
+        if can.local and asked.cpus > (cpus := available_cpus()):
+            raise UserError(f"resources.{method}.cpus: asks for {asked.cpus:g}, and this machine has {cpus}")
+    return executors
 
 
-def _checked_splits(campaign: Campaign, workload: Workload | Command, folder: Path) -> Splits | None:
-    if campaign.data:
-        splits = load_splits(campaign.data, folder)
-    elif hasattr(workload, "make_splits"):
-        return Splits.from_items(workload.make_splits(derive_seed(campaign.seed, "splits")))
-    else:
-        return None
-    if hasattr(workload, "check_items"):
-        # A user's code sees no test item before the final test, not even to check it.
-        sealed = splits.test if campaign.workload.kind in BUILT_IN else ()
-        workload.check_items([*splits.train, *splits.val, *sealed])
+def _checked_splits(campaign: Campaign, plan: Plan, folder: Path) -> Splits | None:
+    if not campaign.data:
+        return plan.make_splits and Splits.from_items(plan.make_splits(derive_seed(campaign.seed, "splits")))
+    splits = load_splits(campaign.data, folder)
+    if plan.check_items:
+        plan.check_items([*splits.train, *splits.val, *(splits.test if plan.checks_test_items else ())])
     return splits
 
 
@@ -167,17 +160,27 @@ def _counts(splits: Splits | None) -> dict[str, int]:
     return {str(split): count for split, count in splits.manifest.counts.items()} if splits else {}
 
 
-def _inherits(workload: Workload | Command) -> bool | None:
-    """A workload that proposes may read its parents from the store, where no one would see it."""
-    says = getattr(workload, "inherits", None)
-    return says if isinstance(says, bool) else "propose" in stages_of(workload) or None
-
-
-def _final_test(workload: Workload | Command, splits: Splits | None) -> FinalTest:
-    if getattr(workload, "own_test", False) is True:
+def _final_test(plan: Plan, splits: Splits | None) -> FinalTest:
+    if plan.has_test_data:
         return "held-out"
-    if "evaluate" not in stages_of(workload):
+    if "evaluate" not in plan.stages:
         return "none"
     if splits is None:
         return "validation"
     return "held-out" if splits.manifest.counts.get("test") else "none"
+
+
+def _check_models(models: Mapping[str, Model], budget: Budget) -> None:
+    """Refuse a budget that these models could never use up."""
+    if models:
+        require_extra("llm")
+    elif not (budget.experiments or budget.time):
+        raise UserError("budget: give experiments or time, since this workload calls no language model")
+    if budget.cost and (unpriced := [key for key, model in models.items() if model.price is None]):
+        raise UserError(
+            f"budget.cost needs workload.{unpriced[0]}.price, such as {{input: 3, output: 15}} for a million "
+            "tokens"
+        )
+    free = not any(model.cost(1, 1) for model in models.values())
+    if free and not (budget.experiments or budget.time or budget.tokens):
+        raise UserError("budget: give experiments, time or tokens, since the models' price is 0")

@@ -1,46 +1,61 @@
 """From an experiment in the ledger to the request for one of its stages."""
 
 from branchwork.campaign.prepare import Setup
-from branchwork.execution.request import FINAL_STAGES, StepRequest, step_of
+from branchwork.execution.request import FINAL_STAGES, StageRequest, method_of
+from branchwork.ledger.history import History
+from branchwork.ledger.view import CampaignView
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.history import History
 from branchwork.store.layout import CampaignKeys, Stage
-from branchwork.store.results import StepResult, find_result
-from branchwork.store.view import CampaignView
+from branchwork.store.results import StageResult, find_result
 
 
-def step_request(
-    setup: Setup, history: History, id: str, stage: Stage, earlier: StepResult | None
-) -> StepRequest:
-    """`earlier` is the result of the stage before. For an evaluation it is looked up if it is not given."""
-    campaign, proposal, step = history.campaign, history.proposal(id), step_of(stage)
-    evaluating = step == "evaluate"
+def stage_request(
+    setup: Setup,
+    history: History,
+    id: str,
+    stage: Stage,
+    earlier: StageResult | None = None,
+    *,
+    is_new: bool = False,
+) -> StageRequest:
+    """`earlier` is the result of the stage before. For an evaluation it is looked up if it is not given.
+
+    `is_new` says that the experiment has only just been proposed, so that the store holds nothing of it.
+    """
+    campaign, proposal, method = history.campaign, history.proposal(id), method_of(stage)
+    evaluating = method == "evaluate"
     if evaluating and earlier is None:
         earlier = find_result(setup.store, CampaignKeys(campaign.name).stage(id, "train"))
-    return StepRequest(
+    return StageRequest(
         store=setup.store.url,
         campaign=campaign.name,
         experiment=id,
         stage=stage,
         workload=setup.with_model_variables(campaign.workload),
+        command=setup.plan.command,
         params=proposal.params,
         seed=derive_seed(campaign.seed, "evaluate", stage) if evaluating else proposal.seed,
         root_seed=derive_seed(campaign.seed, "root"),
         splits=history.opened.splits,
         parents=proposal.parents if history.passes_parents and not evaluating else (),
-        proposal=(proposal.rerun_of or id) if step == "train" and "propose" in setup.steps else None,
+        proposal=(proposal.rerun_of or id) if method == "train" and "propose" in setup.plan.stages else None,
         follows=earlier.folder if earlier else "",
-        validates=step != "propose" and "evaluate" not in setup.steps,
+        follows_tree=earlier.tree if earlier else "",
+        validates=method != "propose" and "evaluate" not in setup.plan.stages,
         inactive=tuple(name for name in campaign.space if name not in proposal.params),
-        inputs={name: str(path) for name, path in (setup.inputs or {}).items()},
+        inputs={name: str(path) for name, path in (setup.plan.inputs or {}).items()},
         code=setup.code(),
-        resources=getattr(campaign.resources, step),
-        view=_view(setup, history, id, stage) if setup.models or "propose" in setup.steps else None,
+        resources=getattr(campaign.resources, method),
+        stoppable=stage == "train" and campaign.search.stop is not None,
+        is_new=is_new,
+        view=_view(setup, history, id, stage)
+        if setup.plan.models or "propose" in setup.plan.stages
+        else None,
     )
 
 
 def _view(setup: Setup, history: History, id: str, stage: Stage) -> CampaignView:
-    budget, limited = history.campaign.budget, stage not in FINAL_STAGES and id not in history.reruns
+    budget, limited = history.campaign.budget, stage not in FINAL_STAGES and id in history.unfinished
     return CampaignView(
         url=setup.store.url,
         name=history.campaign.name,

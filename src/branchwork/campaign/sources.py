@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from branchwork.built_in import WORKLOADS
 from branchwork.campaign.prepare import Setup, prepare
 from branchwork.config.campaign import Campaign
 from branchwork.config.loading import load_campaign, locate, parse_campaign
@@ -17,11 +18,11 @@ from branchwork.data.names import SPLIT_NAMES
 from branchwork.errors import StoreError, UserError
 from branchwork.execution.bundle import unpacked_bundle
 from branchwork.execution.remote import load_request
+from branchwork.ledger.log import Ledger
 from branchwork.store import Store, open_store
 from branchwork.store.files import download_folder
 from branchwork.store.layout import CampaignKeys, campaign_names, split_key
-from branchwork.store.ledger import Ledger
-from branchwork.workloads.registry import BUILT_IN
+from branchwork.workloads.plan import build_workload, plan_of
 
 
 @contextmanager
@@ -57,11 +58,14 @@ def recorded_setup(name: str, experiment: str, settings: Settings) -> Iterator[S
         CampaignKeys(name).stage(history.proposal(experiment).id, "train").request,
     )
     bundle = load_request(store, key, any_age=True).bundle if store.get(key) else None
-    if not bundle and campaign.workload.kind not in BUILT_IN.keys() - {"command"}:
-        raise UserError(
-            f"{experiment} ran in its campaign's own folder, so the store lacks its code; give file"
-        )
     with unpacked_bundle(store, bundle) if bundle else _empty_folder() as folder:
+        is_own_class = campaign.workload.kind not in WORKLOADS
+        if not bundle and (
+            is_own_class or plan_of(build_workload(campaign.workload, None), campaign, folder).code
+        ):
+            raise UserError(
+                f"{experiment} ran in its campaign's own folder, so the store lacks its code; give file"
+            )
         digest = history.opened.splits
         yield prepare(campaign, folder, settings, _splits(store, digest) if digest else None)
 
@@ -73,7 +77,7 @@ def for_todays_data(setup: Setup, token: str, now: datetime) -> Setup:
     existing = campaign_names(setup.store)
     dated = [other for other in existing if re.fullmatch(rf"{stem}-\d{{4}}-\d\d-\d\d(-\d{{6}})?", other)]
     histories = {other: Ledger(setup.store, other).read(packed=True).history for other in (name, *dated)}
-    started = [other for other, history in histories.items() if token in history.tokens]
+    started = [other for other, history in histories.items() if token in history.answered]
     same = [
         other for other, history in histories.items() if history.exists and history.opened.splits == digest
     ]

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, Protocol
 from branchwork.campaign.executors import RETRY_SECONDS, Executors, after_the_last_attempt
 from branchwork.config.campaign import Campaign
 from branchwork.execution.protocol import WorkerLost
-from branchwork.execution.request import StepRequest
-from branchwork.store.results import StepResult
+from branchwork.execution.request import StageRequest
+from branchwork.store.results import StageResult
 
 MOST_THREADS = 10_000
 """Each stage in flight waits on a thread. Threads are made as needed, so this only has to be enough."""
 
 
 class Ended(NamedTuple):
-    request: StepRequest
-    result: StepResult
+    request: StageRequest
+    result: StageResult
 
 
 class StageRunner(Protocol):
@@ -28,13 +28,13 @@ class StageRunner(Protocol):
     def slots(self, campaign: Campaign) -> int:
         """How many experiments to keep in flight."""
 
-    def submit(self, request: StepRequest) -> None:
+    def submit(self, request: StageRequest) -> None:
         """Start a stage."""
 
     def wait(self, seconds: float) -> Sequence[Ended]:
         """The stages that have ended, waiting that long for one. Raises a fault that must stop the run."""
 
-    def stop(self, request: StepRequest) -> None:
+    def stop(self, request: StageRequest) -> None:
         """Ask a stage to end early. It still comes back from `wait`."""
 
     def record(self, write: Callable[[], list[str]]) -> None:
@@ -44,16 +44,16 @@ class StageRunner(Protocol):
 class _Future(Protocol):
     def add_done_callback(self, fn: Callable[[Any], None], /) -> None: ...
 
-    def result(self) -> StepResult: ...
+    def result(self) -> StageResult: ...
 
 
 class Endings:
     """Hands out the results of futures in the order in which they end."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[tuple[StepRequest, _Future]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[StageRequest, _Future]] = SimpleQueue()
 
-    def expect(self, request: StepRequest, future: _Future) -> None:
+    def expect(self, request: StageRequest, future: _Future) -> None:
         future.add_done_callback(lambda _: self._queue.put((request, future)))
 
     def wait(self, seconds: float) -> list[Ended]:
@@ -75,19 +75,19 @@ class ThreadRunner:
     def slots(self, campaign: Campaign) -> int:
         return self._executors.slots(campaign)
 
-    def submit(self, request: StepRequest) -> None:
+    def submit(self, request: StageRequest) -> None:
         self._endings.expect(request, self._threads.submit(self._attempts, request))
 
     def wait(self, seconds: float) -> Sequence[Ended]:
         return self._endings.wait(seconds)
 
-    def stop(self, request: StepRequest) -> None:
+    def stop(self, request: StageRequest) -> None:
         self._executors.stop(request)
 
     def record(self, write: Callable[[], list[str]]) -> None:
         write()
 
-    def _attempts(self, request: StepRequest) -> StepResult:
+    def _attempts(self, request: StageRequest) -> StageResult:
         for pause in RETRY_SECONDS:
             with suppress(WorkerLost):
                 return self._executors.run(request)

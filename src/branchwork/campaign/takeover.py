@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from branchwork.campaign.driver import Driver, Listener
-from branchwork.campaign.models import check_servers
+from branchwork.campaign.driver import Driver
 from branchwork.campaign.opening import Extension, opening, refuse_changes, warn_of_new_code
 from branchwork.campaign.prepare import Setup
 from branchwork.errors import BranchworkError, CampaignFailed, UserError
-from branchwork.search.events import Closed, Proposed
-from branchwork.search.history import History
+from branchwork.ledger.events import Closed, Proposed
+from branchwork.ledger.history import History
+from branchwork.ledger.log import Ledger
+from branchwork.search.planning import rerun_of
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.lease import hold
-from branchwork.store.ledger import Ledger
 from branchwork.store.urls import probe
+from branchwork.study.study import Listener
 
 
 @contextmanager
@@ -27,21 +28,21 @@ def take_over(
     if opening(setup, ledger.history, extension) is None:
         yield None
         return
-    check_servers(setup.campaign, setup.models, setup.settings, setup.variables)
+    _check_servers(setup)
     with _holding(setup, ledger, listener) as driver:
         if (opened := opening(setup, driver.history, extension)) is None:
             yield None  # the driver that we waited for has finished it
             return
         if opened.fresh:
             driver.clock.reset()
-        driver.write(lambda _: opened)
+        driver.study.write(lambda _: opened)
         try:
             setup.store.delete(ledger.keys.report)
             _remove_strays(ledger)
             yield driver
         except BaseException as error:
             with suppress(BranchworkError):  # the store may be what failed
-                driver.write(partial(_closing, error), waiting=False)
+                driver.study.write(partial(_closing, error), waiting=False)
             raise
 
 
@@ -64,7 +65,7 @@ def take_over_to_rerun(
     for parent in ledger.history.proposal(original).parents if ledger.history.passes_parents else ():
         Checkpoints(setup.store, setup.campaign.name).refuse_if_pruned(parent)
     with _holding(setup, ledger, listener) as driver:
-        driver.write(partial(_rerun, original, token, setup.code()))
+        driver.study.write(partial(_rerun, original, token, setup.code()))
         id = next((id for id, rerun in driver.history.reruns.items() if rerun.token == token), None)
         if id is None:
             raise UserError(f"{setup.campaign.name} has started over since this rerun was asked for")
@@ -87,13 +88,22 @@ def _remove_strays(ledger: Ledger) -> None:
 
 
 def _rerun(original: str, token: str, code: str, history: History) -> Proposed | None:
-    """Its id is the original's with a suffix, since the ids of later experiments decide their seeds."""
-    if token in history.tokens:
-        return None
-    number = 1 + sum(rerun.rerun_of == original for rerun in history.reruns.values())
-    return history.proposal(original).replace(
-        id=f"{original}-r{number}", source=f"rerun of {original}", token=token, code=code, rerun_of=original
-    )
+    return None if token in history.answered else rerun_of(history, original).replace(token=token, code=code)
+
+
+def _check_servers(setup: Setup) -> None:
+    """Raises StopRun for a missing or refused key, an unknown model or a dead server.
+
+    Where the stages run elsewhere, this machine may not reach the server, so their first call finds that out.
+    """
+    for model in setup.plan.models.values():
+        can = setup.executors[setup.plan.stages[0]].capabilities
+        if not can.own_variables:
+            model.connection(setup.variables)
+        if can.local:
+            from branchwork.llm.server import Server  # slow to load
+
+            Server(model, setup.variables).check()
 
 
 def _closing(error: BaseException, history: History) -> Closed | None:

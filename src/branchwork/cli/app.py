@@ -2,19 +2,23 @@
 
 import logging
 import sys
+from collections.abc import Callable
 
 import typer
 
-from branchwork.cli import keep, look
 from branchwork.cli.agent import agent
+from branchwork.cli.ask import ask, suggest, tell
 from branchwork.cli.bench import bench
 from branchwork.cli.doctor import doctor
+from branchwork.cli.export import export, report
 from branchwork.cli.init import init
+from branchwork.cli.ledger import curves, ledger, logs
 from branchwork.cli.new import new, schema
 from branchwork.cli.play import play
+from branchwork.cli.prune import delete, prune
 from branchwork.cli.run import run
 from branchwork.cli.split import split
-from branchwork.cli.suggest import suggest
+from branchwork.cli.status import list_campaigns, status
 from branchwork.cli.tune import tune
 from branchwork.cli.ui import ui
 from branchwork.errors import BranchworkError, UserError
@@ -27,21 +31,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(new)
-app.command()(run)
-app.command()(tune)
-app.command("list")(look.list_campaigns)
-for command in (look.status, look.ledger, look.logs, keep.report, keep.export, keep.delete, schema, split):
-    app.command()(command)
-app.command()(keep.prune)
-app.command()(look.curves)
-app.command()(ui)
-app.command()(agent)
-app.command()(suggest)
-app.command()(bench)
-app.command()(play)
-app.command()(init)
-app.command()(doctor)
+_COMMANDS: list[Callable[..., None]] = [
+    *(tune, run, new, ask, tell, suggest),
+    *(list_campaigns, status, ledger, curves, logs, agent, ui, report, export, prune, delete),
+    *(schema, split, bench, play, init, doctor),
+]
+for command in _COMMANDS:
+    # A negative score, such as -0.5, would be taken for an option.
+    settings = {"ignore_unknown_options": command is tell}
+    app.command("list" if command is list_campaigns else None, context_settings=settings)(command)
 
 
 class _Warnings(logging.Handler):

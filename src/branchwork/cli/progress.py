@@ -7,13 +7,14 @@ from itertools import islice
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from branchwork.campaign.driver import Listener, Watcher
+from branchwork.campaign.driver import Watcher
 from branchwork.cli.output import console, plain
 from branchwork.cli.views import STYLES
+from branchwork.ledger.events import Event, Proposed, Recorded
+from branchwork.ledger.history import History
 from branchwork.report.wording import narrate, number
-from branchwork.search.events import Event, Proposed, Recorded
-from branchwork.search.history import History
 from branchwork.store.progress import Curves
+from branchwork.study.study import Listener
 
 _MOST_SHOWN = 8
 _BARS = "▁▂▃▄▅▆▇█"
@@ -38,6 +39,7 @@ def live_progress() -> Iterator[tuple[Listener, Watcher | None]]:
                 text = Text(plain(line), "dim" if isinstance(event, Proposed) else "")
                 if isinstance(event, Recorded):
                     text.highlight_words([event.status], STYLES[event.status])
+                    text.highlight_words(["new best"], "green")
                 screen.print(text, soft_wrap=True)
             if isinstance(event, Recorded) and event.id in running:
                 progress.remove_task(running.pop(event.id))
@@ -67,5 +69,5 @@ def _latest(curves: Curves) -> str:
 
 
 def _summary(history: History) -> str:
-    best = f", best {number(history.best.result.score)} ({history.best.id})" if history.best else ""
+    best = f", best {number(history.best.score)} ({history.best.id})" if history.best else ""
     return f"{len(history.experiments)} recorded, {len(history.in_flight)} in flight{best}"

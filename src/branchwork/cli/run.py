@@ -16,7 +16,11 @@ def run(
     experiments: Annotated[int | None, typer.Option(metavar="N", help="Set the total budget.")] = None,
     executor: Annotated[
         str | None,
-        typer.Option(metavar="E", help="Where steps run: local, ray, docker or pool.", show_default="local"),
+        typer.Option(
+            metavar="E",
+            help="Where stages run: local, ray, docker, pool or module:Class.",
+            show_default="local",
+        ),
     ] = None,
     prefect: Annotated[
         bool, typer.Option("--prefect", help="Run as a Prefect flow, on a private server if none is named.")
@@ -43,20 +47,21 @@ def run_and_show(setup: "Setup", *, prefect: bool = False) -> None:
     from branchwork.cli.views import status_view
 
     with stopping_on_signals(), live_progress() as (listener, watcher):
-        if not session.drive(setup, listener, watcher, prefect=prefect):
+        status, has_run = session.drive(setup, listener, watcher, prefect=prefect)
+        if not has_run:
             _, history = session.read_campaign(setup.campaign.name, setup.store.url, packed=True)
             say(why_finished(setup, history))
-    console().print(status_view(session.outcome(setup)), soft_wrap=True)
+    console().print(status_view(status), soft_wrap=True)
 
 
 def _show_plan(setup: "Setup") -> None:
     from branchwork.campaign.opening import opening
     from branchwork.cli.output import plain
+    from branchwork.ledger.log import Ledger
     from branchwork.report.wording import budget_text, counts_text, experiments_text, search_text
-    from branchwork.store.ledger import Ledger
 
     history = Ledger(setup.store, setup.campaign.name).read().history
-    campaign = history.under_its_rules(setup.campaign)
+    campaign = history.with_its_defaults(setup.campaign)
     if (opened := opening(setup, history)) is None:
         action = "do nothing: it is finished"
     elif opened.fresh or not history.exists:

@@ -8,11 +8,12 @@ from rich.text import Text
 from branchwork.charts import linear
 from branchwork.cli.output import plain, table
 from branchwork.config.units import spell_seconds
+from branchwork.ledger.experiments import by_merit
+from branchwork.ledger.history import History
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import handicap
 from branchwork.report.status import Status
 from branchwork.report.wording import budget_text, error_summary, interval, number, params_text, value_text
-from branchwork.search.history import History
 from branchwork.store.progress import Curves
 
 _BLOCKS, _SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 24
@@ -21,6 +22,9 @@ STYLES = {
     "accepted": "green",
     "finished": "green",
     "running": "cyan",
+    "open": "cyan",
+    "new best": "green",
+    "scored": "",
     "rejected": "dim",
     "interrupted": "yellow",
     "stopped": "yellow",
@@ -39,8 +43,9 @@ def status_view(status: Status) -> RenderableType:
         "Budget": f"{budget_text(status.budget)}; ran for {spell_seconds(status.seconds)}",
         "Tokens": status.tokens
         and f"{status.tokens:,}" + (f", at a cost of {number(status.cost)}" if status.cost else ""),
-        "Recorded": f"{status.accepted} accepted, {status.rejected} rejected, {status.failed} failed"
-        + (f", {status.stopped} stopped early" if status.stopped else ""),
+        "Recorded": f"{status.accepted + status.rejected} scored, {status.failed} failed"
+        + (f", {status.stopped} stopped early" if status.stopped else "")
+        + (f", {status.given_up} given up" if status.given_up else ""),
         "In flight": " ".join(status.in_flight),
         "Best": status.best and f"{status.best}, {number(status.best_score)} on validation",
         "Code": status.code_changes
@@ -74,7 +79,7 @@ def _test_view(status: Status) -> list[RenderableType]:
 def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) -> RenderableType:
     """`running` has the metrics so far of each experiment in flight that is to be shown."""
     columns = ["id", "trace", "parents", "status", "score", "params", "metrics", "error"]
-    rows = []
+    rows, standings = [], _standings(history)
     for id in (*history.records, *running):
         proposal, recorded = history.proposal(id), history.records.get(id)
         metrics = recorded.result.metrics if recorded else running[id]
@@ -84,18 +89,30 @@ def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) ->
                 id,
                 proposal.trace,
                 " ".join(proposal.parents),
-                styled(recorded.result.status if recorded else "running"),
+                styled(standings.get(id, "running")),
                 number(recorded.result.score if recorded else None),
                 params_text(proposal.params),
                 params_text({name: metrics[name] for name in in_order_of_interest(history, metrics)}),
                 error_summary(error) if error else recorded and handicap(history, recorded),
             ]
         )
-    if not any(row[-2] for row in rows):
-        del columns[-2]
-        for row in rows:
-            del row[-2]
-    return table(columns, rows)
+    unused = set() if history.inherits else {"trace", "parents"}
+    unused |= set() if any(row[-2] for row in rows) else {"metrics"}
+    shown = [position for position, column in enumerate(columns) if column not in unused]
+    return table([columns[at] for at in shown], ([row[at] for at in shown] for row in rows))
+
+
+def _standings(history: History) -> dict[str, str]:
+    """Where nothing inherits, no experiment is built on, so none is called accepted or rejected."""
+    standings: dict[str, str] = {id: each.result.status for id, each in history.records.items()}
+    if not history.inherits:
+        best = None
+        for id, each in history.records.items():
+            if id in history.experiments and history.can_win(each) and by_merit(each) > by_merit(best):
+                best, standings[id] = each, "new best"
+            elif each.merit is not None:
+                standings[id] = "scored"
+    return standings
 
 
 def curves_view(curves: Mapping[str, Curves]) -> RenderableType:

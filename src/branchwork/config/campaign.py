@@ -10,10 +10,12 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -55,6 +57,8 @@ Goal = Literal["maximize", "minimize"]
 SIGN: dict[Goal, float] = {"maximize": 1.0, "minimize": -1.0}
 """The factor that makes higher better."""
 Count = Annotated[int, Field(gt=0, strict=True)]
+EXTERNAL = "external"
+"""The `workload.kind` of a study, whose trials are run by whoever asks for them."""
 
 
 class Plugin(Frozen):
@@ -106,8 +110,9 @@ class Stop(Frozen):
 
 
 class Search(Frozen):
-    """How the traces grow and merge."""
+    """What runs next, and how many at once."""
 
+    strategy: Plugin = Field(Plugin(kind="auto"), description="auto, adaptive, traces or module:Class.")
     traces: Count | None = Field(None, description="A fixed number of lines of experiments, side by side.")
     parallel: Count | None = Field(None, description="Experiments in flight; by default as many as help.")
     scheduler: Plugin = Field(
@@ -122,27 +127,40 @@ class Search(Frozen):
     )
     stop: Stop | None = Field(None, description="End unpromising experiments early: asha or median.")
 
+    @model_validator(mode="after")
+    def _refuse_the_keys_of_another_strategy(self) -> Self:
+        if self._fixes_traces and self.strategy_kind != "traces":
+            raise UserError(
+                f"traces, scheduler and merge belong to the strategy traces, not to {self.strategy_kind}"
+            )
+        return self
+
+    @property
+    def _fixes_traces(self) -> bool:
+        return self.traces is not None or self.scheduler.kind != "auto" or bool(self.merge)
+
+    @property
+    def strategy_kind(self) -> str:
+        """The strategy, with `auto` resolved: `traces` if one of its keys is given, and else `adaptive`."""
+        if self.strategy.kind != "auto":
+            return self.strategy.kind
+        return "traces" if self._fixes_traces else "adaptive"
+
     @property
     def is_adaptive(self) -> bool:
-        """Whether the search chooses its own traces, since no key fixes them."""
-        return self.traces is None and self.scheduler.kind == "auto" and not self.merge
+        return self.strategy_kind == "adaptive"
 
     @property
     def fixed_traces(self) -> int:
-        """The number of traces, where the search is not adaptive."""
+        """The number of traces, under the strategy `traces`."""
         return self.traces or 3
 
     @property
     def merge_share(self) -> float:
         """The share of the budget for merges. Without inheritance there are no checkpoints to merge."""
-        if self.is_adaptive or not self.inherit:
+        if self.strategy_kind != "traces" or not self.inherit:
             return 0.0
         return 0.2 if self.merge is None else self.merge
-
-
-def _is_none(value: object) -> bool:
-    """Leaves a limit that is not set out of `status --json`, whose `budget` programs may compare whole."""
-    return value is None
 
 
 class Budget(Frozen):
@@ -150,27 +168,24 @@ class Budget(Frozen):
 
     experiments: Count | None = Field(None, description="The total number of experiments.")
     time: Duration | None = Field(None, description="Running time after which none starts, such as 1h30m.")
-    tokens: Count | None = Field(
-        None, description="Tokens that the search may spend on language models.", exclude_if=_is_none
-    )
+    tokens: Count | None = Field(None, description="Tokens that the search may spend on language models.")
     cost: float | None = Field(
-        None, gt=0, description="The same as a cost, in the unit of the models' price.", exclude_if=_is_none
+        None, gt=0, description="The same as a cost, in the unit of the models' price."
     )
 
-    @model_validator(mode="after")
-    def _has_a_limit(self) -> Self:
-        if not (self.experiments or self.time or self.tokens or self.cost):
-            raise UserError("give experiments, time, tokens or cost")
-        return self
+    @model_serializer(mode="wrap")
+    def _without_unused_model_limits(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """`status --json` shows the two limits on language models only for a campaign that has them."""
+        return {key: limit for key, limit in dump(self).items() if limit or key in ("experiments", "time")}
 
 
-class StepResources(Frozen):
-    """One reservation, which covers the step and all of its children."""
+class StageResources(Frozen):
+    """One reservation, which covers the stage and all of its children."""
 
-    cpus: float = Field(1, ge=0.01, description="Cores; a fraction lets steps share one.")
-    gpus: float = Field(0, ge=0, description="GPUs; a fraction lets steps share one.")
-    memory: Size | None = Field(None, description="The step fails above this, such as 4GB.")
-    timeout: Duration | None = Field(None, description="The step fails after this, such as 20m.")
+    cpus: float = Field(1, ge=0.01, description="Cores; a fraction lets stages share one.")
+    gpus: float = Field(0, ge=0, description="GPUs; a fraction lets stages share one.")
+    memory: Size | None = Field(None, description="The stage fails above this, such as 4GB.")
+    timeout: Duration | None = Field(None, description="The stage fails after this, such as 20m.")
 
     @model_validator(mode="after")
     def _whole_above_one(self) -> Self:
@@ -181,11 +196,11 @@ class StepResources(Frozen):
 
 
 class Resources(Frozen):
-    """What each step may use."""
+    """What each stage may use."""
 
-    propose: StepResources = StepResources()
-    train: StepResources = StepResources()
-    evaluate: StepResources = StepResources()
+    propose: StageResources = StageResources()
+    train: StageResources = StageResources()
+    evaluate: StageResources = StageResources()
 
 
 class Campaign(Frozen):
@@ -240,6 +255,22 @@ class Campaign(Frozen):
         if not isinstance(metric := info.data["workload"].options.get("metric"), str):
             raise UserError("stop needs a metric that train reports, as in {kind: asha, metric: val_loss}")
         return search.replace(stop=search.stop.replace(metric=metric))
+
+    @field_validator("budget")
+    @classmethod
+    def _require_a_limit(cls, budget: Budget, info: ValidationInfo) -> Budget:
+        if (
+            not any(budget.model_dump().values())
+            and "workload" in info.data
+            and info.data["workload"].kind != EXTERNAL
+        ):
+            raise UserError("give experiments, time, tokens or cost")
+        return budget
+
+    @property
+    def is_study(self) -> bool:
+        """Whether it has no workload, and gets its results from outside by ask and tell."""
+        return self.workload.kind == EXTERNAL
 
     def with_experiments(self, total: int) -> Self:
         if total < 1:

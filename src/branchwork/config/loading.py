@@ -39,12 +39,22 @@ def locate(source: str | Path) -> Path:
 
 
 def load_campaign(file: Path) -> Campaign:
+    return parse_campaign(_read(file), file.name)
+
+
+def load_keys(file: Path) -> dict[str, Any]:
+    """The keys of a campaign file that need not be whole, unchecked. Raises a UserError if it has none."""
+    if not isinstance(keys := parse_yaml(_read(file), file.name), dict):
+        raise UserError(f"{file.name} should be a mapping of keys to values")
+    return keys
+
+
+def _read(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+            return stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"cannot read the campaign file {file}: {error.strerror}") from None
-    return parse_campaign(content, file.name)
 
 
 def parse_campaign(content: bytes, origin: str) -> Campaign:

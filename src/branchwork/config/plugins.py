@@ -2,16 +2,17 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from branchwork.built_in import BuiltIn
 from branchwork.config.base import explain
 from branchwork.config.campaign import Plugin
-from branchwork.errors import UserError, suggestion
+from branchwork.errors import UserError, require_extra, suggestion
 
 
 def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, place: str) -> type[Any]:
@@ -31,12 +32,26 @@ def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, plac
     return found
 
 
+def find_built_in_or_own(
+    kind: str, table: Mapping[str, BuiltIn], folder: Path | None, place: str
+) -> type[Any]:
+    """As `find_class`, but first refuses a built-in whose extra is not installed."""
+    if kind in table and (extra := table[kind].extra):
+        require_extra(extra)
+    return find_class(kind, {name: row.target for name, row in table.items()}, folder, place)
+
+
+def require_methods(cls: type[Any], kind: str, place: str, methods: Iterable[str]) -> None:
+    """Raises a UserError unless the class that `kind` names has all of `methods`."""
+    if missing := [method for method in methods if not callable(getattr(cls, method, None))]:
+        raise UserError(f"{place}: {kind} has no method {' or '.join(missing)}")
+
+
 def build(
     cls: type[Any], spec: Plugin, place: str, methods: tuple[str, ...], *args: Any, **given: Any
 ) -> Any:
     """`cls(*args, **given, **options)`, once it is seen to have the protocol's `methods`."""
-    if missing := [method for method in methods if not callable(getattr(cls, method, None))]:
-        raise UserError(f"{place}: {spec.kind} has no method {' or '.join(missing)}")
+    require_methods(cls, spec.kind, place, methods)
     parameters = inspect.signature(cls).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         known = [name for name in list(parameters)[len(args) :] if name not in given]

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, NonNegativeInt, ValidationError
+from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from branchwork.built_in import EXECUTORS
 from branchwork.config.base import first_fault
 from branchwork.config.units import Size
-from branchwork.errors import UserError
+from branchwork.errors import UserError, suggestion
 
-ExecutorName = Literal["local", "ray", "docker", "pool"]
-StepName = Literal["propose", "train", "evaluate"]
-STEPS: tuple[StepName, ...] = ("train", "evaluate")
-"""The steps that have an executor and a pool of their own in the settings."""
+MethodName = Literal["propose", "train", "evaluate"]
+"""The method of a workload, or the argument of a command, that does a stage."""
+USUAL_METHODS: tuple[MethodName, ...] = ("train", "evaluate")
+"""Those of most workloads. Each has an executor and a pool of its own in the settings."""
 
 POOL, GPU_POOL = "branchwork", "branchwork-gpu"
 """The work pools that `branchwork init` makes and prefect.yaml deploys to."""
@@ -29,6 +30,15 @@ def _mounts(value: str | Sequence[str]) -> list[str]:
                 f"{mount!r} is not a mount; write /host/folder:/container/folder, then :ro or :rw"
             )
     return mounts
+
+
+def _check_executor(name: str) -> str:
+    if name not in EXECUTORS and ":" not in name:
+        raise UserError(f"there is no executor {name!r}; {suggestion(name, [*EXECUTORS, 'module:Class'])}")
+    return name
+
+
+ExecutorName = Annotated[str, AfterValidator(_check_executor)]
 
 
 class Settings(BaseSettings):
@@ -58,7 +68,7 @@ class Settings(BaseSettings):
     bundle_limit: Size = "50MB"
     record_limit: bool = True
     warm_start: bool = True
-    """Whether Python steps fork from a process that has already imported their libraries."""
+    """Whether Python stages fork from a process that has already imported their libraries."""
     cache: Path = Path("~/.cache/branchwork")
 
     @classmethod
@@ -72,22 +82,20 @@ class Settings(BaseSettings):
             where = name if name in given else f"BRANCHWORK_{name}".upper()
             raise UserError(f"{where}: {cause}") from None
 
-    def executor_for(self, step: StepName, gpus: float) -> ExecutorName:
-        """The GPU pool comes first, then the step's own executor or pool, then the general one."""
+    def executor_for(self, method: MethodName, gpus: float) -> str:
+        """The GPU pool comes first, then the stage's own executor or pool, then the general one."""
         if gpus and self.gpu_pool:
             return "pool"
-        own = {"train": self.train_executor, "evaluate": self.evaluate_executor}.get(step)
+        own = {"train": self.train_executor, "evaluate": self.evaluate_executor}.get(method)
         general = self.executor or ("ray" if self.ray_address else "local")
-        return own or ("pool" if self._own_pool(step) else general)
+        return own or ("pool" if self._own_pool(method) else general)
 
-    def pool_for(self, step: StepName, gpus: float) -> str:
-        return (self.gpu_pool if gpus else None) or self._own_pool(step) or self.pool
+    def queue_for(self, method: MethodName, gpus: float) -> str | None:
+        """Where a stage waits for a worker, if its executor has several such places: the work pool."""
+        return self.pool_for(method, gpus) if self.executor_for(method, gpus) == "pool" else None
 
-    def _own_pool(self, step: StepName) -> str | None:
-        return {"train": self.train_pool, "evaluate": self.evaluate_pool}.get(step)
+    def pool_for(self, method: MethodName, gpus: float) -> str:
+        return (self.gpu_pool if gpus else None) or self._own_pool(method) or self.pool
 
-
-def runs_here(settings: Settings, step: StepName, gpus: float) -> bool:
-    """Whether the step is a process of this machine, and so needs no bundle of the campaign's folder."""
-    executor = settings.executor_for(step, gpus)
-    return executor == "local" or (executor == "ray" and not settings.ray_address)
+    def _own_pool(self, method: MethodName) -> str | None:
+        return {"train": self.train_pool, "evaluate": self.evaluate_pool}.get(method)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Literal, NamedTuple
 
-from branchwork.config.settings import STEPS, Settings
+from branchwork.config.settings import USUAL_METHODS, Settings
 from branchwork.errors import BranchworkError, StoreError, UserError
 from branchwork.runtime.cluster import ray_session
 from branchwork.runtime.machine import has_gpu
@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 def examine(settings: Settings) -> Iterator[Finding]:
     from prefect.settings import get_current_settings
 
-    executors = {settings.executor_for(step, gpus) for step in STEPS for gpus in (0, 1)}
+    executors = {settings.executor_for(step, gpus) for step in USUAL_METHODS for gpus in (0, 1)}
     yield _finding("store", _store, settings, needed=True)
     yield _finding(
         "Prefect", _prefect, settings, needed=bool(get_current_settings().api.url) or "pool" in executors
@@ -63,8 +63,8 @@ def _pools(settings: Settings) -> str:
 
     from branchwork.deploy.pools import named_server
 
-    ordinary = {settings.pool_for(step, 0) for step in STEPS}
-    names, found = sorted(ordinary | {settings.pool_for(step, 1) for step in STEPS}), []
+    ordinary = {settings.pool_for(step, 0) for step in USUAL_METHODS}
+    names, found = sorted(ordinary | {settings.pool_for(step, 1) for step in USUAL_METHODS}), []
     with named_server() as client:
         pools = {pool.name: pool for pool in client.read_work_pools()}
         for name in names:

@@ -1,1 +1,24 @@
-"""Running one stage of an experiment: the executors, and the runner and workspace that they share."""
+"""Where stages run. Implement `Executor` and name it as `module:Class`."""
+
+from branchwork.execution.protocol import (
+    Cancelled,
+    Capabilities,
+    Executor,
+    ExecutorContext,
+    WorkerLost,
+    Workers,
+)
+from branchwork.execution.remote import stored_result, worker_command
+from branchwork.execution.request import StageRequest
+
+__all__ = [
+    "Cancelled",
+    "Capabilities",
+    "Executor",
+    "ExecutorContext",
+    "StageRequest",
+    "WorkerLost",
+    "Workers",
+    "stored_result",
+    "worker_command",
+]

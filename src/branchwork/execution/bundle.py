@@ -1,4 +1,4 @@
-"""The campaign's folder in the store, under the hash of its content, for steps that run elsewhere."""
+"""The campaign's folder in the store, under the hash of its content, for stages that run elsewhere."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ def save_bundle(store: Store, folder: Path, *, leave_out: Sequence[Path], limit:
             if (room := room - sizes[file]) < 0:
                 largest = max(sizes, key=sizes.__getitem__).relative_to(folder)
                 raise UserError(
-                    f"{folder} holds more than the {limit} that may be sent with a step, such as {largest}; "
+                    f"{folder} holds more than the {limit} that may be sent with a stage, such as {largest}; "
                     "list large files under a script's `inputs`, or in .gitignore and mount them, "
                     "or raise BRANCHWORK_BUNDLE_LIMIT"
                 )

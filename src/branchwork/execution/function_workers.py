@@ -5,7 +5,7 @@ import pickle
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,21 +16,22 @@ from uuid import uuid4
 import cloudpickle
 
 from branchwork.errors import UserError
-from branchwork.execution.launch import Launcher, Process, Running, step_variables
+from branchwork.execution.launch import Launcher, Process, Running, stage_variables
 from branchwork.execution.log import Log
 from branchwork.execution.workspace import Workspace
 from branchwork.runtime.forks import ForkServer, ForkServers
-from branchwork.workloads import function
+
+_HOST = "branchwork.execution.function_host"
 
 
-def pickled(objective: function.Objective) -> bytes:
+def pickled(function: Callable[..., object]) -> bytes:
     """The function with all that it refers to, and where to find its modules.
 
     Raises:
         UserError: It refers to something that cannot be sent to another process.
     """
     try:
-        return pickle.dumps(sys.path) + bytes(cloudpickle.dumps(objective))
+        return pickle.dumps(sys.path) + bytes(cloudpickle.dumps(function))
     except Exception as error:
         raise UserError(
             f"the objective runs in other processes, and cannot be sent there: {error}; "
@@ -49,7 +50,7 @@ class _Worker(ExitStack):
         self._requests = self.enter_context((home / "requests").open("r+b", buffering=0))
         self._mark, self._held, self._log = uuid4().hex.encode(), b"", log
         self.returned, self.raised = threading.Event(), False
-        command = [sys.executable, "-P", "-m", function.__name__, str(home), self._mark.decode()]
+        command = [sys.executable, "-P", "-m", _HOST, str(home), self._mark.decode()]
         self.child = self.enter_context(server.start(command, folder, home, self._hear))
 
     def call(self, request: Path, log: Log) -> None:
@@ -71,7 +72,7 @@ class _Worker(ExitStack):
         self._held = text[len(text) - held :]
 
 
-class _Call(Process):
+class _FunctionCall(Process):
     def __init__(self, worker: _Worker, memory: str | None) -> None:
         super().__init__(worker.child, memory)
         self._worker = worker
@@ -128,6 +129,6 @@ class _FunctionLauncher:
     @contextmanager
     def launch(self, workspace: Workspace) -> Iterator[Running]:
         resources = workspace.request.resources
-        with self.workers.borrow(step_variables(self.variables, resources.cpus), workspace.log) as worker:
+        with self.workers.borrow(stage_variables(self.variables, resources.cpus), workspace.log) as worker:
             worker.call(workspace.write_request(workspace.root), workspace.log)
-            yield _Call(worker, resources.memory)
+            yield _FunctionCall(worker, resources.memory)

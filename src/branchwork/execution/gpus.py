@@ -1,4 +1,4 @@
-"""Sharing a machine's GPUs between steps."""
+"""Sharing a machine's GPUs between stages."""
 
 import fcntl
 import json
@@ -14,7 +14,7 @@ from branchwork.errors import UserError
 
 
 def choose_gpus(asked: float, count: int, load: dict[str, float]) -> list[str] | None:
-    """The devices for a step, or None while they are taken. Fractions fill a GPU before they open another."""
+    """The devices for a stage, or None while they are taken. Fractions fill a GPU before they use another."""
     needed, share = max(1, int(asked)), min(asked, 1)
     free = [gpu for gpu in map(str, range(count)) if load.get(gpu, 0) + share <= 1 + 1e-9]
     return sorted(free, key=lambda gpu: -load.get(gpu, 0))[:needed] if len(free) >= needed else None
@@ -34,7 +34,7 @@ def claiming_gpus(asked: float, devices: Sequence[str]) -> Iterator[list[str]]:
         yield []
         return
     if asked > len(devices):
-        raise UserError(f"a step asks for {asked:g} GPUs, and its worker has {len(devices)}")
+        raise UserError(f"a stage asks for {asked:g} GPUs, and its worker has {len(devices)}")
     (folder := Path(gettempdir(), f"branchwork-gpus-{os.getuid()}")).mkdir(mode=0o700, exist_ok=True)
     with NamedTemporaryFile("w", dir=folder, suffix=".claim") as claim:
         while True:

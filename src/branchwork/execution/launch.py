@@ -14,8 +14,7 @@ from branchwork.execution.protocol import WorkerLost
 from branchwork.execution.workspace import Workspace
 from branchwork.runtime.forks import Child, ForkServers
 from branchwork.runtime.machine import thread_limits
-from branchwork.runtime.processes import describe_exit
-from branchwork.workloads.command import Command
+from branchwork.runtime.processes import describe_exit, on_this_machine
 
 _HOST = "branchwork.workloads.host"
 _SHUTDOWN_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
@@ -36,7 +35,7 @@ class Launcher(Protocol):
         """Start the workload, writing to the workspace's log. Leaving the block ends all of it."""
 
 
-def step_variables(variables: Mapping[str, str], cpus: float) -> dict[str, str]:
+def stage_variables(variables: Mapping[str, str], cpus: float) -> dict[str, str]:
     """Output is unbuffered, so that it can be watched, and libraries are sized to the reservation."""
     return {"PYTHONUNBUFFERED": "1", **variables, **thread_limits(cpus)}
 
@@ -47,15 +46,15 @@ class ProcessLauncher:
     """The campaign's folder, or a copy of it."""
     variables: Mapping[str, str]
     servers: ForkServers | None = None
-    """Servers that outlast the step. They import what one Python step has imported, for the next ones."""
+    """Servers that outlast the stage. They import what one Python stage has imported, for the next ones."""
 
     @contextmanager
     def launch(self, workspace: Workspace) -> Iterator[Running]:
         request, root = workspace.request, workspace.root
-        command = [*_program(workspace), request.step, str(workspace.write_request(root))]
-        env = step_variables(self.variables, request.resources.cpus)
+        command = [*_program(workspace), request.method, str(workspace.write_request(root))]
+        env = stage_variables(self.variables, request.resources.cpus)
         # A library may touch CUDA as it loads, and only Linux can fork safely once libraries are loaded.
-        warm = request.workload.kind != "command" and not request.resources.gpus and sys.platform == "linux"
+        warm = not request.command and not request.resources.gpus and sys.platform == "linux"
         with nullcontext(self.servers) if self.servers else ForkServers() as servers:
             server = servers.get(request.workload.kind, env)
             with server.start(
@@ -67,15 +66,15 @@ class ProcessLauncher:
 
 
 def _program(workspace: Workspace) -> list[str]:
-    spec = workspace.request.workload
-    if spec.kind == "command":
-        return Command.model_validate(spec.options).arguments()
-    (workspace.root / "workload.json").write_bytes(spec.model_dump_json().encode())
-    return [sys.executable, "-P", "-m", _HOST, str(workspace.root / "workload.json")]
+    request, spec = workspace.request, workspace.root / "workload.json"
+    if request.command:
+        return on_this_machine(request.command)
+    spec.write_bytes(request.workload.model_dump_json().encode())
+    return [sys.executable, "-P", "-m", _HOST, str(spec), "scored" if request.is_scored else "unscored"]
 
 
 class Process:
-    """A step that is a child of a fork server, held to its limit of memory."""
+    """A stage that is a child of a fork server, held to its limit of memory."""
 
     def __init__(self, child: Child, memory: str | None) -> None:
         self.fault: str | None = None

@@ -1,51 +1,78 @@
-"""The `local` executor: steps are child processes of the driver, within this machine's CPUs and GPUs."""
+"""The `local` executor: stages are child processes of the driver, within this machine's CPUs and GPUs."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache, partial
 
-from branchwork.config.campaign import StepResources
+from branchwork.config.campaign import StageResources
+from branchwork.config.settings import Settings
 from branchwork.errors import UserError
+from branchwork.execution.function_workers import FunctionWorkers, pickled
 from branchwork.execution.gpus import choose_gpus
-from branchwork.execution.launch import Launcher
-from branchwork.execution.protocol import Cancelled
-from branchwork.execution.request import StepRequest
-from branchwork.execution.runner import Echo, perform
+from branchwork.execution.launch import Launcher, ProcessLauncher
+from branchwork.execution.live import LiveStages
+from branchwork.execution.protocol import Cancelled, Capabilities, Echo, ExecutorContext
+from branchwork.execution.request import StageRequest
+from branchwork.execution.worker import perform
+from branchwork.runtime.forks import ForkServers
 from branchwork.runtime.machine import available_cpus, gpu_devices
-from branchwork.store import open_store
-from branchwork.store.results import StepResult
+from branchwork.store import Store, open_store
+from branchwork.store.requests import CachingStore, is_remote
+from branchwork.store.results import StageResult
 
 _ROUNDING = 1e-9
 
 
 class LocalExecutor:
+    capabilities = Capabilities(local=True, functions=True)
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @contextmanager
+    def open(self, context: ExecutorContext) -> Iterator["LocalWorkers"]:
+        with ExitStack() as stack:
+            launcher: Callable[[Mapping[str, str]], Launcher]
+            if context.function:
+                launcher = stack.enter_context(
+                    FunctionWorkers(pickled(context.function), context.folder)
+                ).launcher
+            else:
+                servers = stack.enter_context(ForkServers()) if self._settings.warm_start else None
+                launcher = partial(ProcessLauncher, context.folder, servers=servers)
+            yield LocalWorkers(launcher, context.variables, context.echo, context.live)
+
+
+class LocalWorkers:
     def __init__(
         self,
         launcher: Callable[[Mapping[str, str]], Launcher],
         variables: Mapping[str, str],
         echo: Echo | None = None,
+        live: LiveStages | None = None,
     ) -> None:
-        """`launcher` is given a step's variables: `variables`, and the GPUs that it may use."""
-        self._launcher, self._variables, self._echo = launcher, variables, echo
+        """`launcher` is given a stage's variables: `variables`, and the GPUs that it may use."""
+        self._launcher, self._variables, self._echo, self._live = launcher, variables, echo, live
         self._cpus, self._devices = available_cpus(), gpu_devices(variables)
         self._cpu_load, self._gpu_load = 0.0, defaultdict[str, float](float)
         self._cancelled, self._change = threading.Event(), threading.Condition()
-        self._open_store = cache(open_store)  # a new S3 client costs more than a small step
+        self._open_store = cache(_open_with_cache)  # a new S3 client costs more than a small stage
 
-    def capacity(self, resources: StepResources) -> int:
+    def capacity(self, resources: StageResources) -> int:
         needs = {"CPUs": (resources.cpus, self._cpus), "GPUs": (resources.gpus, len(self._devices))}
         for unit, (asked, there) in needs.items():
             if asked > there:
-                raise UserError(f"a step asks for {asked:g} {unit}, and this machine has {there}")
+                raise UserError(f"a stage asks for {asked:g} {unit}, and this machine has {there}")
         return min(int(there / asked + _ROUNDING) for asked, there in needs.values() if asked)
 
-    def run(self, request: StepRequest) -> StepResult:
-        with self._reserving(request) as devices:
+    def run(self, request: StageRequest) -> StageResult:
+        attaching = self._live.attach(request.place) if self._live else nullcontext()
+        with attaching as live, self._reserving(request) as devices:
             variables = {**self._variables, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
             launcher, store = self._launcher(variables), self._open_store(request.store)
-            return perform(request, launcher, variables, self._echo, self._cancelled, store)
+            return perform(request, launcher, variables, self._echo, self._cancelled, store, live)
 
     def cancel(self) -> None:
         with self._change:
@@ -53,8 +80,8 @@ class LocalExecutor:
             self._change.notify_all()
 
     @contextmanager
-    def _reserving(self, request: StepRequest) -> Iterator[list[str]]:
-        """Wait until the step fits, and yield its GPUs."""
+    def _reserving(self, request: StageRequest) -> Iterator[list[str]]:
+        """Wait until the stage fits, and yield its GPUs."""
         asked = request.resources
         with self._change:
             while not self._cancelled.is_set() and (gpus := self._free_for(asked)) is None:
@@ -70,12 +97,17 @@ class LocalExecutor:
                 self._add_load(asked, gpus, -1)
                 self._change.notify_all()
 
-    def _free_for(self, asked: StepResources) -> list[str] | None:
+    def _free_for(self, asked: StageResources) -> list[str] | None:
         if self._cpu_load + asked.cpus > self._cpus + _ROUNDING:
             return None
         return choose_gpus(asked.gpus, len(self._devices), self._gpu_load) if asked.gpus else []
 
-    def _add_load(self, asked: StepResources, gpus: list[str], sign: int) -> None:
+    def _add_load(self, asked: StageResources, gpus: list[str], sign: int) -> None:
         self._cpu_load += sign * asked.cpus
         for gpu in gpus:
             self._gpu_load[gpu] += sign * min(asked.gpus, 1)
+
+
+def _open_with_cache(url: str) -> Store:
+    store = open_store(url)
+    return CachingStore(store) if is_remote(store) else store

@@ -1,4 +1,4 @@
-"""What a step printed, within a limit and without the secrets that it was given."""
+"""What a stage printed, within a limit and without the secrets that it was given."""
 
 import os
 import threading

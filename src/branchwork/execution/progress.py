@@ -4,11 +4,8 @@ import json
 import math
 from pathlib import Path
 
-from branchwork.store.progress import Curve, Curves
+from branchwork.store.progress import Curves, add_point
 
-MOST_METRICS = 100
-MOST_POINTS = 2000
-"""Of one curve. Past this, every other point of its later part is dropped."""
 _LONGEST_LINE = 2**16
 
 
@@ -40,19 +37,4 @@ class ProgressReader:
         except (ValueError, AttributeError, OverflowError, RecursionError):
             self.skipped = self.skipped or line.decode(errors="replace").strip()[:100]
             return
-        step = numbers.pop("step", math.nan)
-        for name, value in numbers.items():
-            if name in self.curves or len(self.curves) < MOST_METRICS:
-                _extend(self.curves.setdefault(name, {}), step, value)
-
-
-def _extend(curve: Curve, step: float, value: float) -> None:
-    """A step that is not beyond the last replaces what follows it, as when training resumes from earlier."""
-    if not math.isfinite(step):
-        step = next(reversed(curve), 0) + 1
-    while curve and next(reversed(curve)) >= step:
-        curve.popitem()
-    if len(curve) >= MOST_POINTS:
-        for dropped in list(curve)[MOST_POINTS // 4 :: 2]:
-            del curve[dropped]
-    curve[int(step) if step == int(step) else step] = value if math.isfinite(value) else None
+        add_point(self.curves, numbers.pop("step", math.nan), numbers)

@@ -1,33 +1,119 @@
-"""What a campaign asks of a place to run steps."""
+"""What a campaign asks of a place to run stages."""
 
 import hashlib
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
-from branchwork.config.campaign import StepResources
-from branchwork.errors import BranchworkError
-from branchwork.execution.request import StepRequest
-from branchwork.store.results import StepResult
+from branchwork.built_in import EXECUTORS
+from branchwork.config.campaign import StageResources, WorkloadSpec
+from branchwork.config.plugins import find_built_in_or_own, require_methods
+from branchwork.config.settings import MethodName, Settings
+from branchwork.errors import BranchworkError, UserError
+from branchwork.execution.live import LiveStages
+from branchwork.execution.request import StageRequest
+from branchwork.store import Store
+from branchwork.store.results import StageResult
+from branchwork.workloads.protocol import TrainRequest
+
+Echo = Callable[[str], object]
+"""Is given what a stage prints, on the thread that called `run`."""
 
 
 class WorkerLost(BranchworkError):
-    """The machinery failed, not the workload, so the step is worth another attempt."""
+    """The machinery failed, not the workload, so the stage is worth another attempt."""
 
 
 class Cancelled(BranchworkError):
-    """The run is stopping. The step has no result, and runs again when the campaign is resumed."""
+    """The run is stopping. The stage has no result, and runs again when the campaign is resumed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What an executor can do. The defaults suit one that starts `worker_command` somewhere."""
+
+    local: bool = False
+    """Stages run on this machine, in the campaign's folder. If not, code and data come from the store."""
+    images: bool = False
+    """It can run a command in the user's own `workload.image`."""
+    functions: bool = False
+    """It can call a plan's `function`."""
+    several_nodes: bool = False
+    """One stage can spread over several machines, as its plan's `split_training` says."""
+    own_variables: bool = False
+    """Its workers have an environment of their own, so a key that the driver lacks may be there."""
+    needs_prefect: bool = False
+    """It can be opened only where the campaign runs as a Prefect flow."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutorContext:
+    """The campaign for which an executor is opened."""
+
+    campaign: str
+    store: Store
+    workload: WorkloadSpec
+    resources: Mapping[MethodName, StageResources]
+    """What each of the stages that this executor gets will ask for."""
+    folder: Path
+    """The campaign's folder, or the copy of it in which local stages run."""
+    variables: Mapping[str, str] = field(repr=False)
+    """The driver's environment."""
+    queue: str | None = None
+    """The work pool, if the settings name one for these stages."""
+    function: Callable[[TrainRequest], object] | None = None
+    echo: Echo | None = None
+    live: LiveStages | None = None
+    """For workers in the driver's own process."""
+
+
+class Workers(Protocol):
+    """An executor that is open. It is called from many threads at once."""
+
+    def capacity(self, resources: StageResources) -> int:
+        """How many such stages fit at once. Raises a UserError for one that never could."""
+
+    def run(self, request: StageRequest) -> StageResult:
+        """Do the stage, and return its result. A workload's failure is a result too.
+
+        Raises:
+            WorkerLost: The stage is then tried again.
+            BranchworkError: Any other stops the run.
+        """
+
+    def cancel(self) -> None:
+        """End every stage that is running, and start no more: each `run` raises `Cancelled`."""
 
 
 class Executor(Protocol):
-    """Called from many threads at once."""
+    """Built as `Class(settings)` while the campaign is checked, so that must be quick and start nothing."""
 
-    def capacity(self, resources: StepResources) -> int:
-        """How many such steps fit at once. Refuses one that never could."""
+    @property
+    def capabilities(self) -> Capabilities: ...
 
-    def run(self, request: StepRequest) -> StepResult:
-        """Do the step. Raises `WorkerLost`, or any other `BranchworkError` to stop the run."""
+    def open(self, context: ExecutorContext) -> AbstractContextManager[Workers]:
+        """Connect to whatever runs the stages. Nothing that it starts may outlast the block."""
 
-    def cancel(self) -> None:
-        """End every step that is running, and start no more: each `run` raises `Cancelled`."""
+
+def load_executor(name: str, settings: Settings, folder: Path | None) -> Executor:
+    """The executor with a built-in `name`, or `module:Class`, whose module is looked for in `folder` first.
+
+    Raises:
+        UserError: It cannot be found or built, or needs an extra that is not installed.
+    """
+    cls = find_built_in_or_own(name, EXECUTORS, folder, "executor")
+    require_methods(cls, name, "executor", ["open"])
+    try:
+        executor: Executor = cls(settings)
+    except BranchworkError:
+        raise
+    except Exception as error:
+        raise UserError(f"executor: cannot build {name}: {type(error).__name__}: {error}") from error
+    if not isinstance(getattr(executor, "capabilities", None), Capabilities):
+        raise UserError(f"executor: {name} must have the attribute capabilities, a Capabilities")
+    return executor
 
 
 def campaign_tag(store: str, campaign: str) -> str:

@@ -1,23 +1,24 @@
-"""A step away from its driver: the request and the code come from the store, the variables beside them."""
+"""A stage away from its driver: the request and the code come from the store, the variables beside them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterable, Mapping
 
 from pydantic_core import from_json, to_json
 
-from branchwork.errors import BranchworkError, StoreError, UserError
+from branchwork.errors import StoreError, UserError
 from branchwork.execution.bundle import unpacked_bundle
 from branchwork.execution.launch import ProcessLauncher
-from branchwork.execution.request import StepRequest
-from branchwork.execution.runner import Echo, perform
+from branchwork.execution.protocol import Echo, WorkerLost
+from branchwork.execution.request import StageRequest
+from branchwork.execution.worker import perform
 from branchwork.runtime.environment import variables as set_variables
-from branchwork.search.events import FORMAT, newer_format
 from branchwork.store import Store, open_store
-from branchwork.store.results import StepResult
+from branchwork.store.layout import FORMAT, newer_format
+from branchwork.store.results import StageResult, find_result
 
 ENTRY_MODULE = "branchwork.tasks.entry"
-"""What a step's container runs. Every release has it, so that an image of another version can say so."""
+"""What a stage's container runs. Every release has it, so that an image of another version can say so."""
 REFUSED = os.EX_CONFIG
 """Its exit status for a fault that another attempt would meet too. The last line of output names it."""
 
@@ -58,11 +59,11 @@ def forwarded_variables(names: Iterable[str], variables: Mapping[str, str]) -> d
     return {name: variables[name] for name in names}
 
 
-def save_request(store: Store, request: StepRequest) -> None:
+def save_request(store: Store, request: StageRequest) -> None:
     store.put(request.place.request, to_json({"format": FORMAT, **request.used_fields()}))
 
 
-def load_request(store: Store, key: str, *, any_age: bool = False) -> StepRequest:
+def load_request(store: Store, key: str, *, any_age: bool = False) -> StageRequest:
     """One from an older driver is refused unless `any_age`, since that driver could not read the result."""
     place = f"{store.url}/{key}"
     if (content := store.get(key)) is None:
@@ -71,7 +72,7 @@ def load_request(store: Store, key: str, *, any_age: bool = False) -> StepReques
         fields = from_json(content)
         version = fields.get("format", 1)
         if version == FORMAT or (any_age and version < FORMAT):
-            return StepRequest.model_validate(fields)
+            return StageRequest.model_validate(fields)
     except (ValueError, AttributeError, TypeError):
         raise StoreError(f"the request {place} is damaged") from None
     if version > FORMAT:
@@ -79,24 +80,26 @@ def load_request(store: Store, key: str, *, any_age: bool = False) -> StepReques
     raise UserError(f"{place} has format {version}, and this worker writes {FORMAT}: upgrade its driver")
 
 
-@contextmanager
-def naming_an_old_worker() -> Iterator[None]:
-    """A worker of format 1 cannot tell a newer request from a damaged one, so the driver says which it is."""
-    try:
-        yield
-    except BranchworkError as error:
-        if "is damaged, or from a newer Branchwork than the one here" not in str(error):
-            raise
-        raise UserError(
-            f"the worker's Branchwork reads up to format 1, and this driver writes format {FORMAT}: "
-            "upgrade the worker, or build its image again"
-        ) from None
+def worker_command(request: StageRequest, python: str = sys.executable) -> list[str]:
+    """The command that does `request` on any machine that has this Branchwork and reaches the store."""
+    return [python, "-P", "-m", ENTRY_MODULE, request.store, request.place.request]
+
+
+def stored_result(store: Store, request: StageRequest, ending: str) -> StageResult:
+    """The result that `worker_command` has left in `store`.
+
+    Raises:
+        WorkerLost: There is none. The message is `ending`, which says how the worker ended.
+    """
+    if (result := find_result(store, request.place)) is None:
+        raise WorkerLost(ending)
+    return result
 
 
 def perform_in_bundle(
-    request: StepRequest, variables: Mapping[str, str] = os.environ, echo: Echo | None = None
-) -> StepResult:
-    """Do the step as a process of this machine, in a copy of the campaign's folder."""
+    request: StageRequest, variables: Mapping[str, str] = os.environ, echo: Echo | None = None
+) -> StageResult:
+    """Do the stage as a process of this machine, in a copy of the campaign's folder."""
     assert request.bundle is not None
     with unpacked_bundle(open_store(request.store), request.bundle) as folder:
         return perform(request, ProcessLauncher(folder, variables), variables, echo)

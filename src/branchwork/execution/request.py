@@ -1,47 +1,53 @@
-"""All that a worker needs to do one step. It holds no secret, so it may be logged and stored."""
+"""All that a worker needs to do one stage. It holds no secret, so it may be logged and stored."""
 
 import hashlib
 import json
 
+from pydantic import Field
+
 from branchwork.config.base import Stored
-from branchwork.config.campaign import StepResources, WorkloadSpec
-from branchwork.config.settings import StepName
+from branchwork.config.campaign import StageResources, WorkloadSpec
+from branchwork.config.settings import MethodName
 from branchwork.config.space import Params
 from branchwork.data.names import SplitName
+from branchwork.ledger.view import CampaignView
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys, Stage, StageKeys
-from branchwork.store.results import StepResult, find_result
-from branchwork.store.view import CampaignView
+from branchwork.store.results import StageResult, find_result
 
 FINAL_STAGES: tuple[Stage, ...] = ("reval", "test")
 
 
-def step_of(stage: Stage) -> StepName:
+def method_of(stage: Stage) -> MethodName:
     """The workload's method, or a command's argument, that does the stage."""
     return stage if stage == "propose" or stage == "train" else "evaluate"
 
 
-class StepRequest(Stored):
+class StageRequest(Stored):
     store: str
     campaign: str
     experiment: str
     stage: Stage
     workload: WorkloadSpec
+    command: tuple[str, ...] = ()
+    """The program that does the stage. With none, the workload's class does."""
     params: Params
     seed: int
     root_seed: int
     splits: str | None
     """The content hash of the data."""
     data_dir: str | None = None
-    """The folder of the files that items name, for a step that can read them where they are."""
+    """The folder of the files that items name, for a stage that can read them where they are."""
     data_tree: str | None = None
-    """For any other step: the name of those files' tree in the store."""
+    """For any other stage: the name of those files' tree in the store."""
     parents: tuple[str, ...] = ()
     """The experiments whose checkpoints training starts from."""
     proposal: str | None = None
     """The experiment whose `propose` stage wrote the candidate that is trained."""
     follows: str = ""
     """Names the files of the stage before, so that a score is never credited to other weights."""
+    follows_tree: str = ""
+    """The hash of their list, which saves an evaluation from reading the result of train."""
     validates: bool = False
     """Whether the workload's train gives the validation scores itself."""
     inactive: tuple[str, ...] = ()
@@ -50,21 +56,32 @@ class StepRequest(Stored):
     """The absolute paths of a script's large files, by their names in its folder."""
     code: str = ""
     """A hash of the workload's code."""
-    resources: StepResources
+    resources: StageResources
+    share: StageResources | None = None
+    """If the stage spreads over several machines: the part of `resources` that its own process reserves."""
+    stoppable: bool = False
+    """Whether the driver may ask it to end early, so that its worker must look out for that."""
+    is_new: bool = Field(False, exclude=True)
+    """Whether the store is known to hold nothing of this stage. Never stored, as that may be retried."""
     view: CampaignView | None = None
     """For a workload that has a `propose` stage or calls language models."""
     bundle: str | None = None
-    """The content hash of the campaign's folder, for a step that runs away from its driver."""
+    """The content hash of the campaign's folder, for a stage that runs away from its driver."""
 
     @property
-    def step(self) -> StepName:
-        return step_of(self.stage)
+    def method(self) -> MethodName:
+        return method_of(self.stage)
 
     @property
     def split(self) -> SplitName:
         if self.stage == "test":
             return "test"
-        return "val" if self.step == "evaluate" else "train"
+        return "val" if self.method == "evaluate" else "train"
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether the stage must return scores."""
+        return self.method == "evaluate" or self.validates
 
     @property
     def place(self) -> StageKeys:
@@ -89,8 +106,10 @@ class StepRequest(Stored):
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def stored_answer(store: Store, request: StepRequest) -> StepResult | None:
+def stored_answer(store: Store, request: StageRequest) -> StageResult | None:
     """The stage's result, if it has one. One that answers another request is removed with its files."""
+    if request.is_new:
+        return None
     if (result := find_result(store, request.place)) is None or result.request == request.digest:
         return result
     if not result.request and request.stage not in FINAL_STAGES:  # format 1 did not name the request

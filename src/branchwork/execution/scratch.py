@@ -1,4 +1,4 @@
-"""A step's temporary folder, which outlasts its run if it holds finished work that is not yet saved."""
+"""A stage's temporary folder, which outlasts its run if it holds finished work that is not yet saved."""
 
 import fcntl
 import hashlib
@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir, mkdtemp
 
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 
 _FINISHED = "finished-after-"
 
@@ -34,7 +34,7 @@ class Scratch:
 
 
 @contextmanager
-def scratch_for(request: StepRequest) -> Iterator[Scratch]:
+def scratch_for(request: StageRequest) -> Iterator[Scratch]:
     """The folder in which an earlier attempt on this machine finished `request`, or else a new one.
 
     It is removed, unless it is marked as finished and the block raises.

@@ -1,53 +1,79 @@
-"""The scratch folder of one attempt at a step: filled from the store, and emptied back into it."""
+"""The scratch folder of one attempt at a stage: filled from the store, and emptied back into it."""
 
 import json
 import time
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from branchwork.errors import StopRun, StoreError, UserError
+from branchwork.execution.live import SYNC_SECONDS, LiveStage
 from branchwork.execution.log import Log, is_due
 from branchwork.execution.parent_use import ParentUse
 from branchwork.execution.progress import ProgressReader
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.files import TreeStore
 from branchwork.store.layout import CampaignKeys, split_key
-from branchwork.store.mirror import Mirror
+from branchwork.store.mirror import Mirror, delete_mirror
 from branchwork.store.progress import load_curves, save_curves
-from branchwork.store.results import StepResult, fetch_checkpoint
+from branchwork.store.requests import Pace, is_remote
+from branchwork.store.results import StageResult, fetch_checkpoint
 from branchwork.store.spending import close_spending
 from branchwork.store.trees import links_leading_out, scan_folder
 from branchwork.workloads.answers import STOP_RUN_FILE, read_answer
 
 STOPPED = "was stopped early"
-"""The fault of a step that its driver has asked to end."""
+"""The fault of a stage that its driver has asked to end."""
+_SECONDS_BETWEEN_TIMES = 2.5
+_WORKSPACES: WeakSet["Workspace"] = WeakSet()
 
 
 class Workspace:
     def __init__(
-        self, store: Store, request: StepRequest, root: Path, log: Log, finished_after: float | None = None
+        self,
+        store: Store,
+        request: StageRequest,
+        root: Path,
+        log: Log,
+        finished_after: float | None = None,
+        live: LiveStage | None = None,
     ) -> None:
-        """With `finished_after`, the workload has already ended in `root`, after that many seconds."""
+        """With `finished_after`, the workload has already ended in `root`, after that many seconds.
+
+        `live` is given if the driver is this process.
+        """
         self.request, self.root, self.log = request, root, log
-        self._store, place = store, request.place
+        self._store, self._live, place = store, live, request.place
         self._attempt, self._total_seconds = root.name.rpartition("-")[2], finished_after
-        self._mirrors = [Mirror(store, place.artifacts, root / "artifacts", restore=finished_after is None)]
+        self._artifacts = Mirror(
+            store, place.artifacts, root / "artifacts", restore=finished_after is None, is_new=request.is_new
+        )
+        self._resume: Mirror | None = None
         self._parent_use: ParentUse | None = None
         if finished_after is None:
             self._fetch_inputs()
-            if earlier_log := store.get(place.log):
+            if not request.is_new and (earlier_log := store.get(place.log)):
                 log.continue_from(earlier_log)
         self._logged, self._logged_at = log.written, time.monotonic()
-        self._progress = ProgressReader(root / "progress.jsonl", load_curves(store, place))
+        self._progress = ProgressReader(
+            root / "progress.jsonl", {} if request.is_new else load_curves(store, place)
+        )
         self._unsaved_progress = False
-        self.earlier_seconds = self._saved_seconds = float(store.get(place.elapsed) or 0)
+        self._show_curves()
+        self._curve_pace, self._log_pace, self._file_pace, self._stop_pace = (
+            Pace(store, SYNC_SECONDS) for _ in range(4)
+        )
+        self.earlier_seconds = self._saved_seconds = (
+            0 if request.is_new else float(store.get(place.elapsed) or 0)
+        )
         self._began = time.monotonic()
+        _WORKSPACES.add(self)
 
     @property
     def seconds(self) -> float:
-        """How long the step has run, over all its attempts."""
+        """How long the stage has run, over all its attempts."""
         if self._total_seconds is not None:
             return self._total_seconds
         return self.earlier_seconds + time.monotonic() - self._began
@@ -55,50 +81,62 @@ class Workspace:
     def stop_clock(self) -> None:
         """The workload has ended, so the time that it takes to save its work is not its own."""
         self._total_seconds = self.seconds
+        _WORKSPACES.discard(self)
 
     def write_request(self, seen_at: Path) -> Path:
         """Write the request for a workload that sees this folder as `seen_at`, and return its path there."""
-        step = self.request
+        stage = self.request
         paths = {"checkpoint": "checkpoint", "artifacts": "artifacts", "progress": "progress.jsonl"}
-        paths |= {"result": "result.json"} if step.step == "evaluate" else {"resume": "resume"}
-        paths |= {"proposal": "proposal"} if step.proposal else {}
+        paths |= {"result": "result.json"} if stage.method == "evaluate" else {"resume": "resume"}
+        paths |= {"proposal": "proposal"} if stage.proposal else {}
         paths |= {name: f"{name}.jsonl" for name in self._splits()}
-        paths |= {"data_dir": step.data_dir or "data"} if step.data_dir or step.data_tree else {}
-        fields: dict[str, Any] = step.model_dump(include={"experiment", "params", "seed", "root_seed"})
+        paths |= {"data_dir": stage.data_dir or "data"} if stage.data_dir or stage.data_tree else {}
+        fields: dict[str, Any] = stage.model_dump(include={"experiment", "params", "seed", "root_seed"})
         fields |= {
-            "split": step.split,
-            "cpus": float(step.resources.cpus),
-            "gpus": float(step.resources.gpus),
+            "split": stage.split,
+            "cpus": float(stage.resources.cpus),
+            "gpus": float(stage.resources.gpus),
         }
         fields |= {name: str(seen_at / path) for name, path in paths.items()}
-        fields |= step.model_dump(include={"inactive", "inputs"}, exclude_defaults=True)
-        if step.step != "evaluate":
-            fields["parents"] = [str(seen_at / "parents" / parent) for parent in step.parents]
-        if step.view:
-            fields["campaign"] = step.view.model_dump(mode="json")
+        fields |= stage.model_dump(include={"inactive", "inputs"})
+        if stage.method != "evaluate":
+            fields["parents"] = [str(seen_at / "parents" / parent) for parent in stage.parents]
+        if stage.view:
+            fields["campaign"] = stage.view.model_dump(mode="json")
         (self.root / "request.json").write_text(json.dumps(fields))
         return seen_at / "request.json"
 
     def asked_to_stop(self) -> bool:
-        return self._store.get(self.request.place.stop) is not None
+        if self._live:
+            return self._live.stop.is_set()
+        may_look = self.request.stoppable and self._stop_pace.take_turn()
+        return may_look and self._store.get(self.request.place.stop) is not None
 
     def sync_files(self) -> None:
         """Save the periodic checkpoints and the artifacts."""
-        for mirror in self._mirrors:
-            mirror.push()
+        if self._file_pace.take_turn():
+            for mirror in filter(None, (self._artifacts, self._resume)):
+                mirror.push()
 
     def sync_reports(self, *, last: bool = False) -> None:
         """Save the curves, the log and the time so far. These are small, and others watch them."""
         self._save_output(ended=last)
-        if last or self.seconds - self._saved_seconds > (1 if self.request.resources.timeout else 10):
+        if last or self._time_is_due():
             self._saved_seconds = self.seconds
             self._store.put(self.request.place.elapsed, b"%.3f" % self._saved_seconds)
 
-    def collect(self, fault: str | None) -> StepResult:
+    def tidy(self) -> None:
+        """Once there is a result, drop from the store what only an interrupted stage would need."""
+        if self._saved_seconds or not self.request.is_new:
+            self._store.delete(self.request.place.elapsed)
+        if self.request.method != "evaluate" and (self._resume is None or self._resume.has_stored):
+            delete_mirror(self._store, self.request.place.resume)
+
+    def collect(self, fault: str | None) -> StageResult:
         """The result of a workload that has ended, with all that it refers to saved."""
         request = self.request
-        result = StepResult(request=request.digest, code=request.code, seconds=self.seconds)
-        self._mirrors[0].push(ended=True)  # the artifacts; an ended step is never resumed
+        result = StageResult(request=request.digest, code=request.code, seconds=self.seconds)
+        self._artifacts.push(ended=True)  # not `resume`, since an ended stage is never resumed
         self._save_output(ended=True)
         if fault and (cause := self.root / STOP_RUN_FILE).exists():
             raise StopRun(cause.read_text())
@@ -108,15 +146,14 @@ class Workspace:
         if fault is None:
             result = result.replace(read_parents=self._parent_use and self._parent_use.was_read())
             try:
-                scored = request.step == "evaluate" or request.validates
-                answer, files = self._answer(scored), self._save_files()
+                answer, files = self._answer(request.is_scored), self._save_files()
                 answer |= {name: answer.get(name, 0) + getattr(result, name) for name in ("tokens", "cost")}
                 ignored = [*answer.pop("ignored", ()), *files.pop("ignored", ())]
                 return result.replace(**answer, **files, ignored=ignored)
             except UserError as error:
                 fault = str(error)
         return result.replace(
-            error=f"{request.step} {fault}\n{self.log.tail()}".strip(), stopped=fault == STOPPED
+            error=f"{request.method} {fault}\n{self.log.tail()}".strip(), stopped=fault == STOPPED
         )
 
     def _splits(self) -> dict[str, str]:
@@ -136,11 +173,16 @@ class Workspace:
         if request.data_tree:
             data = TreeStore(store, CampaignKeys(request.campaign).data)
             data.restore(data.load(request.data_tree), root / "data")
-        if request.step == "evaluate":
-            fetch_checkpoint(store, request.campaign, request.experiment, root / "checkpoint")
+        if request.method == "evaluate":
+            known = (
+                StageResult(folder=request.follows, tree=request.follows_tree)
+                if request.follows_tree
+                else None
+            )
+            fetch_checkpoint(store, request.campaign, request.experiment, root / "checkpoint", trained=known)
             return
         (root / "checkpoint").mkdir()
-        self._mirrors.append(Mirror(store, request.place.resume, root / "resume"))
+        self._resume = Mirror(store, request.place.resume, root / "resume", is_new=request.is_new)
         for parent in request.parents:
             fetch_checkpoint(store, request.campaign, parent, root / "parents" / parent)
         if request.parents and not request.workload.image:  # another mount of the folder may record no reads
@@ -148,13 +190,28 @@ class Workspace:
         if request.proposal:
             fetch_checkpoint(store, request.campaign, request.proposal, root / "proposal", "propose")
 
+    def _time_is_due(self) -> bool:
+        """A remote store gets the times of all the stages of this process in turn."""
+        unsaved = self.seconds - self._saved_seconds
+        if not is_remote(self._store):
+            return unsaved > (1 if self.request.resources.timeout else 10)
+        return unsaved > max(10, _SECONDS_BETWEEN_TIMES * len(_WORKSPACES))
+
+    def _show_curves(self) -> None:
+        if self._live:
+            self._live.curves = {name: dict(curve) for name, curve in self._progress.curves.items()}
+
     def _save_output(self, *, ended: bool) -> None:
-        self._unsaved_progress |= self._progress.read(ended=ended)
-        if self._unsaved_progress:
+        if self._progress.read(ended=ended):
+            self._unsaved_progress = True
+            self._show_curves()
+        if self._unsaved_progress and (ended or self._curve_pace.take_turn()):
             save_curves(self._store, self.request.place, self._progress.curves)
             self._unsaved_progress = False
         written, now = self.log.written, time.monotonic()
-        if written != self._logged and (ended or is_due(written, self._logged, now - self._logged_at)):
+        if written == self._logged:
+            return
+        if ended or (is_due(written, self._logged, now - self._logged_at) and self._log_pace.take_turn()):
             self._store.put(self.request.place.log, self.log.content())
             self._logged, self._logged_at = written, now
 
@@ -165,7 +222,7 @@ class Workspace:
         return answer
 
     def _save_files(self) -> dict[str, Any]:
-        if self.request.step == "evaluate":
+        if self.request.method == "evaluate":
             return {}
         request, folder = self.request, self.root / "checkpoint"
         if folder.is_symlink():

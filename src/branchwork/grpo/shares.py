@@ -1,4 +1,4 @@
-"""How a step's CPUs and GPUs are divided among its rollout workers. Nothing here imports torch or Ray."""
+"""How a stage's CPUs and GPUs are divided among its rollout workers. Nothing here imports torch or Ray."""
 
 import math
 import os

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from branchwork.errors import UserError
+from branchwork.ledger.view import CampaignView
 from branchwork.llm.model import Model
 from branchwork.store.spending import Spending, load_spending
-from branchwork.store.view import CampaignView
 
 _SHORTEST_REPLY = 16
 _ABANDONED_SECONDS = 600
@@ -97,7 +97,7 @@ class Account:
     def _stages(self) -> list[Spending]:
         """This stage, what the ledger held when it was proposed, and every stage that has spent since."""
         view, history = self._view, self._view.history
-        stages = [self._own, Spending(tokens=history.spent_tokens, cost=history.spent_cost)]
+        stages = [self._own, Spending(tokens=history.usage.tokens, cost=history.usage.cost)]
         for key in view.store.keys(view.keys.spendings):
             id = key.split("/")[-2]
             later = id[1:].isdecimal() and int(id[1:]) > history.numbered

@@ -14,11 +14,11 @@ from pydantic import ValidationError
 
 from branchwork.config.base import Stored
 from branchwork.errors import StoreError, UserError
+from branchwork.ledger.view import CampaignView
 from branchwork.llm.account import Account
 from branchwork.llm.model import CONNECTION_KEYS, Model
 from branchwork.llm.prompts import Prompt, PromptTooLong, clip
 from branchwork.llm.replies import Messages, Reply, estimate_prompt
-from branchwork.store.view import CampaignView
 
 if TYPE_CHECKING:
     from branchwork.llm.server import Server

@@ -6,10 +6,11 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from branchwork.search.events import Recorded
-from branchwork.search.history import History
+from branchwork.ledger.events import Recorded
+from branchwork.ledger.history import History
 from branchwork.store import Store
 from branchwork.store.progress import Curves, experiment_curves
+from branchwork.store.requests import is_remote
 
 _AT_ONCE = 16
 
@@ -18,7 +19,7 @@ def curves_of(store: Store, history: History, ids: Iterable[str]) -> Iterator[tu
     """Each id with its curves, in order, and only a few of them in memory."""
     load, rest = partial(experiment_curves, store, history.campaign.name), iter(ids)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        fetch = pool.map if store.url.startswith("s3://") else map
+        fetch = pool.map if is_remote(store) else map
         while batch := list(islice(rest, _AT_ONCE)):
             yield from zip(batch, fetch(load, batch), strict=True)
 
@@ -31,7 +32,7 @@ def latest_values(curves: Curves) -> dict[str, float]:
 
 def ledger_rows(store: Store, history: History, *, running: bool = False) -> Iterator[dict[str, Any]]:
     """The lines of `branchwork ledger --json`, and with `running` one for each experiment in flight."""
-    for id, curves in curves_of(store, history, [*history.records, *(history.in_flight if running else ())]):
+    for id, curves in curves_of(store, history, [*history.records, *(history.unfinished if running else ())]):
         if recorded := history.records.get(id):
             row = recorded.row()
         else:

@@ -7,10 +7,11 @@ from tempfile import TemporaryDirectory
 from pyarrow import parquet
 
 from branchwork.errors import UserError
+from branchwork.ledger.history import History
 from branchwork.report.markers import ancestry
+from branchwork.report.sections import section_of
 from branchwork.report.tables import curves_table, final_test_table, ledger_table, write_csv
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.history import History
 from branchwork.store import Store
 from branchwork.store.results import fetch_checkpoint
 
@@ -24,9 +25,8 @@ def export_campaign(store: Store, history: History, out: Path, experiment: str |
     with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         draft = Path(scratch) / "draft"
         fetch_checkpoint(store, history.campaign.name, id, draft / "checkpoint")
-        if history.campaign.workload.kind == "research":
-            for part in ("code", "changes.patch"):
-                (draft / "checkpoint" / part).replace(draft / part)
+        if (section := section_of(history.campaign)) and section.arrange_export:
+            section.arrange_export(draft)
         documents = {
             "params": history.proposal(id).params,
             "schedule": _schedule(history, id),
@@ -68,7 +68,7 @@ def _subject(history: History, experiment: str | None) -> str:
         if recorded is None or recorded.merit is None:
             raise UserError(f"{experiment} has not succeeded, so there is nothing to export")
         return experiment
-    if history.chosen is None:
+    if history.winner is None:
         hint = f"; --experiment {history.best.id} exports the best so far" if history.best else ""
         raise UserError(f"{history.campaign.name} has no winner yet{hint}")
-    return history.chosen.winner
+    return history.winner

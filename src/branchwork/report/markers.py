@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import islice
 
 from branchwork.charts import TONES, Marker
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
 from branchwork.report.links import Link
 from branchwork.report.wording import breach_text, number
-from branchwork.search.history import Experiment, History
-from branchwork.search.pareto import pareto_front
+from branchwork.study.winner import pareto_front
 
 MOST_SHOWN = 1000
 """Experiments that a page shows in full. Of more, it shows those that matter most and an even sample."""

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from branchwork.errors import BranchworkError, UserError, require_extra
+from branchwork.ledger.events import Entry, Proposed, Recorded
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
+from branchwork.ledger.log import Ledger
 from branchwork.report.curves import curves_of
-from branchwork.search.events import Entry, Proposed, Recorded
-from branchwork.search.history import Experiment, History
 from branchwork.store import Store
-from branchwork.store.ledger import Ledger
 from branchwork.store.progress import Curves
 
 if TYPE_CHECKING:
@@ -149,7 +150,7 @@ def _points(result: Recorded, curves: Curves) -> Iterator[tuple[str, float, int,
 
 
 def _mark_winner(client: "MlflowClient", history: History, runs: dict[str, "Run"]) -> None:
-    winner = history.chosen.winner if history.chosen else None
+    winner = history.winner
     for id, run in runs.items():
         if id != winner and _WINNER in run.data.tags:
             client.delete_tag(run.info.run_id, _WINNER)

@@ -5,6 +5,7 @@ from typing import Any
 
 from branchwork.agents.importance import importance_of
 from branchwork.agents.streams.storage import latest_reports
+from branchwork.ledger.history import History
 from branchwork.report.links import Link
 from branchwork.report.markers import leader, markers_of
 from branchwork.report.parts.answer import answer_of
@@ -17,9 +18,8 @@ from branchwork.report.parts.pareto import trade_offs_of
 from branchwork.report.parts.scores import scores_of
 from branchwork.report.parts.timeline import timeline_of
 from branchwork.report.rendering import Renderer
-from branchwork.report.sections import WORKLOAD_SECTIONS, workload_data
+from branchwork.report.sections import section_of
 from branchwork.report.status import status_of
-from branchwork.search.history import History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 
@@ -44,6 +44,7 @@ def report_data(store: Store, history: History, link: Link | None = None) -> dic
     markers = markers_of(history, link) if link else markers_of(history)
     link = link or (lambda id: f"#{id}" if id in markers else "")
     statuses: Counter[str] = Counter(each.result.status for each in history.experiments.values())
+    section = section_of(campaign)
     return {
         "history": history,
         "campaign": campaign,
@@ -58,11 +59,11 @@ def report_data(store: Store, history: History, link: Link | None = None) -> dic
         "learning": learning_of(history, artifacts, markers),
         "importance": importance_of(history) if campaign.space and history.experiments else None,
         "trade_offs": trade_offs_of(history, markers),
-        "workload_section": WORKLOAD_SECTIONS.get(campaign.workload.kind),
-        **workload_data(history, artifacts),
+        "workload_section": section,
+        "data": section.gather(history, artifacts) if section else None,
         "lineage": lineage_of(history, markers),
         "table": table_of(history, columns_of(history), markers.values()),
-        "timeline": timeline_of(history, link, running=status.state == "running") if markers else None,
+        "timeline": timeline_of(history, link, running=status.is_live) if markers else None,
         "beliefs": {
             name: beliefs_of(report) for name, report in latest_reports(store, campaign.name).items()
         },

@@ -1,6 +1,7 @@
 """From a template to a whole page, whose policy lets through its own style and script and nothing else."""
 
 from base64 import b64encode
+from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
@@ -33,6 +34,9 @@ class Renderer:
             "policy": self.policy,
             "style": Markup(style),
             "script": Markup(script),
+            "template_at": cache(
+                lambda file: self._environment.from_string(file.read_text(encoding="utf-8"))
+            ),
             "rerun_text": wording.rerun_text,
         }
         self._environment.filters |= {
@@ -44,6 +48,7 @@ class Renderer:
             "interval": wording.interval,
             "number": wording.number,
             "params_text": wording.params_text,
+            "search_text": wording.search_text,
             "value_text": wording.value_text,
             "verdict": verdict_on,
         }

@@ -1,35 +1,28 @@
-"""The section of the report that belongs to a kind of workload."""
+"""The part of the report and of the export that belongs to a kind of workload, and lives beside it."""
 
+from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import NamedTuple
 
+from branchwork.built_in import WORKLOADS
+from branchwork.config.campaign import Campaign
+from branchwork.ledger.history import History
 from branchwork.report.parts.artifacts import Artifacts
-from branchwork.search.history import History
 
 
-class WorkloadSection(NamedTuple):
-    """For the kind `KIND`, `parts/KIND.py` gathers the data and `templates/KIND.html` lays it out.
-
-    The module is imported only for campaigns of that kind. A section that comes out blank is left out.
-    """
+class Section(NamedTuple):
+    """A section that comes out blank is left out. Its module must load without the workload's extra."""
 
     title: str
-    variable: str
-    """The template's name for what the module's `VARIABLE_of(history, artifacts)` returns."""
+    template: Path
+    gather: Callable[[History, Artifacts], object]
+    """Gives what the template knows as `data`."""
+    arrange_export: Callable[[Path], None] | None = None
+    """May move or add files in an export's folder, once `checkpoint/` is there."""
 
 
-WORKLOAD_SECTIONS = {
-    "metabbo": WorkloadSection("Optimizer", "optimizer"),
-    "research": WorkloadSection("Hypotheses", "story"),
-    "skill": WorkloadSection("Edits", "steps"),
-    "grpo": WorkloadSection("Training and rollouts", "player"),
-}
-
-
-def workload_data(history: History, artifacts: Artifacts) -> dict[str, object]:
-    """The variable that the section of the campaign's workload needs, if there is such a section."""
-    kind = history.campaign.workload.kind
-    if (section := WORKLOAD_SECTIONS.get(kind)) is None:
-        return {}
-    gather = getattr(import_module(f"{__package__}.parts.{kind}"), f"{section.variable}_of")
-    return {section.variable: gather(history, artifacts)}
+def section_of(campaign: Campaign) -> Section | None:
+    """Imports the section of this campaign's workload alone."""
+    row = WORKLOADS.get(campaign.workload.kind)
+    return import_module(row.report).SECTION if row and row.report else None

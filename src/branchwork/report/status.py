@@ -6,19 +6,20 @@ from typing import Literal
 from branchwork.config.base import Frozen
 from branchwork.config.campaign import Budget, Goal
 from branchwork.config.space import Params
-from branchwork.search.events import Baseline, Estimate
-from branchwork.search.history import History
-from branchwork.search.pareto import pareto_front
+from branchwork.ledger.events import Baseline, Estimate
+from branchwork.ledger.history import History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.lease import current_driver
+from branchwork.study.winner import pareto_front
 
 
 class Status(Frozen):
     """What `branchwork status --json` prints."""
 
     name: str
-    state: Literal["running", "interrupted", "finished", "failed"]
+    state: Literal["running", "interrupted", "finished", "failed", "open"]
+    """A study is always `open`, since anyone may tell it more."""
     reason: str | None
     """Why it failed or was interrupted, where that is known."""
     driver: str | None
@@ -31,6 +32,8 @@ class Status(Frozen):
     failed: int
     stopped: int = 0
     """Ended early by `search.stop`."""
+    given_up: int = 0
+    """Trials of a study that will never be told."""
     in_flight: tuple[str, ...]
     best: str | None
     """The best so far on validation."""
@@ -54,19 +57,25 @@ class Status(Frozen):
     """Where the report of a finished campaign is."""
 
     @property
+    def is_live(self) -> bool:
+        """Whether more results may come at any moment."""
+        return self.state in ("running", "open")
+
+    @property
     def recorded(self) -> int:
         return self.accepted + self.rejected + self.failed + self.stopped
 
 
 def status_of(store: Store, history: History) -> Status:
     campaign, closed, best, test = history.campaign, history.closed, history.best, history.test
-    driver = None if closed else current_driver(store, campaign.name)
+    driver = None if closed or campaign.is_study else current_driver(store, campaign.name)
     counts = Counter(experiment.result.status for experiment in history.experiments.values())
-    winner = history.chosen.winner if history.chosen else None
+    winner = history.winner
+    idle: Literal["open", "interrupted"] = "open" if campaign.is_study else "interrupted"
     tokens, cost = history.total_spending
     return Status(
         name=campaign.name,
-        state=closed.state if closed else "running" if driver else "interrupted",
+        state=closed.state if closed else "running" if driver else idle,
         reason=closed.reason if closed else None,
         driver=str(driver) if driver else None,
         goal=campaign.goal,
@@ -76,9 +85,10 @@ def status_of(store: Store, history: History) -> Status:
         rejected=counts["rejected"],
         failed=counts["failed"],
         stopped=counts["stopped"],
-        in_flight=tuple(history.in_flight),
+        given_up=len(history.given_up),
+        in_flight=tuple(history.unfinished),
         best=best.id if best else None,
-        best_score=best.result.score if best else None,
+        best_score=best.score if best else None,
         winner=winner,
         params=history.proposals[winner].params if winner else None,
         test_score=test.score.mean if test else None,

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from branchwork.ledger.history import History
 from branchwork.report.curves import curves_of
-from branchwork.search.history import History
 from branchwork.store import Store
 
 _LEDGER = {
@@ -24,7 +24,7 @@ _LEDGER = {
     "source": pa.string(),
     "seconds": pa.float64(),
 }
-_WHERE_USED = {"rerun_of": pa.string(), "tokens": pa.int64(), "cost": pa.float64()}
+_WHERE_USED = {"rerun_of": pa.string(), "repeat": pa.string(), "tokens": pa.int64(), "cost": pa.float64()}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 

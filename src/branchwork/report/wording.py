@@ -6,8 +6,7 @@ from itertools import islice
 
 from branchwork.config.campaign import Budget, Search
 from branchwork.config.space import Params
-from branchwork.runtime.disks import spell_bytes
-from branchwork.search.events import (
+from branchwork.ledger.events import (
     Chosen,
     Estimate,
     Event,
@@ -18,7 +17,9 @@ from branchwork.search.events import (
     Stopped,
     Tested,
 )
-from branchwork.search.history import Experiment, History
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
+from branchwork.runtime.disks import spell_bytes
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -53,13 +54,13 @@ def budget_text(budget: Budget) -> str:
         f"{budget.tokens:,} tokens" if budget.tokens else None,
         f"a cost of {budget.cost:g}" if budget.cost else None,
     )
-    return " or ".join(limit for limit in limits if limit)
+    return " or ".join(limit for limit in limits if limit) or "no limit"
 
 
 def search_text(search: Search) -> str:
     """Such as `3 traces, round-robin, 20% for merges`."""
-    if search.is_adaptive:
-        return "adaptive"
+    if search.strategy_kind != "traces":
+        return search.strategy_kind
     scheduler = "round-robin" if search.scheduler.kind == "auto" else search.scheduler.kind
     return f"{search.fixed_traces} traces, {scheduler}, {search.merge_share:.0%} for merges"
 
@@ -100,7 +101,9 @@ def narrate(history: History, event: Event) -> str | None:
             data = f", on {counts_text(event.counts)} items" if event.counts else ""
             return f"{campaign.name}: {doing}, with a budget of {budget_text(campaign.budget)}{data}"
         case Proposed(rerun_of=str()):
-            return f"{event.id} started   as a rerun of {event.rerun_of}"
+            return f"{event.id} started   as a {event.source}"
+        case Proposed() if not history.inherits:
+            return f"{event.id} started   {params_text(event.params)}".rstrip()
         case Proposed():
             origin = f"from {' + '.join(event.parents)}" if event.parents else "as a root"
             return (
@@ -115,7 +118,14 @@ def narrate(history: History, event: Event) -> str | None:
             outcome = error_summary(event.error) if event.error else f"score {number(event.score)}{gain}"
             metrics = params_text(dict(islice(event.metrics.items(), 4)))
             breach = breach_text(history, history.experiments[event.id])
-            return f"{event.id} {event.status:9} {outcome}  {breach or metrics}".rstrip()
+            if history.inherits or event.error:
+                return f"{event.id} {event.status:9} {outcome}  {breach or metrics}".rstrip()
+            lead = "new best" if history.best is history.experiments[event.id] else ""
+            parts = (
+                f"{event.id} scored    {number(event.score)}",
+                params_text(history.proposals[event.id].params),
+            )
+            return "  ".join(filter(None, (*parts, breach or metrics, lead)))
         case Freed():
             which = ", ".join(event.experiments) if len(event.experiments) < 9 else len(event.experiments)
             return f"checkpoints pruned: {which}; {spell_bytes(event.size)} freed"
@@ -131,13 +141,15 @@ def narrate(history: History, event: Event) -> str | None:
 
 
 def rerun_text(history: History, id: str) -> str:
-    """A recorded rerun's score beside the original's, and whether it is the same."""
+    """A recorded rerun's score beside the original's, or a repeat's beside the mean."""
     rerun = history.records[id]
     original = history.experiments[str(rerun.proposal.rerun_of)]
     now, then = (
         f"failed ({error_summary(each.error)})" if each.error else f"scored {number(each.score)}"
         for each in (rerun.result, original.result)
     )
+    if rerun.proposal.repeat:
+        return f"{now}, and the mean of {original.id} is now {number(original.score)}"
     gain = rerun.result.gain
     same = gain.mean == 0 if gain else rerun.merit is None and original.merit is None
     code = "" if rerun.code == original.code else ", under other code"

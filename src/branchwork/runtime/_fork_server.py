@@ -57,7 +57,7 @@ def _collect_guards(options: int) -> None:
 def _preload(modules: list[str], variables: dict[str, str]) -> None:
     os.environ.update(variables)
     for module in modules:
-        with suppress(Exception, SystemExit):  # the step that needs it will meet the error itself
+        with suppress(Exception, SystemExit):  # the stage that needs it will meet the error itself
             import_module(module)
     gc.freeze()  # or each child's collector would touch, and so copy, every page
 
@@ -100,7 +100,7 @@ def _become_a_new_process() -> None:
 
 
 if __name__ == "__main__":
-    for stop in _guard.STOP_SIGNALS:  # the starter ends its steps in order
+    for stop in _guard.STOP_SIGNALS:  # the starter ends its stages in order
         signal.signal(stop, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     forked = _serve(socket.socket(fileno=int(sys.argv[1])))

@@ -26,10 +26,10 @@ _ANY_SESSION = {
 }
 _PRIVATE_SESSION = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
-    "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or fractional steps restart their workers
+    "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or fractional stages restart their workers
     "RAY_enable_worker_prestart": "0",  # these would lack the runtime_env, and go unused
     "RAY_prestart_worker_first_driver": "0",
-    "RAY_worker_niceness": "0",  # by default steps would yield to everything else on the machine
+    "RAY_worker_niceness": "0",  # by default stages would yield to everything else on the machine
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process, so sessions share it
 }

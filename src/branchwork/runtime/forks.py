@@ -1,4 +1,4 @@
-"""Starting steps through a fork server. No step outlives its starter, or leaves a descendant."""
+"""Starting stages through a fork server. No stage outlives its starter, or leaves a descendant."""
 
 import json
 import os
@@ -76,7 +76,7 @@ class Child:
 
 
 class ForkServer:
-    """One server, whose steps all have the same variables. It starts on first use, and again if killed."""
+    """One server, whose stages all have the same variables. It starts on first use, and again if killed."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables, self._lock = dict(variables), threading.Lock()
@@ -86,7 +86,7 @@ class ForkServer:
         self._import_variables: dict[str, str] = {}
 
     def preload(self, modules: Iterable[str], variables: Mapping[str, str]) -> None:
-        """Have the server set `variables` and import `modules`, before it starts its next step."""
+        """Have the server set `variables` and import `modules`, before it starts its next stage."""
         with self._lock:
             self._imports += (new := [module for module in modules if module not in self._imported])
             self._imported.update(new)
@@ -123,7 +123,7 @@ class ForkServer:
             child.wait()
 
     def close(self) -> None:
-        """End the server, once its steps have ended."""
+        """End the server, once its stages have ended."""
         with self._lock:
             if self._running:
                 (process, channel), self._running = self._running, None
@@ -152,13 +152,13 @@ class ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                process_group=0,  # Ctrl-C reaches this process only, which then ends its steps in order
+                process_group=0,  # Ctrl-C reaches this process only, which then ends its stages in order
             )
         return process, ours
 
 
 class ForkServers:
-    """A server for each set of variables and each kind of step, as libraries read them when they load."""
+    """A server for each set of variables and each kind of stage, as libraries read them when they load."""
 
     def __init__(self) -> None:
         self._servers: dict[object, ForkServer] = {}
@@ -176,5 +176,5 @@ class ForkServers:
 
 @cache
 def servers_of_this_process() -> ForkServers:
-    """For a worker that does many steps and has no moment at which to close them. They end with it."""
+    """For a worker that does many stages and has no moment at which to close them. They end with it."""
     return ForkServers()

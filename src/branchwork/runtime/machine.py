@@ -22,7 +22,7 @@ def available_cpus() -> int:
 
 
 def thread_limits(cpus: float) -> dict[str, str]:
-    """Variables that size numerical libraries to a reservation, so that parallel steps do not fight."""
+    """Variables that size numerical libraries to a reservation, so that parallel stages do not fight."""
     return dict.fromkeys(_THREAD_VARIABLES, str(max(1, int(cpus))))
 
 

@@ -1,5 +1,6 @@
 """Child processes that cannot outlive this one, and leave no descendants."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,34 @@ import psutil
 
 _GUARD = Path(__file__).with_name("_guard.py")
 _REAPER = Path(__file__).with_name("_reaper.py")
+
+OWN_PYTHON = "branchwork-python"
+"""As the program, the interpreter that Branchwork runs on, whether or not its environment is activated."""
+SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".rb", ".pl", ".lua")
+_OTHER_SOURCES = (
+    ".bash",
+    ".mjs",
+    ".ts",
+    ".m",
+    ".pyx",
+    ".c",
+    ".h",
+    ".cc",
+    ".cpp",
+    ".cu",
+    ".rs",
+    ".go",
+    ".java",
+)
+SOURCE_SUFFIXES = (*SCRIPT_SUFFIXES, *_OTHER_SOURCES)
+
+
+def on_this_machine(command: Sequence[str]) -> list[str]:
+    """`command`, with this interpreter for `branchwork-python`, and for `python` where the path has none."""
+    program, *rest = command
+    if program == OWN_PYTHON or (program in ("python", "python3") and not shutil.which(program)):
+        program = sys.executable
+    return [program, *rest]
 
 
 def describe_exit(status: int) -> str | None:

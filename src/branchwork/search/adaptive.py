@@ -6,11 +6,11 @@ chosen on `benchmarks/search/compare.py`.
 
 import math
 from itertools import pairwise
-from typing import NamedTuple
 
 from branchwork.config.space_changes import trace_values
 from branchwork.config.units import seconds
-from branchwork.search.history import Experiment, History, Trace, by_merit
+from branchwork.ledger.experiments import Experiment, Trace, by_merit
+from branchwork.search.strategy import Child, Decision, Root, SearchView
 
 ROOTS = 1.5
 """Times the square root of the budget."""
@@ -25,99 +25,95 @@ PATIENCE = 0.25
 _ASSUMED_TOTAL = 24
 
 
-class Place(NamedTuple):
-    trace: int
-    parents: tuple[Experiment, ...] = ()
+class Adaptive:
+    """The strategy `adaptive`."""
+
+    def decide(self, view: SearchView) -> Decision:
+        if not view.has_room:
+            return None
+        if not view.inherits:
+            return _without_parents(view)
+        total, done = _expected_total(view), view.usage.experiments
+        roots, alive = _roots(view, total), _alive(view)
+        running_roots = sum(not proposal.parents for proposal in view.in_flight)
+        if done < roots or (done < 2 * roots and len(alive) + running_roots < roots / 2):
+            return Root()
+        must_wait = view.campaign.search.parallel is None and view.campaign.budget.time is None
+        if running_roots and must_wait:
+            return None
+        if not alive:
+            return Root()
+        progress = (done - roots) / max(total - roots, 1) / HALVING_SHARE
+        width = max(round(max(roots * FIRST_SURVIVORS, 1) ** (1 - progress)), 1)
+        if width > 1:
+            trace = min(alive[:width], key=lambda trace: trace.proposed)
+        else:
+            trace = max(alive, key=lambda trace: _forecast(view, trace, total - done))
+        if trace.in_flight and must_wait:
+            return None
+        return Child(_parent(view, trace, total - done).id)
 
 
-def next_place(history: History, clock: float) -> Place | None:
-    """Where the next experiment goes; None to wait for one that is in flight."""
-    if not history.inherits:
-        return _without_parents(history)
-    total, done = _expected_total(history, clock), len(history.proposals)
-    roots, alive = _roots(history, total), _alive(history)
-    running_roots = sum(not history.proposals[id].parents for id in history.in_flight)
-    if done < roots or (done < 2 * roots and len(alive) + running_roots < roots / 2):
-        return _new_trace(history)
-    must_wait = history.campaign.search.parallel is None and history.campaign.budget.time is None
-    if running_roots and must_wait:
-        return None
-    if not alive:
-        return _new_trace(history)
-    progress = (done - roots) / max(total - roots, 1) / HALVING_SHARE
-    width = max(round(max(roots * FIRST_SURVIVORS, 1) ** (1 - progress)), 1)
-    if width > 1:
-        trace = min(alive[:width], key=lambda trace: trace.proposed)
-    else:
-        trace = max(alive, key=lambda trace: _forecast(history, trace, total - done))
-    if trace.in_flight and must_wait:
-        return None
-    return Place(trace.id, (_parent(history, trace, total - done),))
-
-
-def _without_parents(history: History) -> Place:
+def _without_parents(view: SearchView) -> Root:
     """All share one trace, so that `accepted` marks a new best, unless some params are fixed along one."""
-    if any(axis.per == "trace" for axis in history.campaign.space.values()):
-        return _new_trace(history)
-    return Place(history.best.proposal.trace if history.best else 0)
+    if any(axis.per == "trace" for axis in view.campaign.space.values()):
+        return Root()
+    return Root(view.best.proposal.trace if view.best else 0)
 
 
-def _new_trace(history: History) -> Place:
-    return Place(max(history.traces, default=-1) + 1)
-
-
-def _expected_total(history: History, clock: float) -> float:
+def _expected_total(view: SearchView) -> float:
     """How many experiments the budget allows. A time is turned into that at the pace so far."""
-    budget, done = history.campaign.budget, len(history.proposals)
+    budget, done = view.campaign.budget, view.usage.experiments
     limits: list[float] = [budget.experiments] if budget.experiments else []
-    if budget.time and history.experiments and clock:
-        limits.append(len(history.experiments) * seconds(budget.time) / clock)
+    if budget.time and view.experiments and view.clock:
+        limits.append(len(view.experiments) * seconds(budget.time) / view.clock)
     return max(min(limits, default=max(_ASSUMED_TOTAL, 2 * done)), done + 1)
 
 
-def _roots(history: History, total: float) -> int:
+def _roots(view: SearchView, total: float) -> int:
     """Roots with no params differ only in their seed, so a few are enough."""
-    most = math.ceil(total / 2) if history.campaign.space else min(math.ceil(total / 2), 3)
-    return max(min(round(ROOTS * math.sqrt(total)), most), len(history.campaign.start), 1)
+    most = math.ceil(total / 2) if view.campaign.space else min(math.ceil(total / 2), 3)
+    return max(min(round(ROOTS * math.sqrt(total)), most), len(view.campaign.start), 1)
 
 
-def _alive(history: History) -> list[Trace]:
+def _alive(view: SearchView) -> list[Trace]:
     """The traces that can have a child, best first."""
-    space = history.campaign.space
+    space = view.campaign.space
     usable = (
         trace
-        for trace in history.traces.values()
+        for trace in view.traces.values()
         if trace.head
-        and trace.head.id not in history.freed
+        and not view.is_pruned(trace.head)
         and trace_values(space, trace.head.proposal.params) is not None
     )
     return sorted(usable, key=lambda trace: by_merit(trace.head), reverse=True)
 
 
-def _forecast(history: History, trace: Trace, left: float) -> float:
+def _forecast(view: SearchView, trace: Trace, left: float) -> float:
     """The merit that it may reach. So a trace that still rises takes over from one that has levelled off."""
     head = trace.head
     assert head is not None, "only a trace with a head is alive"
     if not head.proposal.parents:
         return by_merit(head)
-    gain = max(by_merit(head) - by_merit(history.experiments[head.proposal.parents[0]]), 0)
+    gain = max(by_merit(head) - by_merit(view.experiments[head.proposal.parents[0]]), 0)
     return by_merit(head) + gain * min(HORIZON * (head.depth + 1), left) / (1 + trace.since_head)
 
 
-def _parent(history: History, trace: Trace, left: float) -> Experiment:
-    """The trace's best, or for a while its newest: one worse score is more often noise than the end of gains.
+def _parent(view: SearchView, trace: Trace, left: float) -> Experiment:
+    """The trace's best experiment, or for a while its newest, since one worse score is often only noise.
 
-    That is for children that keep their parent's params, as those of the default agent do.
+    It returns to the best after about as many experiments without a gain as it took to reach that one. This
+    applies only to children that keep their parent's params, as those of the default agent do.
     """
-    head, newest, campaign = trace.head, trace.recent[-1], history.campaign
+    head, newest, campaign = trace.head, trace.recent[-1], view.campaign
     assert head is not None, "only a trace with a head is alive"
-    if campaign.agent.kind != "auto" or campaign.search.confidence or not history.can_win(newest):
+    if campaign.agent.kind != "auto" or campaign.search.confidence or not view.can_win(newest):
         return head
-    has_child = any(newest.id in history.proposals[id].parents for id in history.in_flight)
+    has_child = any(newest.id in proposal.parents for proposal in view.in_flight)
     beyond = newest.depth - head.depth
     merits = [by_merit(each) for each in trace.recent]
     keeps_falling = beyond >= len(merits) - 1 > 2 and all(a > b for a, b in pairwise(merits))
     has_lost_all = head.depth > 0 and by_merit(newest) < trace.first_merit
     is_patient = 0 < beyond <= min(head.depth + 2, PATIENCE * left)
-    is_there = newest.id not in history.freed
+    is_there = not view.is_pruned(newest)
     return newest if is_patient and is_there and not (has_child or keeps_falling or has_lost_all) else head

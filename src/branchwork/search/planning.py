@@ -1,30 +1,25 @@
-"""Where the next experiment goes: the budget, the roots, the scheduler's pick and the merge phase."""
+"""Building a campaign's strategy, checking its decisions, and turning each into a slot to fill."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import islice
-from math import floor
-from typing import TypeVar
+from pathlib import Path
 
 from branchwork.config.base import Frozen
-from branchwork.config.campaign import Budget
-from branchwork.config.space import Params, same
+from branchwork.config.campaign import Plugin, Search
+from branchwork.config.plugins import build, find_class
+from branchwork.config.space import Params, Space, check_some_params, same
 from branchwork.config.space_changes import trace_values
-from branchwork.config.units import seconds
-from branchwork.errors import StoreError, UserError
+from branchwork.errors import BranchworkError, UserError
+from branchwork.ledger.events import Phase, Proposed, Purpose
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search import adaptive
-from branchwork.search.events import Phase, Proposed
-from branchwork.search.gate import ScoresOf
-from branchwork.search.history import Experiment, History, Trace, by_merit
-from branchwork.search.schedulers import Candidate, ParentScheduler, RoundRobin, Scheduler, Standing
+from branchwork.search.budget import has_room_to_repeat
+from branchwork.search.schedulers import build_scheduler
+from branchwork.search.strategy import Child, Merge, Repeat, Root, ScoresOf, SearchView, Strategy, next_id
 
-T = TypeVar("T")
-
-GIVE_UP_AFTER = 5
-"""If this many first experiments all fail, the campaign stops."""
-MOST_FAILURES_IN_A_ROW = 20
-"""The same after a success. It leaves time for three traces to fail five times each and start again."""
+STRATEGIES = {
+    "adaptive": "branchwork.search.adaptive:Adaptive",
+    "traces": "branchwork.search.traces:FixedTraces",
+}
 
 
 class Slot(Frozen):
@@ -36,184 +31,118 @@ class Slot(Frozen):
     seed: int
     phase: Phase
     fixed: Params
-    """The `per: trace` params that it must keep; empty at a root, which draws them."""
+    """The params that it must have: the `per: trace` ones of its parent, and any that the strategy gave."""
 
     def filled(self, params: Params, *, source: str, token: str | None = None, code: str = "") -> Proposed:
         place = self.model_dump(exclude={"fixed"})
         return Proposed(**place, params=params | self.fixed, source=source, token=token, code=code)
 
 
-def next_id(history: History) -> str:
-    return f"e{history.numbered + 1:04}"
+def build_strategy(search: Search, folder: Path | None = None) -> Strategy:
+    """The strategy that a campaign's `search` names. A user's module is looked for in `folder` first.
 
-
-def has_room(history: History, budget: Budget, clock: float) -> bool:
-    """Whether `budget` lets another experiment start."""
-    if budget.experiments is not None and len(history.proposals) >= budget.experiments:
-        return False
-    return (budget.time is None or clock < seconds(budget.time)) and not is_spent(history, budget)
-
-
-def is_spent(history: History, budget: Budget) -> bool:
-    """Whether the limit of tokens or cost is reached, if those in flight spend as much as the average."""
-    if (last := history.exhausted) and (last.tokens, last.cost) == (budget.tokens, budget.cost):
-        return True
-    scale = len(history.proposals) / len(history.experiments) if history.experiments else 1
-    limits = ((history.spent_tokens, budget.tokens), (history.spent_cost, budget.cost))
-    return any(limit is not None and spent * scale >= limit for spent, limit in limits)
-
-
-def is_hopeless(history: History) -> bool:
-    """Whether the first experiments have all failed, or a long run of later ones."""
-    if history.failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
-        return True
-    first = [history.experiments.get(id) for id in islice(history.proposals, GIVE_UP_AFTER)]
-    all_failed = len(first) == GIVE_UP_AFTER and all(
-        each and each.result.status == "failed" for each in first
+    Raises:
+        UserError: It cannot be found or built.
+    """
+    place, spec = "search.strategy", Plugin(kind=search.strategy_kind, **search.strategy.options)
+    given = {"scheduler": build_scheduler(search.scheduler, folder)} if spec.kind == "traces" else {}
+    strategy: Strategy = build(
+        find_class(spec.kind, STRATEGIES, folder, place), spec, place, ("decide",), **given
     )
-    return all_failed and not history.has_scores
+    return strategy
 
 
 def next_slot(
-    history: History, scheduler: Scheduler | ParentScheduler, clock: float, scores_of: ScoresOf
-) -> Slot | None:
-    """None if nothing may start until more is recorded, or ever, if nothing is in flight."""
-    if not has_room(history, history.campaign.budget, clock) or is_hopeless(history):
+    history: History, strategy: Strategy, clock: float, scores_of: ScoresOf
+) -> Slot | Proposed | None:
+    """The place of the next experiment, or the whole entry of a repeat. None if nothing may start now.
+
+    Raises:
+        UserError: The strategy raised, or decided what cannot be done.
+    """
+    if not has_room_to_repeat(history, history.campaign.budget, clock):
         return None
-    if history.campaign.search.is_adaptive:
-        place = adaptive.next_place(history, clock)
-        return _slot(history, *place, "grow") if place else None
-    if len(history.traces) < history.campaign.search.fixed_traces:
-        return _slot(history, len(history.traces), (), "grow")
-    phase: Phase = "merge" if _in_merge_share(history, clock) else "grow"
-    if phase == "merge":
-        if any(history.proposals[id].phase == "grow" for id in history.in_flight):
-            return None
-        if pair := _merge_pair(history):
-            return _slot(history, pair[0].proposal.trace, pair, phase)
-    if not isinstance(scheduler, ParentScheduler):
-        trace = _pick(history, scheduler)
-    elif history.best:
-        parents = _choose_parents(history, scheduler, scores_of)
-        return _slot(history, parents[0].proposal.trace, parents, phase)
-    else:
-        trace = _pick(history, RoundRobin())
-    return _slot(history, trace.id, (trace.head,) if trace.head else (), phase)
-
-
-def _in_merge_share(history: History, clock: float) -> bool:
-    budget, share = history.campaign.budget, history.campaign.search.merge_share * history.passes_parents
-    proposed_before, clock_before = history.round_start
-    if budget.experiments is not None:
-        merges = floor((budget.experiments - proposed_before) * share + 0.5)
-        if budget.experiments - len(history.proposals) <= merges:
-            return True
-    spent, limits = (history.spent_tokens, history.spent_cost), (budget.tokens, budget.cost)
-    for now, before, limit in zip(spent, history.spent_before_round, limits, strict=True):
-        if limit is not None and limit - now <= (limit - before) * share:
-            return True
-    if budget.time is None:
-        return False
-    return seconds(budget.time) - clock <= (seconds(budget.time) - clock_before) * share
-
-
-def _merge_pair(history: History) -> tuple[Experiment, Experiment] | None:
-    """The overall best, and the best of each other compatible trace in turn, in order of score."""
-    if (best := history.best) is None:
-        return None
-    others = [
-        trace.best
-        for trace in history.traces.values()
-        if trace.best and trace.id != best.proposal.trace and _compatible(history, best, trace.best)
-    ]
-    others.sort(key=by_merit, reverse=True)
-    return (best, others[history.merges % len(others)]) if others else None
-
-
-def _compatible(history: History, one: Experiment, other: Experiment) -> bool:
-    """Checkpoints that differ in a `per: trace` parameter, such as a width, cannot be combined."""
-    return same(_per_trace(history, one.proposal.params), _per_trace(history, other.proposal.params))
-
-
-def _per_trace(history: History, params: Params) -> Params:
-    """Empty if a change of the space has ruled them out. The advisor then builds on another trace."""
-    return (params and trace_values(history.campaign.space, params)) or {}
-
-
-def _growing(history: History) -> list[Trace]:
-    """At most `search.traces`: the best, and last those whose `per: trace` values have left the space."""
-
-    def standing(trace: Trace) -> tuple[bool, float]:
-        return trace_values(history.campaign.space, trace.latest) is not None, by_merit(trace.best)
-
-    ranked = sorted(history.traces.values(), key=standing, reverse=True)
-    return sorted(ranked[: history.campaign.search.fixed_traces], key=lambda trace: trace.id)
-
-
-def _pick(history: History, scheduler: Scheduler) -> Trace:
-    standings = [
-        Standing(trace=t.id, proposed=t.proposed, in_flight=t.in_flight, merit=t.head and t.head.merit)
-        for t in _growing(history)
-    ]
-    picked = _asking(history, partial(scheduler.pick, standings))
-    if picked not in [standing.trace for standing in standings]:
-        raise _bad_answer(history, f"picked {picked!r:.60}, which is not a trace")
-    return history.traces[picked]
-
-
-def _choose_parents(
-    history: History, scheduler: ParentScheduler, scores_of: ScoresOf
-) -> tuple[Experiment, ...]:
-    def item_merits(id: str) -> list[float]:
-        return [history.merit(score) for score in scores_of(id)]
-
-    candidates = [
-        Candidate(
-            each.id,
-            each.proposal.trace,
-            each.proposal.parents,
-            each.proposal.params,
-            accepted=each.result.status == "accepted",
-            merit=by_merit(each),
-            item_merits=partial(item_merits, each.id),
-        )
-        for each in history.experiments.values()
-        if history.can_win(each)
-    ]
-    ids = _asking(history, lambda seed: list(scheduler.choose_parents(candidates, seed)))
-    if len(ids) not in (1, 2) or any(id not in [each.id for each in candidates] for id in ids):
-        raise _bad_answer(history, f"chose {ids!r:.60}, which is not a list of one or two candidates' ids")
-    parents = tuple(history.experiments[id] for id in dict.fromkeys(ids))
-    return parents if _compatible(history, parents[0], parents[-1]) else parents[:1]
-
-
-def _asking(history: History, ask: Callable[[int], T]) -> T:
-    """Call a scheduler with this decision's seed."""
+    view = SearchView(history, clock, scores_of)
     try:
-        return ask(derive_seed(history.campaign.seed, "scheduler", next_id(history)))
-    except StoreError:
+        decision = strategy.decide(view)
+    except BranchworkError:
         raise
     except Exception as error:
-        raise _bad_answer(history, f"raised {type(error).__name__}: {error}") from error
+        raise _refusal(history, f"raised {type(error).__name__}: {error}") from error
+    if isinstance(decision, Repeat):
+        return repeat_of(history, _scored(history, decision.experiment).id, "search")
+    if decision is not None and not isinstance(decision, Root | Child | Merge):
+        raise _refusal(history, f"returned {decision!r:.60}, and not a Root, Child, Merge, Repeat or None")
+    return slot_of(history, decision) if decision and view.has_room else None
 
 
-def _bad_answer(history: History, fault: str) -> UserError:
-    return UserError(f"the scheduler {history.campaign.search.scheduler.kind} {fault}")
-
-
-def _slot(history: History, trace: int, parents: tuple[Experiment, ...], phase: Phase) -> Slot:
-    id, campaign = next_id(history), history.campaign
-    if parents:
-        source = parents[0].proposal.params
-    elif trace in history.traces and history.traces[trace].in_flight == history.traces[trace].proposed:
-        source = history.traces[trace].latest  # a sibling of a root that is still in flight
+def slot_of(history: History, decision: Root | Child | Merge) -> Slot:
+    """Raises a UserError for a decision that cannot be carried out."""
+    id, space = next_id(history), history.campaign.space
+    if isinstance(decision, Root):
+        parents, trace = [], max(history.traces, default=-1) + 1 if decision.trace is None else decision.trace
+        if type(trace) is not int or trace < 0:
+            raise _refusal(history, f"named the trace {trace!r:.60}, which is not a whole number from 0")
+        # Only a sibling of a root that is still in flight keeps its values. After a failure or a broken
+        # constraint they are drawn anew, since they may have been the cause.
+        known = history.traces.get(trace)
+        kept = kept_values(space, known.latest) if known and known.in_flight == known.proposed else {}
     else:
-        source = {}  # a first root, or one after a failure or a broken constraint that these params may cause
+        ids = [decision.parent] if isinstance(decision, Child) else [decision.better, decision.other]
+        parents = [_scored(history, parent) for parent in dict.fromkeys(ids)]
+        trace, kept = parents[0].proposal.trace, kept_values(space, parents[0].params)
+        if not can_merge(space, parents[0], parents[-1]):
+            raise _refusal(history, f"merged {' and '.join(ids)}, whose `per: trace` params differ")
+    try:
+        given = check_some_params(space, kept | decision.params) if decision.params else kept
+    except UserError as error:
+        raise _refusal(history, f"gave params that do not fit the space: {error}") from None
+    if parents and (changed := [name for name in kept if not same(kept[name], given[name])]):
+        raise _refusal(history, f"changed {changed[0]}, which is `per: trace`, in a child of {parents[0].id}")
     return Slot(
         id=id,
         trace=trace,
         parents=tuple(parent.id for parent in parents),
-        seed=derive_seed(campaign.seed, "train", id),
-        phase=phase,
-        fixed=_per_trace(history, source),
+        seed=derive_seed(history.campaign.seed, "train", id),
+        phase=decision.phase,
+        fixed=given,
     )
+
+
+def rerun_of(history: History, id: str) -> Proposed:
+    """The entry that runs an experiment again with the same seed.
+
+    Its id is the original's with a suffix, since the ids of later experiments decide their seeds.
+    """
+    number = next(n for n in range(1, len(history.reruns) + 2) if f"{id}-r{n}" not in history.reruns)
+    return history.proposals[id].replace(
+        id=f"{id}-r{number}", source=f"rerun of {id}", token=None, rerun_of=id
+    )
+
+
+def repeat_of(history: History, id: str, purpose: Purpose) -> Proposed:
+    """The entry that gives an experiment one more run, with a fresh seed."""
+    rerun = rerun_of(history, id)
+    seed = derive_seed(history.campaign.seed, "train", rerun.id)
+    return rerun.replace(seed=seed, source=f"repeat of {id}", repeat=purpose)
+
+
+def can_merge(space: Space, one: Experiment, other: Experiment) -> bool:
+    """Checkpoints that differ in a `per: trace` parameter, such as a width, cannot be combined."""
+    return same(kept_values(space, one.params), kept_values(space, other.params))
+
+
+def kept_values(space: Space, params: Params) -> Params:
+    """The `per: trace` values among `params`. Empty if a change of the space has ruled them out."""
+    return (params and trace_values(space, params)) or {}
+
+
+def _scored(history: History, id: str) -> Experiment:
+    experiment = history.experiments.get(id) if isinstance(id, str) else None
+    if experiment is None or experiment.merit is None:
+        raise _refusal(history, f"named {id!r:.60}, which is not the id of an experiment with a score")
+    return experiment
+
+
+def _refusal(history: History, fault: str) -> UserError:
+    return UserError(f"the strategy {history.campaign.search.strategy_kind} {fault}")

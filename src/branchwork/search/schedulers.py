@@ -57,7 +57,7 @@ class RoundRobin(Frozen):
         return min(standings, key=lambda standing: standing.proposed).trace
 
 
-class Random(Frozen):
+class RandomTrace(Frozen):
     def pick(self, standings: Sequence[Standing], seed: int) -> int:
         return random.Random(seed).choice(standings).trace
 
@@ -126,7 +126,7 @@ _BUILT_IN = {
     "round-robin": f"{__name__}:RoundRobin",
     "softmax": f"{__name__}:Softmax",
     "ucb": f"{__name__}:UCB",
-    "random": f"{__name__}:Random",
+    "random": f"{__name__}:RandomTrace",
     "pareto": f"{__name__}:Pareto",
 }
 

@@ -11,8 +11,8 @@ from itertools import accumulate, islice, takewhile
 from statistics import median
 
 from branchwork.config.campaign import SIGN, Stop
-from branchwork.search.events import Stopped
-from branchwork.search.history import History
+from branchwork.ledger.events import Stopped
+from branchwork.ledger.history import History
 
 Curve = Mapping[float, float | None]
 """One metric by step, in rising order of step. None stands for NaN or an infinity."""

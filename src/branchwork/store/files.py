@@ -12,12 +12,15 @@ from uuid import uuid4
 
 from branchwork.errors import DiskFull, StoreError
 from branchwork.store.protocol import Store, check_key
+from branchwork.store.requests import is_remote
 from branchwork.store.trees import Tree, decode_tree, encode_tree, finish_folder, make_folders
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _TRANSFERS = 8
+_CHEAPER_TO_SEND = 64 * 2**10
+"""A file up to this size is sent without first asking a remote store whether it has it."""
 _NOTICE = "~deleting-"
 """It sorts after the name of every tree, so that a writer lists the notices alone."""
 _NOTICE_SECONDS = 24 * 3600
@@ -47,7 +50,8 @@ class TreeStore:
             digest = self._put_tree(name, tree, contents)
 
         def send(path: str) -> None:
-            if self._store.size(key := f"{self._files}/{contents[path]}") != tree[path].size:
+            key, size = f"{self._files}/{contents[path]}", tree[path].size
+            if (size <= _CHEAPER_TO_SEND and is_remote(self._store)) or self._store.size(key) != size:
                 self._store.upload(key, source(path))
 
         _each(send, {content: path for path, content in contents.items()}.values())
@@ -171,5 +175,7 @@ def _place_for(name: str, folder: Path) -> Path:
 
 def _each(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """`map` on a few threads, since a folder of many small files spends its time waiting."""
+    if len(items := list(items)) < 2:
+        return list(map(work, items))
     with ThreadPoolExecutor(_TRANSFERS) as threads:
         return list(threads.map(work, items))

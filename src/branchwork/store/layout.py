@@ -1,5 +1,6 @@
 """Every key that Branchwork writes. These names are the stored format: add to them, change none."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -7,9 +8,22 @@ from branchwork.config.campaign import check_name
 from branchwork.errors import UserError, suggestion
 from branchwork.store.protocol import Store
 
+FORMAT = 3
+"""The version of all that this release stores."""
+
 Stage = Literal["propose", "train", "val", "reval", "test"]
 """What one experiment can go through. `reval` is the second validation of a finalist."""
 STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+def newer_format(place: str, version: object) -> UserError:
+    """The error for anything that a later release has stored."""
+    return UserError(f"{place} has format {version}, and this Branchwork reads up to {FORMAT}: upgrade it")
+
+
+def is_immutable(key: str) -> bool:
+    """Whether the value of `key` is named by its hash or checked against one, so a copy cannot go stale."""
+    return bool(re.match(r"splits/|bundles/|campaigns/[^/]+/checkpoints/(files/|trees/[^~])", key))
 
 
 def campaign_names(store: Store) -> list[str]:
@@ -54,7 +68,7 @@ class StageKeys:
 
     @property
     def request(self) -> str:
-        """Written for a step that runs away from its driver."""
+        """Written for a stage that runs away from its driver."""
         return f"{self.root}/request.json"
 
     @property
@@ -124,7 +138,7 @@ class CampaignKeys:
 
     @property
     def data(self) -> str:
-        """The files that items name, for steps that cannot read them where they are."""
+        """The files that items name, for stages that cannot read them where they are."""
         return f"{self.root}/data"
 
     @property

@@ -1,6 +1,5 @@
 """Who drives a campaign. Leases are numbered, each is taken by a conditional create, and the last counts."""
 
-import json
 import os
 import socket
 import threading
@@ -19,7 +18,7 @@ from branchwork.runtime.machine import process_space
 from branchwork.store.layout import CampaignKeys, numbered
 from branchwork.store.protocol import Store
 
-BEAT_SECONDS = 5.0
+BEAT_SECONDS = 10.0
 SILENCE_SECONDS = 40.0
 """A holder on another host that has not renewed its lease for this long is dead."""
 
@@ -56,7 +55,7 @@ class Holder(Stored):
 
     def renewed(self, released: bool = False) -> bytes:
         """The lease as it is stored, with a beat of now."""
-        return json.dumps(self.replace(beat=time.time(), released=released).used_fields()).encode()
+        return self.replace(beat=time.time(), released=released).model_dump_json().encode()
 
     def seen_alive(self) -> bool | None:
         """Whether it still drives, or None where only its heartbeat can tell."""
@@ -123,7 +122,7 @@ def _outlasts_silence(store: Store, keys: CampaignKeys, holder: Holder) -> bool:
     getLogger(__name__).warning("waiting up to %.0f s for a sign of life from %s", SILENCE_SECONDS, holder)
     deadline = time.monotonic() + SILENCE_SECONDS
     while time.monotonic() < deadline:
-        time.sleep(BEAT_SECONDS / 5)
+        time.sleep(BEAT_SECONDS / 10)
         if (latest := _last(store, keys)[1]) != holder:
             return latest is not None and not latest.released
     return False

@@ -1,4 +1,4 @@
-"""Keeping a copy in the store of a folder that a running step writes to."""
+"""Keeping a copy in the store of a folder that a running stage writes to."""
 
 import hashlib
 import os
@@ -18,15 +18,23 @@ _LONGEST_NAME = 600  # S3 allows a key 1,024 bytes
 class Mirror:
     """Each file lies under its own name below the prefix, and the folder's tree lies in `PREFIX.json`."""
 
-    def __init__(self, store: Store, prefix: str, folder: Path, *, restore: bool = True) -> None:
-        """Fills `folder` with what the store holds. Without `restore`, it is taken as it is."""
+    def __init__(
+        self, store: Store, prefix: str, folder: Path, *, restore: bool = True, is_new: bool = False
+    ) -> None:
+        """Fills `folder` with what the store holds. Without `restore`, it is taken as it is.
+
+        `is_new` says that the store holds nothing there yet, which saves asking it.
+        """
         self._store, self._prefix, self._folder = store, prefix, folder
-        self._listed = decode_tree(store.get(f"{prefix}.json") or b"{}", f"{store.url}/{prefix}.json")
+        listing, keys = (None, []) if is_new else (store.get(f"{prefix}.json"), store.keys(prefix))
+        self._listed = decode_tree(listing or b"{}", f"{store.url}/{prefix}.json")
         names = {self._key(path): path for path, entry in self._listed.items() if entry.kind == "file"}
-        stored = [names.get(key) or check_key(key.removeprefix(f"{prefix}/")) for key in store.keys(prefix)]
+        stored = [names.get(key) or check_key(key.removeprefix(f"{prefix}/")) for key in keys]
         if restore:
             self._restore(stored)
         self._sent = {path: _version(folder / path) if restore else None for path in stored}
+        self.has_stored = bool(listing or keys)
+        """Whether the store may hold anything of it."""
 
     def push(self, *, ended: bool = False) -> None:
         """Send what changed. Until the writer has `ended`, a file caught in the middle of a write waits.
@@ -91,6 +99,7 @@ class Mirror:
 
     def _list(self, tree: Tree) -> None:
         if tree != self._listed:
+            self.has_stored = True
             self._store.put(f"{self._prefix}.json", encode_tree(tree))
             self._listed = tree
 

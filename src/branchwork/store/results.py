@@ -1,4 +1,4 @@
-"""What a step leaves in the store. The ledger holds means; the scores of each item are here."""
+"""What a stage leaves in the store. The ledger holds means; the scores of each item are here."""
 
 import dataclasses
 from pathlib import Path
@@ -8,15 +8,14 @@ from pydantic_core import from_json, to_json
 from branchwork.config.base import Stored
 from branchwork.errors import StoreError
 from branchwork.runtime.disks import naming_a_full_disk
-from branchwork.search.events import FORMAT, newer_format
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.files import download_checked
-from branchwork.store.layout import CampaignKeys, Stage, StageKeys
+from branchwork.store.layout import FORMAT, CampaignKeys, Stage, StageKeys, newer_format
 from branchwork.store.trees import Tree, TreeEntry
 
 
-class StepResult(Stored):
+class StageResult(Stored):
     """What any stage returns."""
 
     request: str = ""
@@ -50,33 +49,33 @@ class StepResult(Stored):
     """What the workload wrote that Branchwork could not use, and why."""
 
 
-def find_result(store: Store, keys: StageKeys) -> StepResult | None:
+def find_result(store: Store, keys: StageKeys) -> StageResult | None:
     if (content := store.get(keys.result)) is None:
         return None
     place = f"{store.url}/{keys.result}"
     try:
         fields = from_json(content)
         if (version := fields["format"]) <= FORMAT:
-            return StepResult.model_validate(fields)
+            return StageResult.model_validate(fields)
     except (ValueError, LookupError, TypeError):
         raise StoreError(f"the result {place} is damaged") from None
     raise newer_format(place, version)
 
 
-def load_result(store: Store, keys: StageKeys) -> StepResult:
+def load_result(store: Store, keys: StageKeys) -> StageResult:
     """The result of a stage that the ledger says has ended well."""
     if (result := find_result(store, keys)) is None:
         raise StoreError(f"the result {store.url}/{keys.result} is missing")
     return result
 
 
-def save_result(store: Store, keys: StageKeys, result: StepResult) -> StepResult:
+def save_result(store: Store, keys: StageKeys, result: StageResult) -> StageResult:
     """The first result of a stage stands, even if a worker that was given up for lost brings another."""
     created = store.create(keys.result, to_json({"format": FORMAT, **result.used_fields()}))
     return result if created else load_result(store, keys)
 
 
-def validation_result(store: Store, campaign: str, experiment: str) -> StepResult:
+def validation_result(store: Store, campaign: str, experiment: str) -> StageResult:
     """The result that holds an experiment's scores: train's, for a workload that has one stage."""
     keys = CampaignKeys(campaign)
     val, train = keys.stage(experiment, "val"), keys.stage(experiment, "train")
@@ -97,7 +96,7 @@ def list_checkpoint(store: Store, campaign: str, experiment: str, stage: Stage =
     """
     keys, checkpoints = CampaignKeys(campaign).stage(experiment, stage), Checkpoints(store, campaign)
     checkpoints.refuse_if_pruned(experiment, stage)
-    trained = find_result(store, keys) or StepResult()
+    trained = find_result(store, keys) or StageResult()
     if trained.tree:
         return checkpoints.load(experiment, stage, trained.folder, trained.tree)
     sizes = {path: store.size(f"{keys.checkpoint}/{trained.folder}/{path}") for path in trained.files}
@@ -126,9 +125,16 @@ def fetch_checkpoint_file(
 
 
 def fetch_checkpoint(
-    store: Store, campaign: str, experiment: str, folder: Path, stage: Stage = "train"
+    store: Store,
+    campaign: str,
+    experiment: str,
+    folder: Path,
+    stage: Stage = "train",
+    trained: StageResult | None = None,
 ) -> None:
     """Copy an experiment's checkpoint into a new or empty folder, checking each file against its hash.
+
+    `trained` is the result of that stage, if it is at hand.
 
     Raises:
         CheckpointPruned: It was pruned.
@@ -136,7 +142,7 @@ def fetch_checkpoint(
         StoreError: A file is missing or damaged.
     """
     keys, checkpoints = CampaignKeys(campaign).stage(experiment, stage), Checkpoints(store, campaign)
-    trained = load_result(store, keys)
+    trained = trained or load_result(store, keys)
     try:
         with naming_a_full_disk(folder):
             if trained.tree:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from uuid import uuid4
@@ -25,6 +25,7 @@ from botocore.session import get_session
 from branchwork.errors import DiskFull, StoreError, UserError
 from branchwork.runtime.disks import NO_ROOM
 from branchwork.store.protocol import check_key
+from branchwork.store.requests import SMALL
 
 if TYPE_CHECKING:
     from mypy_boto3_s3.type_defs import ListObjectsV2OutputTypeDef
@@ -39,7 +40,7 @@ _CONFIG = Config(
     response_checksum_validation="when_required",
 )
 _LOADER = create_loader()
-"""Shared, since reading S3's description takes most of the time that a small step costs."""
+"""Shared, since reading S3's description takes most of the time that a small stage costs."""
 _ABSENT = ("NoSuchKey", "404")
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 _BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied", "403")
@@ -134,15 +135,28 @@ class S3Store:
 
     def upload(self, key: str, file: Path) -> None:
         with self._reaching(key) as name:
-            self._client.upload_file(str(file), self._bucket, name)
+            if file.stat().st_size <= SMALL:
+                self._client.put_object(Bucket=self._bucket, Key=name, Body=file.read_bytes())
+            else:
+                self._client.upload_file(str(file), self._bucket, name)
 
     def download(self, key: str, file: Path) -> bool:
         with self._reaching(key) as name, _passing(*_ABSENT):
             draft = file.with_name(uuid4().hex)  # boto3 lengthens the name, which may be at the limit
-            self._client.download_file(self._bucket, name, str(draft))
+            if (content := self._small_value(name)) is None:
+                self._client.download_file(self._bucket, name, str(draft))
+            else:
+                draft.write_bytes(content)
             draft.replace(file)
             return True
         return False
+
+    def _small_value(self, name: str) -> bytes | None:
+        """In one request, where boto3's download takes two. None if it is large, or was cut short."""
+        answer = self._client.get_object(Bucket=self._bucket, Key=name)
+        with closing(answer["Body"]) as body, suppress(*_CUT_SHORT):
+            return body.read() if answer["ContentLength"] <= SMALL else None
+        return None
 
     def _pages(
         self, prefix: str, delimiter: str = "", after: str = ""

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from starlette.exceptions import HTTPException
 
 from branchwork.errors import BranchworkError, UserError
-from branchwork.search.history import History
+from branchwork.ledger.history import History
+from branchwork.ledger.log import Ledger
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys, campaign_names
-from branchwork.store.ledger import Ledger
 
 
 @dataclass

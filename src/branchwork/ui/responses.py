@@ -8,10 +8,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from branchwork.ledger.events import Proposed
+from branchwork.ledger.history import History
 from branchwork.report.links import Link, campaign_path, experiment_path
 from branchwork.report.rendering import Renderer
-from branchwork.search.events import Proposed
-from branchwork.search.history import History
 from branchwork.ui.ledgers import Ledgers
 
 _RENDERER = Renderer(__package__)

@@ -1,5 +1,6 @@
 """What is trained and scored. Implement `Workload` and name it as `module:Class`."""
 
+from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import (
     EvaluateRequest,
     Evaluation,
@@ -9,4 +10,13 @@ from branchwork.workloads.protocol import (
     Workload,
 )
 
-__all__ = ["EvaluateRequest", "Evaluation", "Outcome", "ProposeRequest", "TrainRequest", "Workload"]
+__all__ = [
+    "EvaluateRequest",
+    "Evaluation",
+    "Outcome",
+    "Plan",
+    "ProposeRequest",
+    "Surroundings",
+    "TrainRequest",
+    "Workload",
+]

@@ -20,13 +20,18 @@ _SCORE_KEYS = ("score", "scores", "baselines")
 
 
 def write_answer(answer: Any, file: Path) -> None:
-    """Write what Python code returned: an `Outcome`, a dict like a result file, a number or many.
+    """Write what Python code returned as a result file. Raises as `answer_as_json` does."""
+    file.write_text(answer_as_json(answer))
+
+
+def answer_as_json(answer: Any) -> str:
+    """The text of a result file for an `Outcome`, a dict like such a file, a number or many.
 
     Raises:
         UserError: The answer is none of those.
     """
     try:
-        file.write_text(json.dumps(_as_fields(answer), default=lambda value: value.tolist()))
+        return json.dumps(_as_fields(answer), default=lambda value: value.tolist())
     except (TypeError, ValueError, AttributeError):
         raise UserError(
             f"the answer must be a number, a list of numbers or a dict of results, not {answer!r:.80}"
@@ -46,14 +51,17 @@ def _as_fields(answer: Any) -> Mapping[str, Any]:
 def read_answer(file: Path, *, scored: bool) -> dict[str, Any]:
     """The checked fields of a result file. Only a `scored` stage must write one.
 
-    Good scores are never lost to a mistake elsewhere in the file: such a key is listed under `ignored`.
-
     Raises:
         UserError: With a message that completes the sentence "evaluate ...".
     """
-    if not scored and not file.is_file():
-        return {}
-    content = _read_object(file)
+    return checked_answer(_read_object(file), scored=scored) if scored or file.is_file() else {}
+
+
+def checked_answer(content: Mapping[str, Any], *, scored: bool) -> dict[str, Any]:
+    """As `read_answer`, for the content of such a file.
+
+    Good scores are never lost to a mistake elsewhere in it: such a key is listed under `ignored`.
+    """
     fields = _scores(content) if scored else {}
     metrics: dict[str, float] = {}
     ignored: list[str] = []

@@ -2,34 +2,15 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
 from branchwork.config.base import Frozen
+from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError
-
-OWN_PYTHON = "branchwork-python"
-"""As the program, the interpreter that Branchwork runs on, whether or not its environment is activated."""
-
-_SCRIPTS = (".py", ".sh", ".r", ".jl", ".js", ".rb", ".pl", ".lua")
-SOURCE_SUFFIXES = (
-    *_SCRIPTS,
-    ".bash",
-    ".mjs",
-    ".ts",
-    ".m",
-    ".pyx",
-    ".c",
-    ".h",
-    ".cc",
-    ".cpp",
-    ".cu",
-    ".rs",
-    ".go",
-    ".java",
-)
+from branchwork.runtime.processes import SCRIPT_SUFFIXES, on_this_machine
+from branchwork.workloads.plan import Plan, Surroundings
 
 
 class Command(Frozen):
@@ -40,12 +21,16 @@ class Command(Frozen):
     )
     own_test: bool = Field(False, description="Whether it holds test data of its own, apart from `data`.")
 
+    def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
+        def check(surroundings: Surroundings) -> None:
+            if surroundings.local:
+                self.check_runnable(folder)
+
+        return Plan(command=self.run, code=self.run, has_test_data=self.own_test, check=check)
+
     def arguments(self) -> list[str]:
         """The command as this machine runs it."""
-        program, *rest = self.run
-        if program == OWN_PYTHON or (program in ("python", "python3") and not shutil.which(program)):
-            program = sys.executable
-        return [program, *rest]
+        return on_this_machine(self.run)
 
     def check_runnable(self, folder: Path, key: str = "run") -> None:
         program, *rest = self.arguments()
@@ -58,5 +43,5 @@ class Command(Frozen):
                 hint = "give each argument as an item of the list" if " " in program else "is it installed?"
             raise UserError(f"workload.{key}: cannot find the program {program!r}; {hint}")
         script = rest[0] if rest and not rest[0].startswith("-") else ""
-        if script.lower().endswith(_SCRIPTS) and not (folder / script).exists():
+        if script.lower().endswith(SCRIPT_SUFFIXES) and not (folder / script).exists():
             raise UserError(f"workload.{key}: there is no {script} in {folder}")

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from branchwork.config.space import Params
-from branchwork.errors import UserError
+from branchwork.errors import UserError, require
 from branchwork.workloads.answers import read_answer, write_answer
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest, Workload
 
@@ -24,28 +24,28 @@ def check_workload(
     """
     if splits is None and hasattr(workload, "make_splits"):
         splits = workload.make_splits(0)
-        _require(splits == workload.make_splits(0), "make_splits must give the same items for the same seed")
+        require(splits == workload.make_splits(0), "make_splits must give the same items for the same seed")
     with TemporaryDirectory() as scratch:
-        trial = _Trial(workload, params, splits, Path(scratch))
+        trial = _WorkloadCheck(workload, params, splits, Path(scratch))
         root = trial.train(seed=1)
         child = trial.train(seed=2, parents=(root,))
         merged = trial.train(seed=3, parents=(child, root))
         scores = trial.evaluate(root, "val").scores
-        _require(
+        require(
             scores == trial.evaluate(root, "val").scores, "evaluate must give the same scores for one seed"
         )
-        _require(
+        require(
             len(scores) == len(trial.evaluate(merged, "val").scores),
             "evaluate must give every checkpoint as many scores, so that they pair up",
         )
         test = trial.evaluate(merged, "test")
         for name, theirs in test.baselines.items():
-            _require(
+            require(
                 len(theirs) == len(test.scores), f"the baseline {name} must have a score for each of ours"
             )
 
 
-class _Trial:
+class _WorkloadCheck:
     def __init__(
         self, workload: Workload, params: Params, splits: Mapping[str, Sequence[Any]] | None, scratch: Path
     ) -> None:
@@ -59,7 +59,7 @@ class _Trial:
                 **self._common("train"), seed=seed, checkpoint=made, parents=parents, resume=self._folder()
             )
         )
-        _require(
+        require(
             before == [_contents(parent) for parent in parents], "train must leave its parents as they are"
         )
         return Path(shutil.move(made, self._folder()))
@@ -91,8 +91,3 @@ class _Trial:
 
 def _contents(folder: Path) -> dict[Path, bytes]:
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-
-def _require(holds: bool, rule: str) -> None:
-    if not holds:
-        raise AssertionError(rule)

@@ -1,36 +1,31 @@
-"""The workload of `api.optimize`: a Python function, called in worker processes that stay alive.
+"""The workload of `api.optimize`: a Python function, called in worker processes that stay alive."""
 
-python -m branchwork.workloads.function FOLDER MARK
-
-FOLDER holds the pickled function and a named pipe, on which each line is the path of a request. After each
-call the worker prints MARK and one character: 0 if the function returned, and 1 if it raised.
-"""
-
+import hashlib
 import inspect
-import os
-import pickle
-import sys
-import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from branchwork.config.base import Frozen
+from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError
-from branchwork.workloads.answers import write_answer
+from branchwork.workloads.plan import Plan
 from branchwork.workloads.protocol import TrainRequest
 
 Objective = Callable[..., Any]
 
 
-class Function(Frozen):
-    """Stands for the function in the campaign. The function itself is never stored."""
+class Function:
+    """The function itself is never stored, so one that is built from a campaign's keys has none."""
 
-    stages: ClassVar = ("train",)
-    inherits: ClassVar = False
+    def __init__(self, objective: Objective | None = None, /) -> None:
+        self._objective = objective
 
-    def train(self, request: TrainRequest) -> None:
-        raise UserError("this campaign's function is not stored, so only `api.optimize` can run it")
+    def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
+        if (objective := self._objective) is None:
+            raise UserError("this campaign's function is not stored, so only `api.optimize` can run it")
+        return Plan(
+            stages=("train",), inherits=False, function=_caller(objective), code_hash=_code_hash(objective)
+        )
 
 
 def _caller(objective: Objective) -> Callable[[TrainRequest], Any]:
@@ -43,26 +38,12 @@ def _caller(objective: Objective) -> Callable[[TrainRequest], Any]:
     return lambda trial: objective(dict(trial.params))
 
 
-def _serve(folder: Path, mark: str) -> None:
-    with (folder / "function").open("rb") as stream:
-        sys.path[:] = pickle.load(stream)
-        call = _caller(pickle.load(stream))
-    with (folder / "requests").open() as requests:
-        for line in requests:
-            failed = True
-            try:
-                request = Path(line.rstrip("\n"))
-                answer = call(TrainRequest.model_validate_json(request.read_bytes()))
-                write_answer(answer, request.with_name("result.json"))
-                failed = False
-            except UserError as error:
-                print(error, file=sys.stderr)
-            except Exception:
-                traceback.print_exc()
-            sys.stderr.flush()
-            sys.stdout.flush()
-            os.write(1, f"{mark}{failed:d}".encode())
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), sys.argv[2])
+def _code_hash(objective: Any) -> str:
+    """Of the function's own source, or of its bytecode where Python has kept no source."""
+    function = inspect.unwrap(getattr(objective, "func", objective))
+    function = function if inspect.isroutine(function) else type(function).__call__
+    try:
+        source = inspect.getsource(function).encode()
+    except (OSError, TypeError):
+        source = getattr(getattr(function, "__code__", None), "co_code", b"")
+    return hashlib.sha256(source).hexdigest()[:12]

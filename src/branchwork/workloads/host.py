@@ -1,6 +1,6 @@
-"""Makes a workload class obey the `command` contract, so that every step is a process that can be ended.
+"""Makes a workload class obey the `command` contract, so that every stage is a process that can be ended.
 
-python -m branchwork.workloads.host WORKLOAD.json propose|train|evaluate REQUEST.json
+python -m branchwork.workloads.host WORKLOAD.json scored|unscored propose|train|evaluate REQUEST.json
 """
 
 import json
@@ -13,8 +13,8 @@ from pathlib import Path
 from branchwork.config.campaign import WorkloadSpec
 from branchwork.errors import StopRun, StoreError, UserError
 from branchwork.workloads.answers import STOP_RUN_FILE, write_answer
+from branchwork.workloads.plan import build_workload
 from branchwork.workloads.protocol import EvaluateRequest, Outcome, ProposeRequest, TrainRequest
-from branchwork.workloads.registry import build_workload, stages_of
 
 _REQUESTS: dict[str, type[ProposeRequest | TrainRequest | EvaluateRequest]] = {
     "propose": ProposeRequest,
@@ -24,19 +24,19 @@ _REQUESTS: dict[str, type[ProposeRequest | TrainRequest | EvaluateRequest]] = {
 _NEVER_PRELOADED = ("__main__", "__mp_main__", "ray", "prefect")
 
 
-def serve(spec: Path, step: str, request_file: Path) -> None:
-    """Do one step. Beside the request it leaves `result.json`, and `imports.json` for the fork server."""
+def serve(spec: Path, method: str, request_file: Path, *, scored: bool) -> None:
+    """Do one stage. Beside the request it leaves `result.json`, and `imports.json` for the fork server."""
     before = dict(os.environ)
     workload = build_workload(WorkloadSpec.model_validate_json(spec.read_bytes()), Path.cwd())
     set_on_import = dict(os.environ.items() - before.items())
-    answer = getattr(workload, step)(_REQUESTS[step].model_validate_json(request_file.read_bytes()))
-    if step in ("evaluate", stages_of(workload)[-1]) or isinstance(answer, Outcome):
+    answer = getattr(workload, method)(_REQUESTS[method].model_validate_json(request_file.read_bytes()))
+    if scored or isinstance(answer, Outcome):
         write_answer(answer, request_file.with_name("result.json"))
     _list_imports(request_file.with_name("imports.json"), set_on_import)
 
 
 def _list_imports(file: Path, variables: Mapping[str, str]) -> None:
-    """The installed modules that this step loaded. The user's own are loaded anew by every step."""
+    """The installed modules that this stage loaded. The user's own are loaded anew by every stage."""
     installed = (*filter(_is_library, sys.path), str(Path(__file__).parents[1]))
     modules = [
         name
@@ -53,9 +53,9 @@ def _is_library(folder: str) -> bool:
 
 if __name__ == "__main__":
     try:
-        serve(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+        serve(Path(sys.argv[1]), sys.argv[3], Path(sys.argv[4]), scored=sys.argv[2] == "scored")
     except (StopRun, StoreError) as error:
-        Path(sys.argv[3]).with_name(STOP_RUN_FILE).write_text(str(error))
+        Path(sys.argv[4]).with_name(STOP_RUN_FILE).write_text(str(error))
         sys.exit(str(error))
     except UserError as error:
         sys.exit(str(error))

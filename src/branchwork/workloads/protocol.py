@@ -11,7 +11,7 @@ from branchwork.config.base import Frozen
 from branchwork.config.space import Params
 from branchwork.data.names import SplitName
 from branchwork.errors import UserError
-from branchwork.store.view import CampaignView
+from branchwork.ledger.view import CampaignView
 
 _Scores = Annotated[tuple[float, ...], Field(min_length=1)]
 
@@ -29,7 +29,7 @@ class _Request(Frozen):
     """The folder against which the relative paths in items resolve; None in a campaign without `data`."""
     train_items: Path | None = None
     val_items: Path | None = None
-    """In a workload whose train gives the validation scores: the splits that this step may see as well."""
+    """In a workload whose train gives the validation scores: the splits that this stage may see as well."""
     inactive: tuple[str, ...] = ()
     """The parameters that `params` lacks because their `when` does not hold."""
     inputs: dict[str, Path] = {}
@@ -38,14 +38,14 @@ class _Request(Frozen):
     artifacts: Path
     """A folder for curves and logs, kept in the store and handed back after an interruption."""
     progress: Path | None = None
-    """A file to which the step appends lines such as {"step": 3, "val_acc": 0.91}. `report` does that."""
+    """A file to which the stage appends lines such as {"step": 3, "val_acc": 0.91}. `report` does that."""
     cpus: float = 1
     gpus: float = 0
     campaign: CampaignView | None = None
     """The campaign so far, for a class that has a `propose` stage or calls language models."""
 
     def read_items(self) -> list[Any]:
-        """The items of this step's split, or none in a campaign without data."""
+        """The items of this stage's split, or none in a campaign without data."""
         if self.items is None:
             return []
         with self.items.open("rb") as lines:
@@ -126,21 +126,11 @@ class Evaluation(Outcome):
 
 
 class Workload(Protocol):
-    """Built from the campaign file's options, anew in the process of each step.
+    """Built from the campaign file's options, anew in the process of each stage.
 
-    Three more methods are optional, and run before anything starts. `check_space(space)` and
-    `check_items(items)` refuse what the workload cannot use. `make_splits(seed)` returns lists under
-    "train", "val" and "test", for a campaign without `data`.
-
-    With the attribute `stages = ("propose", "train", "evaluate")`, each experiment starts with the method
-    `propose(request)`. With `stages = ("train",)`, train returns the validation scores itself. A workload
-    that holds test data of its own says so with `own_test = True`, and one that makes no use of
-    `request.parents` with `inherits = False`.
-
-    A workload that calls language models lists them in the attribute `models`, each under the key of its
-    option, as in {"llm": Model(...)}. `check_folder(folder, private, here)` may refuse the campaign's folder;
-    `private` are the paths of the data and the store, and `here` says whether the stages run on this machine.
-    `changeable` names the options that do not affect a score, and so may change when a campaign is resumed.
+    All else that the core needs to know of it is a `Plan`. A class returns one from the optional method
+    `make_plan(campaign, folder)`, or leaves it to be filled from its optional attributes `stages`,
+    `inherits`, `own_test` and `models`, and its methods `make_splits`, `check_space` and `check_items`.
     """
 
     def train(self, request: TrainRequest) -> Outcome | None: ...

@@ -15,9 +15,9 @@ from branchwork import api
 from branchwork.api.session import prepare_file, read_campaign
 from branchwork.cli.app import app
 from branchwork.errors import StopRun
+from branchwork.ledger.view import load_note
 from branchwork.report.export import export_campaign
 from branchwork.runtime.environment import variables
-from branchwork.store.view import load_note
 from support.model_server import KEY, Answer, ModelServer
 from support.project import BRANCHWORK
 from support.research import ResearchProject, reply, solution

@@ -13,7 +13,7 @@ import pytest
 
 from branchwork.api.session import prepare_file
 from branchwork.errors import UserError
-from branchwork.store.view import CampaignView
+from branchwork.ledger.view import CampaignView
 from branchwork.workloads import EvaluateRequest
 from branchwork.workloads.research.candidate import Runner
 from branchwork.workloads.research.limits import Crash
@@ -184,4 +184,4 @@ def test_a_machine_without_a_sandbox_is_refused_unless_the_file_allows_it(tmp_pa
         prepare_file(ResearchProject(tmp_path).file, tmp_path / "store", None, None)
     assert prepare_file(
         ResearchProject(tmp_path, {"sandbox": "none"}).file, tmp_path / "store", None, None
-    ).models
+    ).plan.models

@@ -13,9 +13,9 @@ from branchwork import api
 from branchwork.api.session import prepare_file, read_campaign
 from branchwork.cli.app import app
 from branchwork.errors import StopRun, UserError
+from branchwork.ledger.view import load_note
 from branchwork.report.export import export_campaign
 from branchwork.runtime.environment import variables
-from branchwork.store.view import load_note
 from support.model_server import Answer, ModelServer
 from support.project import BRANCHWORK
 from support.skill import (

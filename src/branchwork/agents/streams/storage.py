@@ -1,7 +1,11 @@
 """Saving runs to a campaign's store as numbered chunks, and reading them back."""
 
+import hashlib
 import logging
+import time
 from collections.abc import Iterable, Iterator
+from datetime import datetime
+from uuid import uuid4
 
 from pydantic import ValidationError
 
@@ -17,22 +21,42 @@ logger = logging.getLogger(__name__)
 
 
 class StreamWriter:
-    """Writes only keys of its own runs and reads none, so no earlier crash or loss can stop it."""
+    """Never rewrites a key, and depends on the content of none, so no earlier crash or loss can stop it."""
 
     def __init__(self, store: Store, campaign: str) -> None:
         self._store, self._root = store, CampaignKeys(campaign).agents
         self._written: dict[str, tuple[int, Stop | None]] = {}
+        self._shared: dict[str, int] = {}
+        """For each shared run, how many observations others had stored when this writer joined it."""
+
+    def share(self, run: Run, since: datetime) -> None:
+        """Make a new `run` part of the one that all clients of a study have added to since that moment.
+
+        Each client's agent is told the whole ledger, in the same order, so each observation is stored once
+        and not once more for every process that asks.
+        """
+        digest = hashlib.sha256(run.start.agent.encode()).hexdigest()[:8]
+        run.start = run.start.replace(id=f"{int(since.timestamp() * 1e6)}000-{digest}")
+        names = (key.rpartition("/")[2] for key in self._store.keys(f"{self._root}/{run.start.id}"))
+        self._shared[run.start.id] = max((int(name[:8]) for name in names if name[:8].isdecimal()), default=0)
+
+    def is_behind(self, runs: Iterable[Run]) -> bool:
+        """Whether `save` would write anything."""
+        return any(self._written.get(run.start.id, (0, None)) != (len(run.entries), run.stop) for run in runs)
 
     def save(self, runs: Iterable[Run]) -> None:
         """Write what is new in each run, as one chunk."""
         for run in runs:
-            count, stop = self._written.get(run.start.id, (0, None))
-            if len(run.entries) > count or run.stop is not stop:
-                chunk = Chunk(start=run.start, entries=run.entries[count:], stop=run.stop)
-                self._store.put(
-                    f"{self._root}/{run.start.id}/{count:08}.json", chunk.model_dump_json().encode()
-                )
-                self._written[run.start.id] = len(run.entries), run.stop
+            if not self.is_behind([run]):
+                continue
+            id, count = run.start.id, self._written.get(run.start.id, (0, None))[0]
+            entries, name = run.entries[count:], f"{count:08}"
+            if id in self._shared:
+                entries = [e for e in entries if e.stream != "tell" or e.data["known"] > self._shared[id]]
+                name = f"{run.entries[-1].data['known']:08}-{time.time_ns()}-{uuid4().hex[:8]}"
+            chunk = Chunk(start=run.start, entries=entries, stop=run.stop)
+            self._store.put(f"{self._root}/{id}/{name}.json", chunk.model_dump_json().encode())
+            self._written[id] = len(run.entries), run.stop
 
 
 def save_answer(store: Store, campaign: str, run: Run) -> None:
@@ -86,7 +110,7 @@ def load_runs(store: Store, campaign: str) -> list[Run]:
     known: dict[str, int] = {}
     for chunk in _chunks(store, store.keys(root)):
         run = runs.setdefault(chunk.start.id, Run(chunk.start))
-        # Two answers of the asynchronous agent that overlap in time may both have saved an observation.
+        # Two processes that overlap in time may both have saved an observation.
         before = known.get(run.start.id, 0)
         run.entries += [e for e in chunk.entries if e.stream != "tell" or e.data["known"] > before]
         known[run.start.id] = max([before, *(e.data["known"] for e in chunk.entries if e.stream == "tell")])
@@ -98,7 +122,7 @@ def latest_reports(store: Store, campaign: str) -> dict[str, Row]:
     """What each agent last reported, by the agent's name. The campaign may still be running."""
     if reports := {each.agent: each.rows["report"] for each in load_beliefs(store, campaign)}:
         return reports
-    # The first release kept reports only at the end of a run's streams.
+    # Format 1 has reports only at the end of a run's streams.
     root = CampaignKeys(campaign).agents
     last_keys = {key.rpartition("/")[0]: key for key in store.keys(root)}
     return {

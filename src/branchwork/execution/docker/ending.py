@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from docker.models.containers import Container
 
-from branchwork.config.campaign import StepResources
+from branchwork.config.campaign import StageResources
 from branchwork.execution.docker.engine import reaching_engine
 from branchwork.execution.protocol import WorkerLost
 
@@ -24,6 +24,6 @@ def await_end(container: Container) -> Ending:
     return Ending(status, container.attrs["State"]["OOMKilled"])
 
 
-def out_of_memory(asked: StepResources) -> str:
+def out_of_memory(asked: StageResources) -> str:
     """Completes the sentence "train ..."."""
     return f"ran out of memory: its limit is {asked.memory or 'all that the machine has'}"

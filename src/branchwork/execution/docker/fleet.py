@@ -18,7 +18,7 @@ from branchwork.config.units import size_in_bytes
 from branchwork.execution.docker.engine import reaching_engine, remove_container, remove_labelled
 from branchwork.execution.gpus import choose_gpus
 from branchwork.execution.protocol import Cancelled, campaign_tag
-from branchwork.execution.request import StepRequest
+from branchwork.execution.request import StageRequest
 
 CAMPAIGN_LABEL, STEP_LABEL = "branchwork.campaign", "branchwork.step"
 _DRIVER_LABEL, _GPUS_LABEL, _SHARE_LABEL = "branchwork.driver", "branchwork.gpus", "branchwork.gpu-share"
@@ -43,8 +43,8 @@ class Fleet:
         return f"{_DRIVER_LABEL}={self._id}"
 
     @contextmanager
-    def container(self, request: StepRequest, image: str, **options: Any) -> Iterator[Container]:
-        """Created and not yet started, once the GPUs that the step needs are free."""
+    def container(self, request: StageRequest, image: str, **options: Any) -> Iterator[Container]:
+        """Created and not yet started, once the GPUs that the stage needs are free."""
         while not (container := self._create(request, image, options)):
             self.disbanded.wait(_JITTER.uniform(0.5, 1.5))
         try:
@@ -59,7 +59,7 @@ class Fleet:
             self.disbanded.set()
             remove_labelled(self._client, self.label)
 
-    def _create(self, request: StepRequest, image: str, options: dict[str, Any]) -> Container | None:
+    def _create(self, request: StageRequest, image: str, options: dict[str, Any]) -> Container | None:
         asked = request.resources
         memory = size_in_bytes(asked.memory) if asked.memory else None
         with self._creating, reaching_engine():

@@ -26,12 +26,11 @@ from branchwork.execution.archive import pack_folders, unpack, unpack_folder
 from branchwork.execution.docker.ending import await_end, out_of_memory
 from branchwork.execution.docker.engine import reaching_engine
 from branchwork.execution.docker.fleet import Fleet
-from branchwork.execution.launch import Running, step_variables
+from branchwork.execution.launch import Running, stage_variables
 from branchwork.execution.protocol import WorkerLost
 from branchwork.execution.workspace import Workspace
 from branchwork.runtime.disks import naming_a_full_disk, wait_for_room
 from branchwork.runtime.processes import describe_exit
-from branchwork.workloads.command import Command
 
 _CODE, _STEP = Path("/branchwork/code"), Path("/branchwork/step")
 
@@ -49,13 +48,12 @@ class ImageLauncher:
     @contextmanager
     def launch(self, workspace: Workspace) -> Iterator[Running]:
         request = workspace.request
-        run = Command.model_validate(request.workload.options).run
         with self.fleet.container(
             request,
             self.image,
-            entrypoint=[*run, request.step, str(workspace.write_request(_STEP))],
+            entrypoint=[*request.command, request.method, str(workspace.write_request(_STEP))],
             working_dir=str(_CODE),
-            environment=step_variables(self.variables, request.resources.cpus),
+            environment=stage_variables(self.variables, request.resources.cpus),
             **self.options,
         ) as container:
             with TemporaryFile() as archive:
@@ -99,7 +97,7 @@ class _Container:
         return True
 
     def _copy_the_outcome(self) -> None:
-        writes_files = self._workspace.request.step != "evaluate"
+        writes_files = self._workspace.request.method != "evaluate"
         with reaching_engine(), naming_a_full_disk():
             for name in ("artifacts", "progress.jsonl", "result.json", *["checkpoint"] * writes_files):
                 self._copy_out(name)

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from branchwork.charts import Axis, linear
+from branchwork.ledger.events import Estimate
+from branchwork.ledger.history import History
 from branchwork.report.status import Status
 from branchwork.report.wording import number
-from branchwork.search.events import Estimate
-from branchwork.search.history import History
 
 _VERDICTS = {
     "better": "It beats {}.",
@@ -46,7 +46,7 @@ def _headline(history: History, status: Status) -> str:
     if status.winner and status.held_out:
         return f"{status.winner} was chosen, and has no test score yet"
     if status.winner:
-        score = status.test.mean if status.test else history.experiments[status.winner].result.score
+        score = status.test.mean if status.test else history.experiments[status.winner].score
         return f"{status.winner} {verb}, with a validation score of {number(score)}"
     if status.best:
         return f"{status.best} leads so far, with {number(status.best_score)} on validation"

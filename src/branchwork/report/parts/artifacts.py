@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from branchwork.errors import StoreError
+from branchwork.ledger.history import History
+from branchwork.ledger.view import load_note
 from branchwork.report.curves import curves_of
 from branchwork.report.markers import leader
-from branchwork.search.history import History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys, Stage
 from branchwork.store.progress import Curves
-from branchwork.store.view import load_note
 
 Content = TypeVar("Content")
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from branchwork.charts import Marker
 from branchwork.config.units import spell_seconds
+from branchwork.ledger.events import Proposed, Recorded
+from branchwork.ledger.history import History
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import handicap
 from branchwork.report.parts.answer import verdict_on
 from branchwork.report.wording import interval, number, stop_text, value_text
-from branchwork.search.events import Proposed, Recorded
-from branchwork.search.history import History
 
 _MOST_METRICS = 8
 
@@ -93,6 +93,8 @@ def table_of(history: History, columns: list[Column], markers: Iterable[Marker])
 
 def note_on(history: History, id: str) -> str:
     """A sentence on why an experiment was stopped or cannot win, or else nothing."""
+    if id in history.given_up:
+        return "It was given up."
     recorded = history.records.get(id)
     if recorded and recorded.result.status == "stopped" and id in history.stops:
         return f"It was stopped {stop_text(history.stops[id])}."
@@ -141,4 +143,4 @@ def _time(_: Proposed, result: Recorded | None) -> Cell:
 
 
 def _source(proposal: Proposed, _: Recorded | None) -> Cell:
-    return Cell(f"rerun of {proposal.rerun_of}" if proposal.rerun_of else proposal.source)
+    return Cell(proposal.source)

@@ -5,10 +5,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from branchwork.charts import Chart, Dot, Line, Marker, line_chart
+from branchwork.ledger.history import History
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import Markers, evenly, leader
 from branchwork.report.parts.artifacts import Artifacts
-from branchwork.search.history import History
 from branchwork.store.progress import Curves
 
 _BEST, _IN_FLIGHT, _OTHERS = 3, 5, 24

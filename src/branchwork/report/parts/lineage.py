@@ -4,8 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from branchwork.charts import Marker
+from branchwork.ledger.history import History
 from branchwork.report.markers import Markers, ancestry, leader
-from branchwork.search.history import History
 
 _MOST_LABELLED = 20
 _MOST_SPACIOUS, _MOST_LANES = 6, 30

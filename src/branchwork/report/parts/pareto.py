@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from branchwork.charts import Axis, Chart, Dot, Line, linear, logarithmic, staircase
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
 from branchwork.report.markers import Markers, handicap
-from branchwork.search.history import Experiment, History
-from branchwork.search.pareto import pareto_front
+from branchwork.study.winner import pareto_front
 
 _LIMIT_TONE = 15
 

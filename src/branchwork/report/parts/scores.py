@@ -17,9 +17,10 @@ from branchwork.charts import (
     staircase,
 )
 from branchwork.config.space import Choice, Range
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
 from branchwork.report.markers import Markers
 from branchwork.report.wording import value_text
-from branchwork.search.history import Experiment, History
 
 _FAR = 10
 """A score is off the scale if it is this many times further from the best than most scores are."""

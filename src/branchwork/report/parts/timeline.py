@@ -4,9 +4,9 @@ import math
 from datetime import UTC, datetime
 
 from branchwork.charts import Chart, Span, categorical, running_time
+from branchwork.ledger.history import History
 from branchwork.report.links import Link
 from branchwork.report.markers import MOST_SHOWN, marker_of
-from branchwork.search.history import History
 
 _LATEST = 200
 
@@ -16,7 +16,7 @@ def timeline_of(history: History, link: Link = "#{}".format, *, running: bool = 
 
     Of a large campaign it shows the end, since a sample would leave gaps that look like idle time.
     """
-    now, ids = history.clock, list(history.proposals)
+    now, ids = history.clock, [id for id in history.proposals if id not in history.given_up]
     if running and history.last:
         now += max((datetime.now(UTC) - history.last.time).total_seconds(), 0)
     free_from: list[float] = []

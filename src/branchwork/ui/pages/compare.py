@@ -9,12 +9,13 @@ from starlette.responses import Response
 
 from branchwork.charts import Chart, Line, line_chart, running_time, staircase
 from branchwork.config.campaign import Campaign
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import leader
 from branchwork.report.parts.artifacts import Artifacts
 from branchwork.report.parts.learning import curve_chart
 from branchwork.report.status import Status, status_of
-from branchwork.search.history import Experiment, History
 from branchwork.store import Store
 from branchwork.store.progress import Curves
 from branchwork.ui.responses import ledgers_of, link_of, page

@@ -49,7 +49,7 @@ def details(request: Request) -> Response:
         metrics = in_order_of_interest(history, own)
         place = ids.index(id) if id in history.proposals else len(ids)
         status = status_of(store, history)
-        unfinished = "running" if status.state == "running" else "unfinished"
+        unfinished = "given-up" if id in history.given_up else "running" if status.is_live else "unfinished"
         return page(
             request,
             "experiment.html",

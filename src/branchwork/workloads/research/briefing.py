@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.view import CampaignView
 from branchwork.llm.prompts import clip
-from branchwork.search.history import Experiment
-from branchwork.store.view import CampaignView
 from branchwork.workloads.research.code import Code, plain
 
 _MOST_ATTEMPTS = 30

@@ -11,7 +11,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from branchwork.errors import UserError
-from branchwork.workloads.command import SOURCE_SUFFIXES
+from branchwork.runtime.processes import SOURCE_SUFFIXES
 from branchwork.workloads.research.code import Code, write_code
 from branchwork.workloads.research.edits import marker_fault
 from branchwork.workloads.research.options import Options

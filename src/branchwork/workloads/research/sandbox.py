@@ -13,7 +13,8 @@ from typing import Literal
 
 from branchwork.config.settings import Settings
 from branchwork.errors import StopRun
-from branchwork.workloads.command import OWN_PYTHON, Command
+from branchwork.runtime.processes import OWN_PYTHON
+from branchwork.workloads.command import Command
 from branchwork.workloads.research.limits import memory_limit
 from branchwork.workloads.research.options import Options
 from branchwork.workloads.research.project import Project

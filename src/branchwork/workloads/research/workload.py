@@ -10,14 +10,16 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import mean
-from typing import Any, ClassVar
+from typing import Any
 
+from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError, suggestion
-from branchwork.llm import Client, Model, OutOfBudget, Prompts, PromptTooLong, Unusable
+from branchwork.ledger.view import CampaignView
+from branchwork.llm import Client, OutOfBudget, Prompts, PromptTooLong, Unusable
 from branchwork.llm.prompts import clip, read_text
 from branchwork.store.results import find_result
-from branchwork.store.view import CampaignView
 from branchwork.workloads.command import Command
+from branchwork.workloads.plan import Plan
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, Outcome, ProposeRequest, TrainRequest
 from branchwork.workloads.research.briefing import Briefing, listing, trial_items
 from branchwork.workloads.research.candidate import Runner
@@ -33,19 +35,24 @@ _PROMPTS = Path(__file__).with_name("prompts")
 _SHORT_FILE = 80
 """Up to this many lines, the model is asked for the whole file, which small models get right more often."""
 _MOST_PROSE, _MOST_DIFF, _MOST_ITEM = 2000, 20_000, 400
+_CHANGEABLE = (
+    *("llm", "task", "knowledge", "show", "show_items", "prompts", "tries", "repairs", "lessons"),
+    *("sandbox", "mounts", "timeout", "memory"),
+)
 
 
 class Research(Options):
-    stages: ClassVar = ("propose", "train", "evaluate")
-    inherits: ClassVar = True
-    changeable: ClassVar = (
-        *("llm", "task", "knowledge", "show", "show_items", "prompts", "tries", "repairs", "lessons"),
-        *("sandbox", "mounts", "timeout", "memory"),
-    )
-
-    @property
-    def models(self) -> dict[str, Model]:
-        return {"llm": self.llm}
+    def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
+        return Plan(
+            stages=("propose", "train", "evaluate"),
+            keep_baseline=True,  # the unedited code
+            models={"llm": self.llm},
+            changeable=_CHANGEABLE,
+            code=self.run,
+            check_items=self.check_items,
+            checks_test_items=True,
+            check=lambda found: self.check_folder(folder, found.private, "train" in found.local),
+        )
 
     def check_folder(self, folder: Path, private: Sequence[Path], here: bool) -> None:
         """Raises a UserError for a missing file, program or sandbox."""

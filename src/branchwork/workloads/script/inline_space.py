@@ -41,6 +41,18 @@ def split_command(command: Sequence[str]) -> tuple[list[str], dict[str, dict[str
     return run, space
 
 
+def named_ranges(written: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The space whose parameters are each written as `NAME=RANGE`. Raises a UserError for any other form."""
+    space = {}
+    for each in written:
+        if not (found := _RANGE.fullmatch(each.strip())) or not found["prefix"]:
+            raise UserError(f"write {each!r:.60} as NAME=RANGE, where a range is {HELP}")
+        if (name := found["prefix"][:-1].strip()) in space:
+            raise UserError(f"{name} is given twice")
+        space[name] = _dimension(found["form"], [value.strip() for value in found["values"].split(",")], each)
+    return space
+
+
 def _dimension(form: str, values: list[str], written: str) -> dict[str, Any]:
     if form == "choice":
         return {"choices": [_choice(value) for value in values]}

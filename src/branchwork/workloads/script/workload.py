@@ -7,10 +7,10 @@ import re
 import select
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -18,6 +18,7 @@ from branchwork.config.base import Frozen
 from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError, suggestion
 from branchwork.workloads.command import Command
+from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
 from branchwork.workloads.script.arguments import fill, placeholders, spelled
 from branchwork.workloads.script.folder import working_copy
@@ -32,7 +33,6 @@ class Script(Frozen):
     """Runs in the snapshot of the campaign's folder that is taken when a run starts."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
-    stages: ClassVar = ("train",)
 
     run: tuple[str, ...] = Field(
         min_length=1, description="The program and its arguments; never a shell line."
@@ -55,15 +55,22 @@ class Script(Frozen):
                 raise UserError(f"inputs: {name} is not within the campaign's folder; give its absolute path")
         return self
 
-    @property
-    def own_test(self) -> bool:
-        return bool(self.test)
+    def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
+        def check(surroundings: Surroundings) -> None:
+            if "train" in surroundings.local:
+                self._check_runnable(folder)
+            self._check_placeholders(campaign, surroundings.counts)
 
-    @property
-    def inherits(self) -> bool:
-        return "parent" in placeholders(self.run)
+        return Plan(
+            stages=("train",),
+            inherits="parent" in placeholders(self.run),
+            has_test_data=bool(self.test),
+            inputs=self._linked(folder),
+            code=self.run,
+            check=check,
+        )
 
-    def check_campaign(self, campaign: Campaign, counts: dict[str, int]) -> None:
+    def _check_placeholders(self, campaign: Campaign, counts: Mapping[str, int]) -> None:
         """Refuse a placeholder that would have no value, or that looks like a misspelling."""
         splits = {split for split, count in counts.items() if count} | (
             {"data_dir"} if campaign.data else set()
@@ -87,13 +94,13 @@ class Script(Frozen):
                         f"workload.{key}: {{{name}}} is not in the space; did you mean {near[0]!r}?"
                     )
 
-    def check_runnable(self, folder: Path) -> None:
+    def _check_runnable(self, folder: Path) -> None:
         for key, arguments in (("run", self.run), ("test", self.test)):
             if arguments and not placeholders(arguments[:1]):
                 script = () if placeholders(arguments[1:2]) else arguments[1:2]
                 Command(run=(arguments[0], *script)).check_runnable(folder, key)
 
-    def linked(self, folder: Path) -> dict[str, Path]:
+    def _linked(self, folder: Path) -> dict[str, Path]:
         """The inputs by their names, and a virtual environment in `folder` that a command starts from."""
         tops = {
             Path(arguments[0]).parts[0] for arguments in (self.run, self.test) if arguments and arguments[0]

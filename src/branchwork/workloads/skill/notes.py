@@ -3,7 +3,7 @@
 from typing import Literal
 
 from branchwork.config.base import Stored
-from branchwork.store.view import CampaignView
+from branchwork.ledger.view import CampaignView
 from branchwork.workloads.skill.document import Edit
 
 _REMEMBERED_STEPS, _REMEMBERED_EDITS = 30, 12

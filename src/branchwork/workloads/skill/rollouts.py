@@ -12,9 +12,9 @@ from pydantic import JsonValue, ValidationError
 
 from branchwork.config.base import Frozen, Stored, explain
 from branchwork.errors import StoreError, UserError
+from branchwork.ledger.view import CampaignView
 from branchwork.llm import Client, Reply
 from branchwork.runtime.processes import describe_exit
-from branchwork.store.view import CampaignView
 from branchwork.workloads.command import Command
 from branchwork.workloads.protocol import EvaluateRequest, ProposeRequest
 from branchwork.workloads.skill.document import Document

@@ -6,9 +6,9 @@ from typing import Any
 
 from branchwork.config.units import seconds
 from branchwork.data.batches import BatchPlanner
+from branchwork.ledger.events import Proposed
+from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.events import Proposed
-from branchwork.search.history import History
 from branchwork.workloads.skill.options import Options, Schedule
 
 
@@ -27,8 +27,8 @@ def progress_of(history: History) -> float:
     budget, steps = history.campaign.budget, (history.campaign.budget.experiments or 0) - 1
     limits = [
         (len(history.proposals) - 1, steps if steps > 1 else None),
-        (history.spent_tokens, budget.tokens),
-        (history.spent_cost, budget.cost),
+        (history.usage.tokens, budget.tokens),
+        (history.usage.cost, budget.cost),
         (history.clock, seconds(budget.time) if budget.time else None),
     ]
     return min(1.0, max((used / limit for used, limit in limits if limit), default=0.0))

@@ -12,9 +12,9 @@ from math import fsum
 from pathlib import Path
 from typing import Any
 
+from branchwork.ledger.view import CampaignView
 from branchwork.llm import Client, NoUsableReply, Prompt, Prompts, Unusable
 from branchwork.llm.prompts import clip
-from branchwork.store.view import CampaignView
 from branchwork.workloads.research.code import patch, plain
 from branchwork.workloads.skill.document import Document, Edit, apply_edit, with_guidance
 from branchwork.workloads.skill.labels import choose_labels, describing

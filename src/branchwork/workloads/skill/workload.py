@@ -4,15 +4,17 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
+from branchwork.config.campaign import Campaign
 from branchwork.errors import StopRun, UserError
-from branchwork.llm import Client, Model, Prompts
+from branchwork.ledger.events import Proposed
+from branchwork.ledger.view import CampaignView
+from branchwork.llm import Client, Prompts
 from branchwork.llm.model import CONNECTION_KEYS
 from branchwork.llm.prompts import read_text
-from branchwork.search.events import Proposed
-from branchwork.store.view import CampaignView
 from branchwork.workloads.command import Command
+from branchwork.workloads.plan import Plan
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
 from branchwork.workloads.skill import scoring
 from branchwork.workloads.skill.document import Document
@@ -23,20 +25,27 @@ from branchwork.workloads.skill.rollouts import Agent, RollOut, Target
 from branchwork.workloads.skill.schedule import edit_budget, place_of, progress_of
 from branchwork.workloads.skill.step import PROMPTS, Step
 
+_CHANGEABLE = (
+    *("llm", "prompts", "tries", "solved", "batch", "minibatch", "edits", "final_edits", "schedule"),
+    *("labels", "ablate", "slow_update", "max_length", *(f"target.{key}" for key in CONNECTION_KEYS)),
+)
+
 
 class Skill(Options):
-    stages: ClassVar = ("propose", "train", "evaluate")
-    inherits: ClassVar = True
-    changeable: ClassVar = (
-        *("llm", "prompts", "tries", "solved", "batch", "minibatch", "edits", "final_edits", "schedule"),
-        *("labels", "ablate", "slow_update", "max_length", *(f"target.{key}" for key in CONNECTION_KEYS)),
-    )
+    def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
+        if campaign.data is None:
+            raise UserError("kind: skill needs items to train on, such as data: {path: items.jsonl}")
+        return Plan(
+            stages=("propose", "train", "evaluate"),
+            models={"llm": self.llm} if self.run else {"llm": self.llm, "target": self.target},
+            changeable=_CHANGEABLE,
+            code=self.run or (),
+            check_items=self.check_items,
+            checks_test_items=True,
+            check=lambda found: self._check_folder(folder, "train" in found.local),
+        )
 
-    @property
-    def models(self) -> dict[str, Model]:
-        return {"llm": self.llm} if self.run else {"llm": self.llm, "target": self.target}
-
-    def check_folder(self, folder: Path, private: Sequence[Path], here: bool) -> None:
+    def _check_folder(self, folder: Path, here: bool) -> None:
         """Raises a UserError for a missing or unreadable skill, template, scorer or agent."""
         read_text(folder / self.skill, "workload.skill")
         Prompts(PROMPTS, self.prompts, folder)
@@ -49,10 +58,6 @@ class Skill(Options):
         """Raises a UserError for an item that lacks a field which `prompt` or `answer` names."""
         if not self.run:
             scoring.check_items(self, items)
-
-    def make_splits(self, seed: int) -> None:
-        """Is called only where the campaign has no `data`. Raises a UserError."""
-        raise UserError("kind: skill needs items to train on, such as data: {path: items.jsonl}")
 
     def propose(self, request: ProposeRequest) -> None:
         view = _view_of(request)

@@ -1,0 +1,81 @@
+"""How a driver follows and stops its running stages: in memory where it can, and else through the store."""
+
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from branchwork.store import Store
+from branchwork.store.layout import StageKeys
+from branchwork.store.progress import Curves, load_curves
+from branchwork.store.requests import is_remote
+
+SYNC_SECONDS = 3.0
+"""How often a stage and its driver exchange news through a remote store."""
+_QUIET_SECONDS_EACH = 2.0
+"""However many stages are quiet, the driver then asks a remote store about one of them this often."""
+
+
+@dataclass
+class LiveStage:
+    """A stage whose worker is a thread of the driver."""
+
+    curves: Curves = field(default_factory=dict)
+    """Replaced whole by the worker, and never changed in place."""
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass
+class _Fetched:
+    curves: Curves
+    fetched_at: float
+    changed_at: float
+
+
+class LiveStages:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._attached: dict[StageKeys, LiveStage] = {}
+        self._fetched: dict[StageKeys, _Fetched] = {}
+        self._stopped: set[StageKeys] = set()
+
+    @contextmanager
+    def attach(self, place: StageKeys) -> Iterator[LiveStage]:
+        """For a worker in this process, while it runs the stage."""
+        self._attached[place] = stage = LiveStage()
+        if place in self._stopped:
+            stage.stop.set()
+        try:
+            yield stage
+        finally:
+            del self._attached[place]
+
+    def curves(self, place: StageKeys) -> Curves:
+        """What a stage has reported so far. A remote store is asked less often about one that is quiet."""
+        if stage := self._attached.get(place):
+            return stage.curves
+        if not is_remote(self._store):
+            return load_curves(self._store, place)
+        now, last = time.monotonic(), self._fetched.get(place)
+        if last:
+            pause = min((now - last.changed_at) / 2, _QUIET_SECONDS_EACH * len(self._fetched))
+            if now - last.fetched_at < max(pause, SYNC_SECONDS):
+                return last.curves
+        curves = load_curves(self._store, place)
+        self._fetched[place] = _Fetched(
+            curves, now, last.changed_at if last and last.curves == curves else now
+        )
+        return curves
+
+    def stop(self, place: StageKeys) -> None:
+        """Ask a stage to end early."""
+        if stage := self._attached.get(place):
+            stage.stop.set()
+        elif place not in self._stopped:
+            self._store.put(place.stop, b"")
+        self._stopped.add(place)
+
+    def keep_only(self, places: Collection[StageKeys]) -> None:
+        """Forget what was fetched of all other stages."""
+        self._fetched = {place: last for place, last in self._fetched.items() if place in places}

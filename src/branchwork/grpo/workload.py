@@ -1,0 +1,116 @@
+"""The `grpo` workload: a language model learns a task, and scores by its reward or the puzzles solved."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from branchwork.config.base import explain
+from branchwork.config.campaign import Campaign, StageResources
+from branchwork.config.space import Choice, Params, Space
+from branchwork.errors import UserError, suggestion
+from branchwork.grpo.puzzles.items import Generator
+from branchwork.grpo.recipe import FIXED, Recipe
+from branchwork.grpo.rewards import RewardFunctions
+from branchwork.grpo.shares import worker_count, worker_share
+from branchwork.grpo.tasks import check_task, read_tasks
+from branchwork.workloads.plan import Plan
+from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
+
+_SCORING = ("environment", "environment_options", "reward")
+_REPORTED = ("reward", "success", "tokens", "kl")
+
+
+class GRPO(Recipe):
+    """A recipe, any of whose settings an experiment's params may replace."""
+
+    generate: Generator = Generator()
+
+    def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
+        self.check_space(campaign.space)
+        return Plan(
+            make_splits=self.make_splits,
+            check_items=self.check_items,
+            checks_test_items=True,
+            split_training=self.split_training,
+        )
+
+    def split_training(self, params: Params, resources: StageResources) -> tuple[int, StageResources]:
+        """On a Ray cluster each rollout worker is a part, and the stage's own process is the first."""
+        if (count := worker_count(int(str(params.get("workers", self.workers) or 0)), resources.gpus)) == 1:
+            return 1, resources
+        return count, resources.replace(**worker_share(count, cpus=resources.cpus, gpus=resources.gpus))
+
+    def check_space(self, space: Space) -> None:
+        for name, dimension in space.items():
+            if name in FIXED:
+                raise UserError(f"space.{name}: a checkpoint is made of it, so set it under workload instead")
+            if name in _SCORING and not (self.puzzle and name == "reward"):
+                raise UserError(f"space.{name}: it defines the score, so set it under workload instead")
+            if name not in Recipe.model_fields:
+                searchable = [field for field in Recipe.model_fields if field not in FIXED]
+                raise UserError(f"space.{name}: grpo has no such setting; {suggestion(name, searchable)}")
+            if isinstance(dimension, Choice):
+                values = dimension.choices
+            else:  # the point between the ends finds a range of floats where whole numbers are needed
+                values = tuple(dimension.from_unit(unit) for unit in (0, 1, 1 / 3.1416))
+            for value in values:
+                self._recipe({name: value})
+
+    def make_splits(self, seed: int) -> dict[str, list[dict[str, Any]]]:
+        if self.puzzle is None:
+            raise UserError("only a puzzle can make its own items, so the campaign needs data")
+        return self.generate.splits(self.puzzle, seed)
+
+    def check_items(self, items: Sequence[Any]) -> None:
+        tasks = read_tasks(self, items)
+        check_task(self, [])  # only training items need a demonstration
+        RewardFunctions(self, tasks)
+
+    def train(self, request: TrainRequest) -> None:
+        from branchwork.grpo.training import train
+
+        def report(step: int, row: dict[str, Any]) -> None:
+            names = ("loss",) if row["phase"] == "warm" else _REPORTED
+            prefix = "warm_" if row["phase"] == "warm" else "train_"
+            request.report(step, **{prefix + name: row[name] for name in names if name in row})
+
+        train(
+            self._recipe(request.params),
+            request.read_items(),
+            request.checkpoint,
+            seed=request.seed,
+            root_seed=request.root_seed,
+            parents=request.parents,
+            artifacts=request.artifacts,
+            resume=request.resume,
+            cpus=request.cpus,
+            gpus=request.gpus,
+            data_dir=request.data_dir,
+            on_step=report,
+        )
+
+    def evaluate(self, request: EvaluateRequest) -> Evaluation:
+        from branchwork.grpo.evaluation import baselines, evaluate, scores
+        from branchwork.grpo.logs import write_trajectories
+
+        items, data_dir = request.read_items(), request.data_dir
+        played = evaluate(request.checkpoint, items, gpus=request.gpus, data_dir=data_dir)
+        write_trajectories(request.artifacts, request.split, played)
+        others = {}
+        if request.split == "test":
+            others = baselines(
+                request.checkpoint, items, root_seed=request.root_seed, gpus=request.gpus, data_dir=data_dir
+            )
+        return Evaluation(
+            metrics={} if self.puzzle else {"skipped": sum(bool(one.skipped) for one in played)},
+            scores=scores(played, self),
+            baselines={name: scores(theirs, self) for name, theirs in others.items()},
+        )
+
+    def _recipe(self, params: Params) -> Recipe:
+        try:
+            return Recipe.model_validate(self.model_dump(exclude={"generate"}) | params)
+        except ValidationError as error:
+            raise explain(error, "space") from None

@@ -1,0 +1,191 @@
+"""What the ledger's entries add up to: experiments with their runs, traces, and the use of the budget."""
+
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, NamedTuple, Self
+
+from branchwork.config.campaign import Budget
+from branchwork.config.space import Params
+from branchwork.ledger.events import Proposed, Purpose, Recorded
+
+RESTART_AFTER = 5
+"""Failures in a row after which a trace starts again with no parent."""
+_RECENT = 4
+_SAME_SCORES = 2
+"""A child may score what its parent did by chance, so this many must before parents count as ignored."""
+
+
+class ExperimentRun(NamedTuple):
+    """One measurement of an experiment's score."""
+
+    id: str
+    """The experiment's own for its first run, and such as `e0005-r1` for a repeat."""
+    purpose: Purpose
+    seed: int
+    version: str
+    """A fingerprint of what could change the score. Only scores of one version are averaged."""
+    score: float | None
+    """None if it failed or was stopped."""
+    seconds: float
+    tokens: int
+    cost: float
+
+    @classmethod
+    def of(cls, proposal: Proposed, result: Recorded) -> Self:
+        asked = (proposal.id, proposal.repeat or "search", proposal.seed, result.code or proposal.code)
+        return cls(*asked, result.score, result.seconds, result.tokens, result.cost)
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    """A recorded experiment. `proposal` and `result` are those of its first run."""
+
+    proposal: Proposed
+    result: Recorded
+    runs: tuple[ExperimentRun, ...]
+    """In record order."""
+    merit: float | None
+    """The score, signed so that higher is better; None if it failed or was stopped."""
+    depth: int
+    """How many ancestors it has along first parents."""
+    started: float
+    ended: float
+
+    @property
+    def id(self) -> str:
+        return self.proposal.id
+
+    @property
+    def params(self) -> Params:
+        return self.proposal.params
+
+    @property
+    def code(self) -> str:
+        """The version of its first run."""
+        return self.runs[0].version
+
+    @property
+    def version(self) -> str:
+        """The version to which `score` belongs: that of the newest run that counts toward it."""
+        counted = (run for run in reversed(self.runs) if run.score is not None and run.purpose != "score")
+        return next(counted, self.runs[0]).version
+
+    @property
+    def score(self) -> float | None:
+        """The mean over the runs of `version`, without those that are kept apart to score the winner."""
+        scores = self.scores(self.version, "search", "choose")
+        return fmean(scores) if scores else None
+
+    def scores(self, version: str, *purposes: Purpose) -> list[float]:
+        """Those of its runs of that version, and with one of those purposes, that succeeded."""
+        runs = (run for run in self.runs if run.version == version and run.purpose in purposes)
+        return [run.score for run in runs if run.score is not None]
+
+    def row(self) -> dict[str, Any]:
+        """Its line in `branchwork ledger --json`."""
+        asked = self.proposal.model_dump(mode="json", exclude={"kind", "token"})
+        return asked | self.result.model_dump(mode="json", exclude={"kind"}) | {"code": self.code}
+
+
+def by_merit(experiment: Experiment | None) -> float:
+    """A sort key under which the best is greatest, and a failure least."""
+    return float("-inf") if experiment is None or experiment.merit is None else experiment.merit
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """The line of experiments that grows from one root."""
+
+    id: int
+    latest: Params
+    """The params of its newest proposal."""
+    proposed: int = 0
+    in_flight: int = 0
+    failures: int = 0
+    """Failures since its last success."""
+    head: Experiment | None = None
+    """The best accepted experiment since the trace last started."""
+    best: Experiment | None = None
+    """The best accepted experiment it ever had."""
+    since_head: int = 0
+    """How many were recorded after its head."""
+    first_merit: float = float("-inf")
+    """The merit of its first head."""
+    recent: tuple[Experiment, ...] = ()
+    """Its newest records, oldest first."""
+
+    def after_proposal(self, proposal: Proposed) -> Self:
+        return replace(self, latest=proposal.params, proposed=self.proposed + 1, in_flight=self.in_flight + 1)
+
+    def after_record(self, experiment: Experiment) -> Self:
+        status, recent = experiment.result.status, (*self.recent, experiment)[-_RECENT:]
+        trace = replace(self, in_flight=self.in_flight - 1, since_head=self.since_head + 1, recent=recent)
+        if status == "stopped":
+            return trace
+        if status == "failed":
+            failures = self.failures + 1
+            return replace(trace, failures=failures, head=None if failures >= RESTART_AFTER else self.head)
+        if status == "rejected":
+            return replace(trace, failures=0)
+        return replace(
+            trace,
+            failures=0,
+            head=experiment,
+            best=max(self.best or experiment, experiment, key=by_merit),
+            since_head=0,
+            first_merit=self.first_merit if self.head else by_merit(experiment),
+        )
+
+    def after_repeat(self, experiment: Experiment) -> Self:
+        """With `experiment` in place of its earlier self, which had one run fewer."""
+
+        def current(held: Experiment) -> Experiment:
+            return experiment if held.id == experiment.id else held
+
+        head, best = (held and current(held) for held in (self.head, self.best))
+        return replace(self, head=head, best=best, recent=tuple(map(current, self.recent)))
+
+
+class Amounts(NamedTuple):
+    """So much of each thing that a budget can limit."""
+
+    experiments: int = 0
+    seconds: float = 0
+    tokens: int = 0
+    cost: float = 0
+
+
+class Usage(NamedTuple):
+    """How much of its budget a campaign has used. A budget added after it finished starts a round."""
+
+    experiments: int = 0
+    """Those that were proposed, and not given up."""
+    repeats: int = 0
+    tokens: int = 0
+    cost: float = 0
+    exhausted: Budget | None = None
+    """The budget that had no room for an experiment's call to a model."""
+    before_round: Amounts = Amounts()
+    merges_in_round: int = 0
+
+
+@dataclass
+class ParentEvidence:
+    """Whether a workload ignores its parents, as far as the records of their children show."""
+
+    children: int = 0
+    """Those that have a score."""
+    ignored: bool = False
+    _used: bool = False
+    _same_params: int = 0
+
+    def add(self, child: Experiment, parent: Experiment) -> None:
+        """Take in a child that has a score. One sign that parents are used outweighs all others."""
+        self.children += 1
+        if (read := child.result.read_parents) is not None:
+            self._used |= read
+        elif child.params == parent.params:
+            self._used |= child.result.score != parent.result.score
+            self._same_params += 1
+        seems_ignored = self.ignored or read is False or self._same_params >= _SAME_SCORES
+        self.ignored = seems_ignored and not self._used

@@ -1,0 +1,379 @@
+"""The ledger folded into the state that decisions need. An ordinary entry costs constant time."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from datetime import UTC, datetime
+from heapq import nlargest
+
+from branchwork.config.campaign import Campaign
+from branchwork.config.constraints import broken
+from branchwork.config.space import Params
+from branchwork.config.space_changes import in_current_space
+from branchwork.errors import UserError
+from branchwork.ledger.events import (
+    Chosen,
+    Closed,
+    Entry,
+    FinalTest,
+    Freed,
+    GivenUp,
+    Opened,
+    Proposed,
+    Recorded,
+    Stopped,
+    Tested,
+)
+from branchwork.ledger.experiments import (
+    Amounts,
+    Experiment,
+    ExperimentRun,
+    ParentEvidence,
+    Trace,
+    Usage,
+    by_merit,
+)
+from branchwork.ledger.stored_campaign import apply_format_1_defaults, kept_its_baseline
+
+
+class History:
+    """Only `apply` changes it."""
+
+    def __init__(self) -> None:
+        self.last: Entry | None = None
+        self.numbered = 0
+        """Ids handed out, those from before a fresh start too, so that none is used twice."""
+        self.answered: set[str] = set()
+        """The `token` of each request that is to be served once, and has been."""
+        self._start_over(clock=0.0)
+
+    def _start_over(self, clock: float) -> None:
+        self._opened: Opened | None = None
+        self._campaign: Campaign | None = None
+        self.first_format: int | None = None
+        """The format in which the campaign began, which says under which release's rules."""
+        self.began_at = self.opened_at = datetime.fromtimestamp(0, UTC)
+        """When it began, and when its present keys were entered."""
+        self.space_has_changed = False
+        self.closed: Closed | None = None
+        self.proposals: dict[str, Proposed] = {}
+        self.in_flight: dict[str, float] = {}
+        """When each unrecorded experiment was proposed, on the campaign's clock."""
+        self.experiments: dict[str, Experiment] = {}
+        """In record order."""
+        self.stops: dict[str, Stopped] = {}
+        """The experiments that were ended early, or are about to be."""
+        self.reruns: dict[str, Proposed] = {}
+        """Each further run of an experiment, with its own seed or with a fresh one."""
+        self.repeats_in_flight: dict[str, float] = {}
+        """As `in_flight`, for the reruns that have a fresh seed."""
+        self.given_up: set[str] = set()
+        self.records: dict[str, Experiment] = {}
+        """The experiments and the recorded reruns, in record order."""
+        self.codes: dict[str, str] = {}
+        """Each hash of code that has given a score, with the first experiment that it scored."""
+        self._counts: dict[str, Counter[int]] = defaultdict(Counter)
+        self._evidence = ParentEvidence()
+        self.freed: set[str] = set()
+        """The experiments whose checkpoints the `keep` key has deleted."""
+        self.failures_in_a_row = 0
+        """Since the last success, within the present run."""
+        self.traces: dict[int, Trace] = {}
+        self.best: Experiment | None = None
+        self.chosen: Chosen | None = None
+        self.looks: dict[tuple[str, str], Tested | None] = {}
+        """Every winner that was sent to the test split, with the code that tested it, and its result."""
+        self.usage = Usage(before_round=Amounts(seconds=clock))
+
+    @property
+    def exists(self) -> bool:
+        return self._opened is not None
+
+    @property
+    def opened(self) -> Opened:
+        assert self._opened is not None, "a ledger starts with an Opened entry"
+        return self._opened
+
+    @property
+    def campaign(self) -> Campaign:
+        assert self._campaign is not None, "a ledger starts with an Opened entry"
+        return self._campaign
+
+    @property
+    def final_test(self) -> FinalTest:
+        return self.opened.test or ("held-out" if self.opened.counts.get("test") else "validation")
+
+    @property
+    def inherits(self) -> bool:
+        """Whether a child trains on from its parent's checkpoint."""
+        return self.passes_parents and not (self._goes_by_evidence and self._evidence.ignored)
+
+    @property
+    def passes_parents(self) -> bool:
+        """Whether a step is given the checkpoints of its parents."""
+        inherit = self.campaign.search.inherit
+        return self.opened.inherits is not False if inherit == "auto" else inherit
+
+    @property
+    def inheritance_is_unknown(self) -> bool:
+        """Whether the first child has yet to show if the workload uses its parents."""
+        return self._goes_by_evidence and not self._evidence.children
+
+    @property
+    def _goes_by_evidence(self) -> bool:
+        return self.campaign.search.inherit == "auto" and self.opened.inherits is None
+
+    @property
+    def first(self) -> str:
+        """The id of the first experiment, once there is one."""
+        return next(iter(self.proposals))
+
+    @property
+    def discarded(self) -> int:
+        """How many experiments were left behind by starting over. A change means that it has done so."""
+        return self.numbered - len(self.proposals)
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether any experiment has a score, even one that cannot win."""
+        return bool(self.codes)
+
+    @property
+    def clock(self) -> float:
+        return self.last.clock if self.last else 0.0
+
+    @property
+    def finished(self) -> bool:
+        return self.closed is not None and self.closed.state == "finished"
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The ids of the experiments and the repeats in flight."""
+        return [*self.in_flight, *self.repeats_in_flight]
+
+    @property
+    def winner(self) -> str | None:
+        """A study has no last step that chooses one, so there it is the best so far."""
+        if self.campaign.is_study:
+            return self.best.id if self.best else None
+        return self.chosen.winner if self.chosen else None
+
+    @property
+    def test(self) -> Tested | None:
+        """The current winner's result on the test split."""
+        return self.looks.get((self.chosen.winner, self.chosen.code)) if self.chosen else None
+
+    @property
+    def total_spending(self) -> tuple[int, float]:
+        """The tokens and the cost of the experiments, the reruns and the final tests."""
+        finals = [event for event in (self.chosen, *self.looks.values()) if event]
+        spenders: list[Recorded | Chosen | Tested] = [
+            *(each.result for each in self.records.values()),
+            *finals,
+        ]
+        return sum(each.tokens for each in spenders), sum(each.cost for each in spenders)
+
+    def with_its_defaults(self, campaign: Campaign) -> Campaign:
+        """`campaign`, with the defaults of the format in which this history began."""
+        return apply_format_1_defaults(campaign) if self.first_format == 1 else campaign
+
+    def proposal(self, id: str) -> Proposed:
+        """For an id that a person typed."""
+        if id in self.reruns:
+            return self.reruns[id]
+        if id not in self.proposals:
+            ids = list(self.proposals)
+            known = f"they run from {ids[0]} to {ids[-1]}" if ids else "it has none yet"
+            raise UserError(f"the campaign has no experiment {id!r}; {known}")
+        return self.proposals[id]
+
+    def in_current_space(self, params: Params) -> Params | None:
+        """An experiment's params as the campaign's space now has them; None if it has no place for them."""
+        return in_current_space(self.campaign.space, params) if self.space_has_changed else params
+
+    def merit(self, score: float) -> float:
+        return score if self.campaign.goal == "maximize" else -score
+
+    def depth_of(self, proposal: Proposed) -> int:
+        """How many ancestors it has along first parents."""
+        return self.experiments[proposal.parents[0]].depth + 1 if proposal.parents else 0
+
+    def expected_count(self, code: str, adding: int | None = None) -> int:
+        """How many scores a full validation has: one an item if any had that, or else the commonest number.
+
+        `adding` counts one more validation, with that many scores.
+        """
+        counts = self._counts.get(code, Counter()) + Counter([adding] if adding else [])
+        if (items := self.opened.counts.get("val", 0)) in counts:
+            return items
+        return max(counts, key=lambda count: (counts[count], count), default=0)
+
+    def is_short(self, experiment: Experiment) -> bool:
+        """Whether it has fewer scores than a full validation."""
+        count = experiment.result.count
+        if count is None or len(self._counts.get(experiment.code, ())) < 2:
+            return False
+        return count < self.expected_count(experiment.code)
+
+    def broken_by(self, experiment: Experiment) -> list[str]:
+        """The names of the constraints that it breaks. One that has no score breaks none."""
+        return (
+            [] if experiment.merit is None else broken(self.campaign.constraints, experiment.result.metrics)
+        )
+
+    def can_win(self, experiment: Experiment) -> bool:
+        """Whether it may be built on, be a finalist or be the winner."""
+        return (
+            experiment.merit is not None and not self.is_short(experiment) and not self.broken_by(experiment)
+        )
+
+    def top(self, count: int) -> list[Experiment]:
+        """The best by score of those that can win, accepted or not; the earlier wins a tie."""
+        return nlargest(count, filter(self.can_win, self.experiments.values()), key=by_merit)
+
+    def apply(self, entry: Entry) -> None:
+        match event := entry.event:
+            case Opened():
+                self._open(event, entry)
+            case Proposed(rerun_of=str()):
+                self.reruns[event.id] = event
+                if event.repeat:
+                    self.repeats_in_flight[event.id] = entry.clock
+                    self.usage = self.usage._replace(repeats=self.usage.repeats + 1)
+            case Proposed():
+                self._propose(event, entry.clock)
+            case GivenUp():
+                self._give_up(event.id)
+            case Stopped():
+                self.stops[event.id] = event
+            case Recorded() if event.id in self.reruns:
+                self._record_rerun(event, entry.clock)
+            case Recorded():
+                self._record(event, entry.clock)
+            case Chosen():
+                self.chosen = event.replace(code=event.code or self.opened.code)
+                if self.final_test != "none":
+                    self.looks.setdefault((event.winner, self.chosen.code))
+            case Tested():
+                assert self.chosen is not None, "a winner is chosen before it is tested"
+                self.looks[event.winner, self.chosen.code] = event
+            case Freed():
+                self.freed.update(event.experiments)
+            case Closed():
+                self.closed = event
+        if isinstance(event, Opened | Proposed) and event.token:
+            self.answered.add(event.token)
+        self.last = entry
+
+    def _open(self, event: Opened, entry: Entry) -> None:
+        if event.fresh:
+            self._start_over(entry.clock)
+        elif self.finished:
+            used = Amounts(self.usage.experiments, entry.clock, self.usage.tokens, self.usage.cost)
+            self.usage = self.usage._replace(before_round=used, merges_in_round=0)
+        before = self._campaign
+        if before is None:
+            self.first_format, self.began_at = entry.format, entry.time
+        self.opened_at = entry.time
+        if entry.format < 3:
+            event = event.replace(keep_baseline=kept_its_baseline(event.campaign))
+        self._opened, self._campaign = event, self.with_its_defaults(event.campaign.restore())
+        self.space_has_changed |= before is not None and before.space != self.campaign.space
+        if before and before.constraints != self.campaign.constraints:
+            self._rank_anew()
+        self.closed, self.failures_in_a_row = None, 0
+
+    def _rank_anew(self) -> None:
+        """Other constraints rule out other experiments, whatever the gate said at the time."""
+        ranked = [each for each in self.top(len(self.experiments)) if each.id not in self.freed]
+        self.best = next(iter(ranked), None)
+        leaders = {each.proposal.trace: each for each in reversed(ranked)}
+        for id, trace in self.traces.items():
+            self.traces[id] = replace(trace, head=leaders.get(id), best=leaders.get(id))
+
+    def _propose(self, proposal: Proposed, clock: float) -> None:
+        self.numbered += 1
+        self.proposals[proposal.id] = proposal
+        self.in_flight[proposal.id] = clock
+        trace = self.traces.get(proposal.trace) or Trace(proposal.trace, proposal.params)
+        self.traces[trace.id] = trace.after_proposal(proposal)
+        self.usage = self.usage._replace(
+            experiments=self.usage.experiments + 1,
+            merges_in_round=self.usage.merges_in_round + (len(proposal.parents) > 1),
+        )
+
+    def _give_up(self, id: str) -> None:
+        self.given_up.add(id)
+        if self.repeats_in_flight.pop(id, None) is not None:
+            return
+        del self.in_flight[id]
+        trace = self.traces[self.proposals[id].trace]
+        self.traces[trace.id] = replace(trace, in_flight=trace.in_flight - 1)
+        self.usage = self.usage._replace(experiments=self.usage.experiments - 1)
+
+    def _experiment(self, proposal: Proposed, result: Recorded, clock: float) -> Experiment:
+        running = self.repeats_in_flight if proposal.repeat else self.in_flight
+        return Experiment(
+            proposal,
+            result,
+            runs=(ExperimentRun.of(proposal, result),),
+            merit=None if result.score is None else self.merit(result.score),
+            depth=self.depth_of(proposal),
+            started=running.pop(result.id, clock),
+            ended=clock,
+        )
+
+    def _record(self, result: Recorded, clock: float) -> None:
+        experiment = self._experiment(self.proposals[result.id], result, clock)
+        self.experiments[result.id] = self.records[result.id] = experiment
+        self._spend(result)
+        if result.status == "failed":
+            self.failures_in_a_row += 1
+        elif result.status != "stopped":
+            self.failures_in_a_row = 0
+            self.codes.setdefault(experiment.code, experiment.id)
+            self._count_scores(experiment)
+            for parent in experiment.proposal.parents[:1]:
+                self._evidence.add(experiment, self.experiments[parent])
+            if self.can_win(experiment):
+                self.best = max(self.best or experiment, experiment, key=by_merit)
+        self.traces[experiment.proposal.trace] = self.traces[experiment.proposal.trace].after_record(
+            experiment
+        )
+
+    def _record_rerun(self, result: Recorded, clock: float) -> None:
+        """A repeat also becomes a run of its experiment, whose score may then gain or lose the lead."""
+        self.records[result.id] = rerun = self._experiment(self.reruns[result.id], result, clock)
+        if not rerun.proposal.repeat:
+            return
+        self._spend(result)
+        before = self.experiments[str(rerun.proposal.rerun_of)]
+        after = replace(before, runs=(*before.runs, *rerun.runs))
+        assert after.score is not None, "only an experiment with a score is repeated"
+        self.experiments[after.id] = self.records[after.id] = after = replace(
+            after, merit=self.merit(after.score)
+        )
+        self.traces[after.proposal.trace] = self.traces[after.proposal.trace].after_repeat(after)
+        if self.best is before:
+            self.best = next(iter(self.top(1)))
+        elif self.can_win(after):
+            self.best = max(self.best or after, after, key=by_merit)
+
+    def _spend(self, result: Recorded) -> None:
+        self.usage = self.usage._replace(
+            tokens=self.usage.tokens + result.tokens,
+            cost=self.usage.cost + result.cost,
+            exhausted=self.campaign.budget if result.out_of_budget else self.usage.exhausted,
+        )
+
+    def _count_scores(self, experiment: Experiment) -> None:
+        """An early experiment may turn out to be short only now, and then loses its place."""
+        if (count := experiment.result.count) is None:
+            return
+        before = self.expected_count(experiment.code)
+        self._counts[experiment.code][count] += 1
+        if before in (0, self.expected_count(experiment.code)):
+            return
+        self.best = next(iter(self.top(1)), None)
+        for id, trace in self.traces.items():
+            head, best = (each if each and self.can_win(each) else None for each in (trace.head, trace.best))
+            self.traces[id] = replace(trace, head=head, best=best)

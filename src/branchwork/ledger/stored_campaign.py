@@ -1,0 +1,48 @@
+"""A campaign file as the ledger keeps it, apart from the models that parse the user's file."""
+
+from typing import Self
+
+from pydantic import ConfigDict, Field, JsonValue
+
+from branchwork.config.base import Stored
+from branchwork.config.campaign import Campaign, Plugin
+
+
+def apply_format_1_defaults(campaign: Campaign) -> Campaign:
+    """`campaign` with the defaults that it had in format 1, for one that began in that format."""
+    search = campaign.search
+    search = search.replace(inherit=bool(search.inherit))
+    if search.strategy.kind == "auto":
+        scheduler = Plugin(kind="round-robin") if search.scheduler.kind == "auto" else search.scheduler
+        merge = 0.2 if search.merge is None else search.merge
+        search = search.replace(traces=search.fixed_traces, scheduler=scheduler, merge=merge)
+    agent = Plugin(kind="sobol") if campaign.agent.kind == "auto" else campaign.agent
+    return campaign.replace(search=search, agent=agent)
+
+
+class StoredCampaign(Stored):
+    """The keys that the user wrote. Format 1 also spelled out every default.
+
+    A key that is left out means its default in the format that wrote it. So when a default changes or a key
+    is renamed, `restore` is the one place that translates what was stored.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
+
+    name: str
+    workload: dict[str, JsonValue]
+    budget: dict[str, JsonValue]
+
+    @classmethod
+    def of(cls, campaign: Campaign) -> Self:
+        return cls.model_validate(campaign.model_dump(mode="json", exclude_unset=True))
+
+    def restore(self) -> Campaign:
+        """Raises a ValidationError if it has a key that this release does not know."""
+        return Campaign.model_validate(self.model_dump())
+
+
+def kept_its_baseline(campaign: StoredCampaign) -> bool:
+    """`Opened.keep_baseline` for formats 1 and 2, in which it followed from the workload's kind."""
+    return campaign.workload.get("kind") == "research"

@@ -1,0 +1,111 @@
+"""The interface of a search: given a read-only view of the campaign, say what runs next."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Protocol
+
+from branchwork.config.space import Params
+from branchwork.ledger.events import Phase, Proposed
+from branchwork.ledger.experiments import Experiment, Trace
+from branchwork.ledger.history import History
+from branchwork.runtime.seeds import derive_seed
+from branchwork.search.budget import has_room
+
+ScoresOf = Callable[[str], Sequence[float]]
+"""Fetches the score of each validation item, for the experiment with that id."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NewExperiment:
+    params: Params = field(default_factory=dict)
+    """Values that the experiment must have. The campaign's agent chooses the others."""
+    phase: Phase = "grow"
+    """The part of the budget that the ledger lists it under."""
+
+
+@dataclass(frozen=True)
+class Root(_NewExperiment):
+    """An experiment with no parent."""
+
+    trace: int | None = None
+    """By default it starts a new one."""
+
+
+@dataclass(frozen=True)
+class Child(_NewExperiment):
+    """An experiment that starts from the checkpoint of `parent`, an id, and joins its trace."""
+
+    parent: str
+
+
+@dataclass(frozen=True)
+class Merge(_NewExperiment):
+    """An experiment that starts from two checkpoints, and joins the trace of the `better` one."""
+
+    better: str
+    other: str
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Another run of `experiment`, an id, with a fresh seed. It is not counted in `budget.experiments`."""
+
+    experiment: str
+
+
+Decision = Root | Child | Merge | Repeat | None
+"""None means nothing yet. If nothing is in flight either, the search ends."""
+
+
+class SearchView:
+    """A campaign at the moment of one decision. All that it gives is read-only."""
+
+    def __init__(self, history: History, clock: float, scores_of: ScoresOf) -> None:
+        self._history, self._scores_of = history, scores_of
+        self.campaign = history.campaign
+        self.clock = clock
+        """Seconds that the campaign has run."""
+        decision = (
+            f"{next_id(history)}+{history.usage.repeats}" if history.usage.repeats else next_id(history)
+        )
+        self.seed = derive_seed(history.campaign.seed, "scheduler", decision)
+        """For any random choice in this decision."""
+        self.usage = history.usage
+        """How much of the budget is used: `experiments`, `repeats`, `tokens` and `cost`."""
+        self.has_room = has_room(history, history.campaign.budget, clock)
+        """Whether the budget allows another experiment. If not, only a `Repeat` is carried out."""
+        self.experiments: Mapping[str, Experiment] = MappingProxyType(history.experiments)
+        """The recorded ones by id, in record order."""
+        self.in_flight: tuple[Proposed, ...] = tuple(map(history.proposal, history.unfinished))
+        """The experiments and the repeats that have no result yet. A repeat has `rerun_of`."""
+        self.traces: Mapping[int, Trace] = MappingProxyType(history.traces)
+        self.best = history.best
+        self.passes_parents = history.passes_parents
+        """Whether a child is given its parent's checkpoint."""
+        self.inherits = history.inherits
+        """Whether it is given it, and has not been seen to ignore it."""
+
+    def can_win(self, experiment: Experiment) -> bool:
+        """Whether it has a full score and keeps the constraints."""
+        return self._history.can_win(experiment)
+
+    def is_pruned(self, experiment: Experiment) -> bool:
+        """Whether the campaign's `keep` key has deleted its checkpoint."""
+        return experiment.id in self._history.freed
+
+    def item_merits(self, id: str) -> list[float]:
+        """The score of each validation item, signed so that higher is better. It may read the store."""
+        return [self._history.merit(score) for score in self._scores_of(id)]
+
+
+class Strategy(Protocol):
+    """Built as `Class(**options)`, from the keys beside `kind` in `search.strategy`."""
+
+    def decide(self, view: SearchView) -> Decision:
+        """What runs next. Keep no state: a resumed campaign, or another process, must decide the same."""
+
+
+def next_id(history: History) -> str:
+    """The id that the next experiment gets."""
+    return f"e{history.numbered + 1:04}"

@@ -1,0 +1,1 @@
+"""Ask and tell on a ledger: who proposes, the gate, early stopping and the winner. It runs no workload."""

@@ -1,0 +1,112 @@
+"""Freeing space: pruning the checkpoints that a campaign can no longer use, and deleting a campaign."""
+
+from collections import defaultdict
+from heapq import nlargest
+from itertools import islice
+
+from branchwork.errors import DiskFull
+from branchwork.ledger.events import Freed
+from branchwork.ledger.experiments import Experiment, by_merit
+from branchwork.ledger.history import History
+from branchwork.search.planning import STRATEGIES
+from branchwork.store import Store
+from branchwork.store.checkpoints import Checkpoints, Pruned
+from branchwork.store.layout import CampaignKeys, check_exists
+from branchwork.store.lease import AlreadyRunning, current_driver, hold
+from branchwork.study.study import Study
+from branchwork.study.winner import FINALISTS
+
+_BUILD_ON_HEADS = ("auto", "round-robin", "softmax", "ucb", "random")
+"""The schedulers that pick a trace. Any other may choose any successful experiment as a parent."""
+
+
+def prunable(history: History, best: int = 0) -> set[str]:
+    """The experiments that can no longer be a parent or the winner, even if the budget is extended.
+
+    The `best` highest scores are spared too. Nothing that is unrecorded is ever in the result.
+    """
+    before_the_fresh_start = {f"e{n:04}" for n in range(1, history.discarded + 1)}
+    needed = _possible_winners(history) | _possible_parents(history) | {e.id for e in history.top(best)}
+    if history.opened.keep_baseline:
+        needed |= set(islice(history.proposals, 1))
+    return (before_the_fresh_start | history.records.keys()) - needed
+
+
+def _possible_winners(history: History) -> set[str]:
+    """The code and the usual number of scores can change, so each comparable group keeps its best."""
+    alike: dict[object, list[Experiment]] = defaultdict(list)
+    for each in history.experiments.values():
+        if each.merit is not None:
+            alike[each.version, each.result.count, history.can_win(each)].append(each)
+    # With several objectives, the user may prefer any trade-off to the best score.
+    # Under a user's strategy, a repeat may lift any experiment to the top.
+    any_may_win = history.campaign.objectives or history.campaign.search.strategy_kind not in STRATEGIES
+    places = len(history.experiments) if any_may_win else FINALISTS
+    leaders = {each.id for group in alike.values() for each in nlargest(places, group, key=by_merit)}
+    chosen = [history.chosen.winner] if history.chosen else []
+    return leaders | {*chosen, *(winner for winner, _ in history.looks)}
+
+
+def _possible_parents(history: History) -> set[str]:
+    search = history.campaign.search
+    if not history.passes_parents:
+        return set()
+    running = [*history.in_flight, *(history.reruns.keys() - history.records.keys())]
+    parents = {parent for id in running for parent in history.proposal(id).parents}
+    if search.is_adaptive and not history.inherits:
+        return parents
+    if search.is_adaptive:
+        parents |= {trace.recent[-1].id for trace in history.traces.values() if trace.head}
+    if search.scheduler.kind not in _BUILD_ON_HEADS:
+        return parents | {each.id for each in history.experiments.values() if each.merit is not None}
+    return parents | {
+        each.id for trace in history.traces.values() for each in (trace.head, trace.best) if each
+    }
+
+
+def prune_campaign(store: Store, history: History, *, best: int = 0, dry_run: bool = False) -> Pruned:
+    """Needs no lease and no room, so it works while the campaign runs or waits for its full disk.
+
+    `best` spares that many of the highest scores.
+    """
+    checkpoints = Checkpoints(store, history.campaign.name)
+    return checkpoints.prune(prunable(history, best), format_1=history.first_format == 1, dry_run=dry_run)
+
+
+class Keeper:
+    """Prunes as the campaign goes, if its `keep` key asks for that."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._done: set[str] = set()
+
+    def prune(self) -> None:
+        """Free what `keep` lets go by now, and enter that in the ledger."""
+        history, keep = self._study.history, self._study.history.campaign.keep
+        if keep == "all" or not (ids := prunable(history, 0 if keep == "needed" else keep) - self._done):
+            return
+        checkpoints = Checkpoints(self._study.ledger.store, history.campaign.name)
+        pruned = checkpoints.prune(ids, format_1=history.first_format == 1)
+        self._done |= ids
+        if pruned.experiments:
+            self._study.write(lambda _: Freed(experiments=pruned.experiments, size=pruned.bytes))
+
+
+def remove_campaign(store: Store, name: str) -> None:
+    """Splits and bundles stay, since other campaigns may share them."""
+    keys = CampaignKeys(name)
+    check_exists(store, name)
+    try:
+        _remove(store, keys)
+    except DiskFull:  # no room for the lease
+        if holder := current_driver(store, name):
+            raise AlreadyRunning(f"the campaign {name} is being run by {holder}") from None
+        for part in (keys.experiments, keys.root):
+            store.delete(part)
+
+
+def _remove(store: Store, keys: CampaignKeys) -> None:
+    with hold(store, keys.name):
+        # Results go first: a new campaign of this name would take any that were left for its own.
+        store.delete(keys.experiments)
+        store.delete(keys.root)

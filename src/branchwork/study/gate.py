@@ -1,0 +1,109 @@
+"""Comparing scores: an experiment with the best of its trace, and the winner with its baselines."""
+
+from collections.abc import Mapping, Sequence
+from statistics import mean
+
+from branchwork import statistics
+from branchwork.config.constraints import broken
+from branchwork.ledger.events import Baseline, Estimate, Recorded, Tested
+from branchwork.ledger.experiments import by_merit
+from branchwork.ledger.history import History
+from branchwork.search.strategy import ScoresOf
+from branchwork.store.results import StageResult
+
+Scores = Sequence[float]
+
+
+def record_of(history: History, id: str, result: StageResult, scores_of: ScoresOf) -> Recorded:
+    """The ledger's entry for a run that has ended with `result`."""
+    proposal = history.proposal(id)
+    code = result.code or proposal.code
+    if id in history.stops:
+        verdict = Recorded(id=id, status="stopped")
+    elif result.error:
+        verdict = Recorded(id=id, status="failed", error=result.error)
+    elif proposal.rerun_of:
+        verdict = _beside_the_original(history, id, proposal.rerun_of, result.scores, scores_of)
+    else:
+        verdict = _judge(history, id, result.scores, result.metrics, code, scores_of)
+    spent = result.model_dump(
+        include={"seconds", "tokens", "cost", "out_of_budget", "metrics", "read_parents"}
+    )
+    return verdict.replace(**spent, code="" if code == proposal.code else code)
+
+
+def _beside_the_original(
+    history: History, id: str, original: str, scores: Scores, scores_of: ScoresOf
+) -> Recorded:
+    """A rerun passes no gate. It is `rejected` in that it never becomes a parent or the winner itself."""
+    recorded = Recorded(id=id, status="rejected", score=mean(scores), count=len(scores))
+    if history.experiments[original].merit is None:
+        return recorded
+    theirs = scores_of(original)
+    return recorded.replace(gain=gain_over(history, scores, theirs), paired=len(theirs) == len(scores))
+
+
+def _judge(
+    history: History, id: str, scores: Scores, metrics: Mapping[str, float], code: str, scores_of: ScoresOf
+) -> Recorded:
+    """Accept an experiment if it beats the best of its trace, as surely as the campaign demands.
+
+    One with fewer scores than the others is rejected, since it may have left out the hard items, and so is
+    one whose `metrics` break a constraint. No gain is claimed over an experiment that other code has scored.
+    """
+    proposal, score = history.proposals[id], mean(scores)
+    trace = history.traces[proposal.trace]
+    rival = trace.best if len(proposal.parents) > 1 else trace.head
+    expected = history.expected_count(code, adding=len(scores))
+    outcome = Recorded(id=id, status="rejected", score=score, count=len(scores))
+    if rival is None:
+        wins = True
+    elif rival.code != code:
+        wins = history.merit(score) > by_merit(rival)
+    else:
+        theirs = scores_of(rival.id)
+        gain = gain_over(history, scores, theirs)
+        outcome = outcome.replace(gain=gain, paired=len(scores) == len(theirs))
+        wins = len(theirs) < expected or (gain.mean > 0 and _is_sure(history, scores, theirs))
+    is_allowed = len(scores) >= expected and not broken(history.campaign.constraints, metrics)
+    return outcome.replace(status="accepted") if wins and is_allowed else outcome
+
+
+def conclude(history: History, winner: str, scores: Scores, baselines: Mapping[str, Scores]) -> Tested:
+    """The result of the final test."""
+    compared = {
+        name: Baseline(
+            score=_estimate(theirs),
+            gain=gain_over(history, scores, theirs),
+            paired=len(scores) == len(theirs),
+        )
+        for name, theirs in baselines.items()
+    }
+    return Tested(winner=winner, score=_estimate(scores), baselines=compared)
+
+
+def gain_over(history: History, ours: Scores, theirs: Scores) -> Estimate:
+    """How much better `ours` are. Scores are compared item by item if there are equally many."""
+    better, worse = _in_order(history, ours, theirs)
+    interval = statistics.paired_interval if len(ours) == len(theirs) else statistics.unpaired_interval
+    low, high = interval(better, worse) or (None, None)
+    return Estimate(mean=statistics.mean_difference(better, worse), low=low, high=high)
+
+
+def _is_sure(history: History, ours: Scores, theirs: Scores) -> bool:
+    if (demanded := history.campaign.search.confidence) is None:
+        return True
+    better, worse = _in_order(history, ours, theirs)
+    if len(ours) != len(theirs):
+        return statistics.unpaired_confidence(better, worse) >= demanded
+    return statistics.confidence_above_zero(statistics.differences(better, worse)) >= demanded
+
+
+def _in_order(history: History, ours: Scores, theirs: Scores) -> tuple[Scores, Scores]:
+    """So that the first less the second is our gain."""
+    return (ours, theirs) if history.campaign.goal == "maximize" else (theirs, ours)
+
+
+def _estimate(scores: Scores) -> Estimate:
+    low, high = statistics.mean_interval(scores) or (None, None)
+    return Estimate(mean=mean(scores), low=low, high=high)

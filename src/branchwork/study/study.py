@@ -1,0 +1,201 @@
+"""Ask and tell on a campaign's ledger. A driver's loop and a study's clients both go through this."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar, cast
+
+from branchwork.config.campaign import Campaign, Search
+from branchwork.config.space import Params, same
+from branchwork.ledger.events import Entry, Event, GivenUp, Proposed, Recorded
+from branchwork.ledger.experiments import by_merit
+from branchwork.ledger.history import History
+from branchwork.ledger.log import Ledger
+from branchwork.runtime.disks import wait_for_room
+from branchwork.search.planning import Slot, build_strategy, next_slot, slot_of
+from branchwork.search.strategy import Root, Strategy
+from branchwork.store.layout import StageKeys
+from branchwork.store.progress import Curves, load_curves
+from branchwork.store.results import StageResult, validation_scores
+from branchwork.study.advice.advisor import Advisor
+from branchwork.study.advice.given import PlacedAdvice, traces_for
+from branchwork.study.early_stopping import Reviewer
+from branchwork.study.gate import record_of
+
+Listener = Callable[[History, Event], None]
+"""Is told each entry that this writer appends, once the history has taken it."""
+_SCORES_KEPT = 64
+"""Experiments whose item scores stay in memory: those that were used last."""
+E = TypeVar("E", bound=Event | None)
+
+
+class _Seen(NamedTuple):
+    """Where the ledger stood when the agent was asked."""
+
+    last: Entry | None
+    campaign: Campaign
+    numbered: int
+
+
+class Study:
+    """One writer of a ledger that may have others, in any process. It may be called from several threads.
+
+    Nothing is locked in the store. Each entry is a conditional create, and a writer that loses the race for
+    one takes in what it missed and tries the next number.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        folder: Path | None,
+        clock: Callable[[], float],
+        *,
+        lease: int = 0,
+        listener: Listener = lambda history, event: None,
+        advisor: Advisor | None = None,
+        curves_now: Callable[[StageKeys], Curves] | None = None,
+    ) -> None:
+        """Writes nothing.
+
+        Args:
+            ledger: Already read.
+            folder: Where to look first for a user's agent, strategy or scheduler.
+            clock: Gives the seconds that the campaign has run.
+            lease: A driver's. Once the ledger shows a higher one, this writer is refused.
+            listener: Is told each entry.
+            advisor: One that is built already. By default it is built by the first ask.
+            curves_now: Gives the curves of a running stage; by default from the store.
+        """
+        self.ledger, self.history = ledger, ledger.history
+        self._folder, self._clock, self._lease, self._listener = folder, clock, lease, listener
+        self._given_advisor = advisor
+        self.reviewer = Reviewer(ledger.store, self.history, curves_now or partial(load_curves, ledger.store))
+        self._scores: dict[str, Sequence[float]] = {}
+        self._strategy: tuple[Search, Strategy] | None = None
+        self.lock = threading.RLock()
+        """Held while the history is read or extended, but not while the agent chooses a point."""
+        self._asking = threading.Lock()
+
+    @cached_property
+    def advisor(self) -> Advisor:
+        return self._given_advisor or Advisor(self.history.campaign, self.ledger.store, self._folder)
+
+    def ask(self, code: str = "") -> Proposed | None:
+        """Enter the next experiment or repeat in the ledger. None if nothing may start now.
+
+        The agent is asked first, and its answer is appended afterwards, so a slow agent holds up no other
+        writer. The answer stands even if others have written meanwhile, unless it no longer fits.
+
+        Args:
+            code: The version that will run it.
+
+        Raises:
+            UserError: An agent or the strategy has failed.
+        """
+        with self._asking:
+            while True:
+                with self.lock:
+                    if (planned := self._plan()) is None:
+                        return None
+                    seen = _Seen(self.history.last, self.history.campaign, self.history.numbered)
+                    question = (
+                        self.advisor.question(self.history, planned) if isinstance(planned, Slot) else None
+                    )
+                if isinstance(planned, Proposed):
+                    proposal = self.write(partial(_repeat_if_current, planned.replace(code=code), seen))
+                elif question and (advice := question()):
+                    proposal = self.write(partial(self._proposal, planned, advice, code, seen))
+                    self.advisor.name_answer(advice, proposal.id if proposal else None)
+                else:
+                    return None
+                if proposal:
+                    self.advisor.save_streams()
+                    self.advisor.report_if_due()
+                    return proposal
+
+    def tell(self, id: str, result: StageResult) -> Recorded | None:
+        """Put a run that has ended through the gate, and record it. None if it is no longer in flight.
+
+        `result` must be in the store, where later comparisons read its scores.
+        """
+
+        def judge(history: History) -> Recorded | None:
+            is_open = id not in history.records and id not in history.given_up
+            is_known = id in history.in_flight or id in history.reruns
+            return record_of(history, id, result, self._scores_of) if is_open and is_known else None
+
+        with self.lock:
+            if (recorded := self.write(judge)) and recorded.status == "accepted":
+                self._remember(id, result.scores)  # the next of its trace is compared with it
+            return recorded
+
+    def add(self, params: Params, source: str) -> Proposed:
+        """Enter an experiment whose params are chosen already, with no parent and whatever the budget."""
+
+        def propose(history: History) -> Proposed:
+            suitable = max(traces_for(history, params), key=lambda trace: by_merit(trace.head), default=None)
+            slot = slot_of(history, Root(suitable.id if suitable else None))
+            return slot.replace(fixed={}).filled(params, source=source)
+
+        return self.write(propose)
+
+    def give_up(self, id: str) -> bool:
+        """Take a run out of flight with no result. False if it is no longer in flight."""
+        return bool(self.write(lambda history: GivenUp(id=id) if id in history.unfinished else None))
+
+    def should_stop(self, id: str) -> bool:
+        """Whether `search.stop` ends this experiment. If so, that is in the ledger before this returns."""
+        with self.lock:
+            if stop := self.reviewer.decision(id):
+                self.write(
+                    lambda history: stop if id in history.in_flight and id not in history.stops else None
+                )
+            return id in self.history.stops
+
+    def write(self, decide: Callable[[History], E], *, waiting: bool = True) -> E:
+        """Append what `decide` returns, unless that is None. A full store is waited for, if `waiting`."""
+        with self.lock:
+            append = partial(self.ledger.append, decide, driver=self._lease, clock=self._clock())
+            entry = wait_for_room(append) if waiting else append()
+            if entry:
+                self._listener(self.history, entry.event)
+            return cast(E, entry.event if entry else None)
+
+    def _scores_of(self, id: str) -> Sequence[float]:
+        scores = self._scores.get(id) or validation_scores(self.ledger.store, self.ledger.keys.name, id)
+        self._remember(id, scores)
+        return scores
+
+    def _remember(self, id: str, scores: Sequence[float]) -> None:
+        self._scores.pop(id, None)
+        self._scores[id] = scores
+        if len(self._scores) > _SCORES_KEPT:
+            del self._scores[next(iter(self._scores))]
+
+    def _plan(self) -> Slot | Proposed | None:
+        search = self.history.campaign.search
+        if self._strategy is None or self._strategy[0] is not search:
+            self._strategy = search, build_strategy(search, self._folder)
+        return next_slot(self.history, self._strategy[1], self._clock(), self._scores_of)
+
+    def _proposal(
+        self, planned: Slot, advice: PlacedAdvice, code: str, seen: _Seen, history: History
+    ) -> Proposed | None:
+        """`advice` as the next entry. None if what others have written since `seen` rules it out."""
+        slot = advice.slot
+        if history.last is not seen.last:
+            now = self._plan() if history.campaign is seen.campaign else None
+            if not isinstance(now, Slot) or (now.parents, now.fixed) != (planned.parents, planned.fixed):
+                return None
+            newer = islice(reversed(history.proposals.values()), history.numbered - seen.numbered)
+            is_taken = any(same(each.params, advice.params) and each.parents == now.parents for each in newer)
+            if is_taken or advice.token or slot != planned:
+                return None
+            slot = now
+        return slot.filled(advice.params, source=advice.source, token=advice.token, code=code)
+
+
+def _repeat_if_current(repeat: Proposed, seen: _Seen, history: History) -> Proposed | None:
+    return repeat if history.last is seen.last else None

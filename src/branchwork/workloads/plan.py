@@ -1,0 +1,130 @@
+"""All that the core needs to know of a workload, in one value."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from branchwork.built_in import WORKLOADS
+from branchwork.config.campaign import Campaign, StageResources, WorkloadSpec
+from branchwork.config.plugins import build, find_built_in_or_own, require_methods
+from branchwork.config.settings import USUAL_METHODS, MethodName
+from branchwork.config.space import Params
+from branchwork.errors import UserError
+from branchwork.workloads.protocol import TrainRequest
+
+if TYPE_CHECKING:
+    from branchwork.llm.model import Model
+
+_STAGE_LISTS: tuple[tuple[MethodName, ...], ...] = (
+    USUAL_METHODS,
+    ("train",),
+    ("propose", "train"),
+    ("propose", *USUAL_METHODS),
+)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What `Plan.check` is shown, once the data has been split."""
+
+    counts: Mapping[str, int]
+    """The number of items in each split; empty without data."""
+    private: Sequence[Path]
+    """Where the data and the store are."""
+    local: frozenset[MethodName]
+    """The stages that run on this machine, whose programs can therefore be looked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a workload's `make_plan(campaign, folder)` returns. Its checks refuse by raising a UserError."""
+
+    stages: tuple[MethodName, ...] = USUAL_METHODS
+    """The methods that an experiment goes through. Without `evaluate`, train returns the scores."""
+    inherits: bool | None = None
+    """Whether it trains on from its parents' checkpoints. With None, the first children show that."""
+    has_test_data: bool = False
+    """Whether it holds test data of its own, so that its final score is a test score even without `data`."""
+    keep_baseline: bool = False
+    """Whether its final test needs the first experiment's checkpoint, which is then never pruned."""
+    models: Mapping[str, "Model"] = field(default_factory=dict)
+    """The language models that it calls, by the key of their option."""
+    changeable: tuple[str, ...] = ()
+    """The options that do not affect a score, and so may change when a campaign is resumed."""
+    inputs: Mapping[str, Path] | None = None
+    """If given, stages run in a copy of the campaign's folder that lacks these large files, named by path."""
+    code: tuple[str, ...] = ()
+    """A command line. The files and modules that it names count as code, like the campaign's folder."""
+    code_hash: str | None = None
+    """The version of its code, where the files do not tell it."""
+    command: tuple[str, ...] = ()
+    """A program that does the stages by the `command` contract, in place of the class's methods."""
+    function: Callable[[TrainRequest], Any] | None = None
+    """A function of this process that does train, in place of the method. It is sent to worker processes."""
+    split_training: Callable[[Params, StageResources], tuple[int, StageResources]] | None = None
+    """For training that spreads over a cluster: into how many parts it splits, and what each reserves."""
+    make_splits: Callable[[int], Mapping[str, Sequence[Any]]] | None = None
+    """From a seed to lists under "train", "val" and "test", for a campaign without `data`."""
+    check_items: Callable[[Sequence[Any]], object] | None = None
+    """Refuses an item that it cannot use. It is given those of train and val."""
+    checks_test_items: bool = False
+    """Whether `check_items` is given the test items too. Set it only if the check keeps nothing of them."""
+    check: Callable[[Surroundings], object] | None = None
+    """Refuses whatever else could not run, such as a missing file or program."""
+
+    def __post_init__(self) -> None:
+        if self.stages not in _STAGE_LISTS:
+            raise UserError(
+                f"stages must be one of {', '.join(map(str, _STAGE_LISTS))}, not {self.stages!r:.60}"
+            )
+
+
+def build_workload(spec: WorkloadSpec, folder: Path | None) -> Any:
+    """The object that a campaign's `workload` names. A user's module is looked for in `folder` first.
+
+    Raises:
+        UserError: It cannot be found or built, or needs an extra that is not installed.
+    """
+    return build(find_built_in_or_own(spec.kind, WORKLOADS, folder, "workload"), spec, "workload", ())
+
+
+def plan_of(workload: Any, campaign: Campaign, folder: Path) -> Plan:
+    """What `workload.make_plan` returns, or else what its optional attributes say.
+
+    Raises:
+        UserError: The workload refuses the campaign, or lacks the method of a stage.
+    """
+    kind, cls = campaign.workload.kind, type(workload)
+    has_own = hasattr(workload, "make_plan")
+    plan = workload.make_plan(campaign, folder) if has_own else _from_attributes(workload, campaign)
+    if not isinstance(plan, Plan):
+        raise UserError(f"workload: make_plan of {kind} must return a Plan, not {plan!r:.60}")
+    if not (plan.command or plan.function):
+        require_methods(cls, kind, "workload", plan.stages)
+    if kind not in WORKLOADS:
+        plan = replace(plan, code=(*plan.code, inspect.getfile(cls)))
+    if (
+        plan.inherits is None and "propose" in plan.stages
+    ):  # it may read its parents where no one would see it
+        plan = replace(plan, inherits=True)
+    return plan
+
+
+def _from_attributes(workload: Any, campaign: Campaign) -> Plan:
+    """An attribute that has one of these names but another form is taken to have another purpose."""
+    from branchwork.llm.model import Model  # slow to load, and every stage's process loads this module
+
+    stages, inherits, models = (getattr(workload, name, None) for name in ("stages", "inherits", "models"))
+    if hasattr(workload, "check_space"):
+        workload.check_space(campaign.space)
+    named = models.items() if isinstance(models, Mapping) else ()
+    return Plan(
+        stages=stages if isinstance(stages, tuple) and stages in _STAGE_LISTS else USUAL_METHODS,
+        inherits=inherits if isinstance(inherits, bool) else None,
+        has_test_data=getattr(workload, "own_test", False) is True,
+        models={key: model for key, model in named if isinstance(model, Model)},
+        make_splits=getattr(workload, "make_splits", None),
+        check_items=getattr(workload, "check_items", None),
+    )
