@@ -106,7 +106,9 @@ def program_of(commit, folder):
 
 HALF_DONE = """
 here=${2%/*}
-if [ $1 = evaluate ]; then echo "{\\"scores\\": [$(cat $here/checkpoint/total)]}" > $here/result.json; exit; fi
+if [ $1 = evaluate ]; then
+    echo "{\\"scores\\": [$(cat $here/checkpoint/total)]}" > $here/result.json; exit
+fi
 total=$(cat $here/parents/*/total $here/resume/total 2> /dev/null | tail -n 1)
 if [ -e hold ] && grep -q e0003 $2; then echo 100 > $here/resume/total; sleep 600; fi
 echo $((total + 1)) > $here/checkpoint/total
