@@ -7,8 +7,14 @@ python benchmarks/metabbo/budgets.py cpu
 
 A name is `pilot`, `pilot=DIR`, `schedule0` and so on, `pycma`, `slsqp` or `ngopt`. Run `ngopt` in an
 environment made from peers/nevergrad.txt; it does not need Branchwork. `run` adds to the file and skips what
-is there already. Every look at the 16 functions belongs in the table in docs/pilot.md. `validate` compares
+is there already. Every look at the 16 functions must be counted in docs/benchmarks.md. `validate` compares
 policies and schedules without them.
+
+For the published table, `pilot` and `schedule2` ran with the defaults, and the peers with `--runs 1
+--instances 1`; SLSQP also ran on instance 2, up to 4,000 evaluations. NGOpt takes up to 25 ms an evaluation,
+so it ran on all 16 functions only at 200 evaluations. Elsewhere it ran on f4, f8, f12, f18 and f22, one from
+each of COCO's groups, and at 5-D also on f6, f7 and f9. `schedule2` was the best of five schedules on 20
+validation problems in the four rows up to 10-D, where `schedule0` tied with it.
 """
 
 import argparse

@@ -4,6 +4,10 @@ python benchmarks/metabbo/learned.py [bbob] [wfg] [niching] [metabox] [--peers D
 
 Every run has 20,000 evaluations. `metabox` plays MetaBox's shipped weights once on instance 1 of each test
 function of `bbob`, which takes ten minutes. Its errors are kept beside its environment and used again.
+
+The published figures have the runs in `PLAN`, except that `les`, `glhf` and the classic optimizers on `bbob`
+had 2. Untrained, `deddqn`, `rldas`, `madac` and `rlemmo` mix their operators at random, which is already a
+good policy. Each optimizer was trained for at most four minutes of CPU.
 """
 
 import argparse

@@ -4,6 +4,8 @@ python benchmarks/metabbo/quality.py NAME... [--runs 5] [--dim 10] [--budget 200
 
 A name is any that `bench` takes, and each is also compared with the first. All 80 problems share one batch,
 which with few runs is far quicker than `bench`.
+
+The published figures have `--runs 25` for version 1 of `pilot`, 15 for `gleet` and 5 for the others.
 """
 
 import argparse

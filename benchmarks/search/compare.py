@@ -4,6 +4,10 @@ python benchmarks/search/compare.py peers   # about 4 minutes
 python benchmarks/search/compare.py parts   # about 4 minutes
 
 Add --tuning to try out a change. It uses other seeds, no test row that is reported, and no kept-out task.
+
+The search runs one experiment at a time, and an experiment is one unit of training. The gains of two parts
+are too small to show on the default seeds. They need
+`parts --tuning --seeds 64 --only "no forecast" "no changes to params"`.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """`asha` on a real script, beside no stopping and beside Optuna's pruner on the same curves.
 
 python benchmarks/search/stopping.py   # about 8 minutes, mostly asleep
+
+Optuna's pruner is given the curves of the run without stopping. The seconds include starting each process,
+and an epoch takes a quarter of a second, so with longer epochs the time saved is closer to the epochs saved.
 """
 
 import os

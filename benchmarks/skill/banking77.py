@@ -6,6 +6,9 @@ Each item has a `message` and its `team`. OPENAI_BASE_URL, OPENAI_API_KEY and OP
 gepa must be importable. Calls are those of the search, to the target and to the editing model together. gepa
 ends the iteration in which it reaches our number. Each method chooses on the validation items and is scored
 once on the test items. An interrupted campaign resumes from FOLDER.
+
+Each team is one intent under a vaguer name. The prompt of `labels` was chosen on other messages of the same
+intents. The intervals cover the choice of test items, not the variation between runs.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """Differential evolution whose F and CR an LSTM sets for each individual.
 
 Sun, Liu, Bäck and Xu (2021), "Learning adaptive differential evolution algorithm from optimization
-experiences by policy gradient".
+experiences by policy gradient". Here the individuals share part of their exploration noise, since independent
+noise averages out over a population.
 """
 
 import math

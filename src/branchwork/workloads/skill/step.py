@@ -2,6 +2,17 @@
 
 The trial before validation is GEPA's. A step that finds no gain keeps its parent's skill, whose validation
 is stored already, so that it costs nothing more and is no failure.
+
+Applying edits, the schedule and the gate are tested against SkillOpt 0.2.0. These differences are deliberate:
+
+- An edit whose target matches nothing goes back to the model. SkillOpt skips it, or appends an
+  `insert_after`.
+- An edit that reaches into a protected section is refused, where SkillOpt skips one that starts there.
+- Front matter cannot be edited.
+- The schedule runs over the budget's nearest limit, not over steps. For SkillOpt's `autonomous`, use
+  `constant` with a large `edits`.
+- SkillOpt has no trial on the batch, does not drop harmful edits, and by default does not gate a slow update.
+- The gate compares one score. A scorer can mix hard and soft scores itself.
 """
 
 from collections import Counter, defaultdict
