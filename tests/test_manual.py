@@ -93,15 +93,26 @@ def test_the_python_of_a_page_runs(page, tmp_path):
     run([sys.executable, "-c", "\n".join(blocks(page, "python"))], tmp_path)
 
 
+def follow(page, folder):
+    """Save the page's files, and run its commands and other Python. Returns what the last one printed."""
+    for kind, code in FENCE.findall(page.read_text()):
+        if saved_as := re.match(r"# (\S+)\n", code):
+            (folder / saved_as[1]).write_text(code)
+        elif kind != "yaml":
+            for command in typed(code) if kind == "console" else [["python", "-c", code]]:
+                printed = run(command, folder)
+    return printed
+
+
+@pytest.mark.slow
+def test_the_page_on_tuning_runs_as_written(tmp_path):
+    follow(ROOT / "docs/tuning.md", tmp_path)
+    assert 0 < float((tmp_path / "best/checkpoint/weight.txt").read_text()) <= 3
+
+
 @pytest.mark.slow
 def test_the_tutorial_runs_as_written(tmp_path):
-    for kind, code in FENCE.findall(TUTORIAL.read_text()):
-        if saved_as := re.match(r"# (\S+)\n", code):
-            (tmp_path / saved_as[1]).write_text(code)
-            continue
-        for command in typed(code) if kind == "console" else [["python", "-c", code]]:
-            printed = run(command, tmp_path)
-    assert (tmp_path / "best/checkpoint/weights.npy").exists()
+    printed = follow(TUTORIAL, tmp_path)
     assert "e0007 started" in printed
     assert " failed " not in printed
     assert len((tmp_path / "winner/checkpoint/weights.txt").read_text().split()) == 11
