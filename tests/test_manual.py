@@ -1,6 +1,7 @@
 """The manual's snippets run, and its commands, campaign files and links are real."""
 
 import os
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -116,3 +117,9 @@ def test_the_tutorial_runs_as_written(tmp_path):
     assert "e0007 started" in printed
     assert " failed " not in printed
     assert len((tmp_path / "winner/checkpoint/weights.txt").read_text().split()) == 11
+
+
+def test_the_calls_that_the_architecture_follows_exist():
+    calls = re.findall(r"^\| \d+ \| `([\w.]+)`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert calls
+    assert all(callable(pkgutil.resolve_name(f"branchwork.{call}")) for call in calls)

@@ -1,5 +1,6 @@
 """Where stages run. Implement `Executor` and name it as `module:Class`."""
 
+from branchwork.config.settings import Settings
 from branchwork.execution.protocol import (
     Cancelled,
     Capabilities,
@@ -16,6 +17,7 @@ __all__ = [
     "Capabilities",
     "Executor",
     "ExecutorContext",
+    "Settings",
     "StageRequest",
     "WorkerLost",
     "Workers",
