@@ -1,4 +1,4 @@
-"""`gp` beside `random` where part of the space fails, and where children inherit.
+"""`gp` and `auto` beside `random` where part of the space fails, and where children inherit.
 
 python benchmarks/agents/hazards.py
 """
@@ -11,7 +11,7 @@ from functools import partial
 
 from problems import PROBLEMS, Problem
 
-from branchwork.agents import GP, Context, Parent, Pending, Random
+from branchwork.agents import GP, Auto, Context, Parent, Pending, Random
 
 EXPERIMENTS, IN_FLIGHT, TRACES = 40, 4, 3
 
@@ -56,7 +56,7 @@ def best_with_inheritance(cls, seed):
         if number >= TRACES:
             child = flying.popleft()
             score = trained(child.x, child.parent, noise)
-            agent.tell(child.x, score, Context(parent=child.parent))
+            agent.tell(child.x, score, Context(id=str(number), parent=child.parent))
             if child.parent is None or score > child.parent.score:
                 depth = child.parent.depth + 1 if child.parent else 0
                 heads[number % TRACES] = Parent(id=str(number), score=score, depth=depth)
@@ -67,7 +67,7 @@ def best_with_inheritance(cls, seed):
 
 
 def compare(title, trial, seeds):
-    for cls in (GP, Random):
+    for cls in (GP, Auto, Random):
         found = [trial(cls, seed) for seed in range(seeds)]
         spread = f"{min(found):.3f} to {max(found):.3f}"
         print(f"{title}, {cls.__name__}: mean {statistics.mean(found):.3f}, {spread}", flush=True)

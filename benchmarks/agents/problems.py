@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import torch
-from botorch.test_functions import Branin, BraninCurrin, Hartmann
-from botorch.utils.multi_objective.hypervolume import Hypervolume
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,33 @@ class Problem:
         return min(map(self.function, feasible), default=math.inf) - self.least
 
 
-def from_botorch(function):
-    space = {f"x{i}": {"low": low, "high": high} for i, (low, high) in enumerate(function.bounds.T.tolist())}
+def branin(a, b):
+    valley = b - 5.1 / (4 * math.pi**2) * a**2 + 5 / math.pi * a - 6
+    return valley**2 + 10 * (1 - 1 / (8 * math.pi)) * math.cos(a) + 10
 
-    def evaluate(x):
-        return function(torch.tensor([[x[name] for name in space]], dtype=torch.float64)).item()
 
-    return Problem(space, evaluate, function.optimal_value)
+def currin(a, b):
+    rise = 1 - math.exp(-1 / (2 * b)) if b else 1
+    return rise * (2300 * a**3 + 1900 * a**2 + 2092 * a + 60) / (100 * a**3 + 500 * a**2 + 4 * a + 20)
+
+
+HARTMANN_DEPTHS = np.array([1.0, 1.2, 3.0, 3.2])
+HARTMANN_STEEPNESS = np.array(
+    [[10, 3, 17, 3.5, 1.7, 8], [0.05, 10, 17, 0.1, 8, 14], [3, 3.5, 1.7, 10, 17, 8], [17, 8, 0.05, 10, 0.1, 14]]
+)
+HARTMANN_CENTRES = 1e-4 * np.array(
+    [
+        [1312, 1696, 5569, 124, 8283, 5886],
+        [2329, 4135, 8307, 3736, 1004, 9991],
+        [2348, 1451, 3522, 2883, 3047, 6650],
+        [4047, 8828, 8732, 5743, 1091, 381],
+    ]
+)
+
+
+def hartmann6(x):
+    offsets = np.array([x[f"x{i}"] for i in range(6)]) - HARTMANN_CENTRES
+    return float(-HARTMANN_DEPTHS @ np.exp(-(HARTMANN_STEEPNESS * offsets**2).sum(axis=1)))
 
 
 OPTIMIZERS = {"adam": (-3.0, 0.0), "rmsprop": (-3.5, 0.15), "sgd": (-1.5, 0.3)}
@@ -68,23 +86,28 @@ def capacity_loss(x):
     return math.log1p(miss**2) + 8 / math.sqrt(x["width"]) + 1 / x["layers"]
 
 
+REFERENCE, MOST_HYPERVOLUME = (18.0, 6.0), 59.36011874867746
+"""Of Branin-Currin, as BoTorch's test function of that name has them."""
+
+
 class TwoObjectives(Problem):
     def regret(self, points):
-        """The hypervolume that is missing, from BoTorch's reference point."""
-        values = torch.tensor([[self.function(x), self.metrics(x)["currin"]] for x in points])
-        return BRANIN_CURRIN.max_hv - Hypervolume(-BRANIN_CURRIN.ref_point.float()).compute(-values)
-
-
-BRANIN_CURRIN = BraninCurrin()
-
-
-def branin_currin(x):
-    return BRANIN_CURRIN(torch.tensor([x["x0"], x["x1"]], dtype=torch.float64)).tolist()
+        """The hypervolume that is missing."""
+        volume, ceiling = 0.0, REFERENCE[1]
+        for first, second in sorted((self.function(x), self.metrics(x)["currin"]) for x in points):
+            if first < REFERENCE[0] and second < ceiling:
+                volume += (REFERENCE[0] - first) * (ceiling - second)
+                ceiling = second
+        return MOST_HYPERVOLUME - volume
 
 
 PROBLEMS = {
-    "branin": from_botorch(Branin()),
-    "hartmann6": from_botorch(Hartmann(6)),
+    "branin": Problem(
+        {"x0": {"low": -5, "high": 10}, "x1": {"low": 0, "high": 15}},
+        lambda x: branin(x["x0"], x["x1"]),
+        0.397887,
+    ),
+    "hartmann6": Problem({f"x{i}": {"low": 0, "high": 1} for i in range(6)}, hartmann6, -3.32237),
     "mixed": Problem(
         {
             "lr": {"low": 1e-5, "high": 1.0, "log": True},
@@ -122,9 +145,9 @@ PROBLEMS = {
     ),
     "objectives": TwoObjectives(
         {"x0": {"low": 0, "high": 1}, "x1": {"low": 0, "high": 1}},
-        lambda x: branin_currin(x)[0],
+        lambda x: branin(15 * x["x0"] - 5, 15 * x["x1"]),
         0.0,
-        lambda x: {"currin": branin_currin(x)[1]},
+        lambda x: {"currin": currin(x["x0"], x["x1"])},
         {"objectives": {"currin": "minimize"}},
         experiments=30,
     ),

@@ -1,6 +1,8 @@
 """Median regret with 4 experiments in flight, and the cost of an ask, beside Optuna's samplers.
 
 python benchmarks/agents/regret.py [--seeds 20] [--agents gp,random] [--problems branin] [--no-timing]
+
+Optuna's GPSampler needs PyTorch.
 """
 
 import argparse
@@ -10,10 +12,9 @@ import warnings
 from collections import deque
 
 import optuna
-import torch
 from problems import PROBLEMS
 
-from branchwork.agents import GP, TPE, Context, Random
+from branchwork.agents import GP, TPE, Auto, Context, Random
 
 IN_FLIGHT = 4
 
@@ -58,12 +59,20 @@ def optunas(cls):
     return lambda problem, seed: Peer(problem, cls(seed=seed))
 
 
+def optunas_gp(seed):
+    import torch
+
+    torch.set_num_threads(1)
+    return optuna.samplers.GPSampler(seed=seed)
+
+
 AGENTS = {
+    "auto": ours(Auto),
     "gp": ours(GP),
     "tpe": ours(TPE),
     "random": ours(Random),
     "TPESampler": optunas(optuna.samplers.TPESampler),
-    "GPSampler": optunas(optuna.samplers.GPSampler),
+    "GPSampler": optunas(optunas_gp),
 }
 
 
@@ -71,15 +80,15 @@ def tell(agent, problem, x):
     agent.tell(x, problem.function(x), Context(metrics=problem.metrics(x)))
 
 
-def regret(agent, problem):
-    """The oldest experiment in flight ends first, and its slot is refilled at once."""
+def tried(agent, problem, experiments):
+    """The points in the order of their end. The oldest in flight ends first, and is replaced at once."""
     flying, ended = deque(), []
-    while len(ended) < problem.experiments:
-        while len(flying) < IN_FLIGHT and len(ended) + len(flying) < problem.experiments:
+    while len(ended) < experiments:
+        while len(flying) < IN_FLIGHT and len(ended) + len(flying) < experiments:
             flying.extend(agent.ask(1)[1])
         ended.append(flying.popleft())
         tell(agent, problem, ended[-1])
-    return problem.regret(ended)
+    return ended
 
 
 def seconds_an_ask(make, problem, seed):
@@ -99,20 +108,26 @@ def main():
     parser.add_argument("--agents", default=",".join(AGENTS))
     parser.add_argument("--problems", default=",".join(PROBLEMS))
     parser.add_argument("--no-timing", action="store_true")
+    parser.add_argument("--experiments", type=int, nargs="+", help="budgets in place of each problem's own")
+    parser.add_argument("--each-seed", action="store_true", help="also print the regret of each seed")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    torch.set_num_threads(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-    print("agent, problem, median regret, quartiles, CPU seconds an ask with 200 observations")
+    print("agent, problem, experiments, median regret, quartiles, CPU seconds an ask with 200 observations")
     for name in args.agents.split(","):
         for title in args.problems.split(","):
             problem = PROBLEMS[title]
-            regrets = [regret(AGENTS[name](problem, seed), problem) for seed in seeds]
-            low, median, high = statistics.quantiles(regrets, method="inclusive")
+            budgets = args.experiments or [problem.experiments]
+            runs = [tried(AGENTS[name](problem, seed), problem, max(budgets)) for seed in seeds]
             costs = [seconds_an_ask(AGENTS[name], problem, seed) for seed in seeds[:3] if not args.no_timing]
             cost = f"{statistics.median(costs):.3f}" if costs else "-"
-            print(f"{name}, {title}, {median:.3g}, {low:.3g} to {high:.3g}, {cost}", flush=True)
+            for budget in budgets:
+                regrets = [problem.regret(points[:budget]) for points in runs]
+                low, median, high = statistics.quantiles(regrets, method="inclusive")
+                print(f"{name}, {title}, {budget}, {median:.3g}, {low:.3g} to {high:.3g}, {cost}", flush=True)
+                if args.each_seed:
+                    print("   ", *(f"{regret:.6g}" for regret in regrets), flush=True)
 
 
 if __name__ == "__main__":
