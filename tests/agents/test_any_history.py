@@ -67,7 +67,7 @@ def random_history(rng, space):
 def random_options(rng, kind, space):
     if kind == "sequential":
         return {"points": Random(space).ask(20)[1]}
-    if kind not in ("gp", "tpe"):
+    if kind not in ("auto", "gp", "tpe"):
         return {}
     constraints, objectives = {"ms": {"min": 0, "max": 0.5}}, {"mb": "minimize"}
     goals = [{"constraints": constraints}, {"objectives": objectives}]

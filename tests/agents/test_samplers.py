@@ -89,7 +89,7 @@ def test_tpe_closes_in_on_the_goal(goal, sign):
 @pytest.mark.parametrize("dimensions", [1, 2, 7, 19, 20])
 def test_the_sobol_points_are_scipys(dimensions):
     for seed, first in [(0, 0), (2**31 - 1, 100_000)]:
-        sequence = qmc.Sobol(dimensions, rng=seed)
+        sequence = qmc.Sobol(dimensions, seed=np.random.default_rng(seed))
         expected = (sequence.fast_forward(first) if first else sequence).random(64).tolist()
         assert [sobol_point(dimensions, seed, first + i) for i in range(64)] == expected
 

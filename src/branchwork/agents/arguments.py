@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -43,6 +44,11 @@ def as_point(space: Space, x: Any) -> Params:
     if not hasattr(x, "keys"):
         raise UserError(f"a point is a mapping of names to values, not {x!r:.60}")
     return check_params(space, active(space, dict(x)))
+
+
+def copied(x: Params) -> Params:
+    """A deep copy of a point, made faster by passing over its numbers and text."""
+    return {name: v if isinstance(v, int | float | str) else deepcopy(v) for name, v in x.items()}
 
 
 def score_or_none(y: Any) -> float | None:

@@ -1,5 +1,6 @@
 """The `auto` agent, which a campaign has unless it names another."""
 
+import math
 import random
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -10,11 +11,12 @@ from branchwork.agents.arguments import checked_arguments
 from branchwork.agents.goals import Shortlist
 from branchwork.agents.gp.agent import GP
 from branchwork.agents.gp.encoding import Encoding
+from branchwork.agents.gp.process import GaussianProcess, Hyperparameters, fit_by_rprop
+from branchwork.agents.gp.threads import one_blas_thread
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Observation
 from branchwork.agents.sampler import DRAWS
 from branchwork.agents.sampling import Sobol
 from branchwork.agents.scaling import Array, bounded, with_log_tail
-from branchwork.agents.small_gp import SmallProcess
 from branchwork.config.campaign import Count, Goal
 from branchwork.config.constraints import Constraint
 from branchwork.config.space import Choice, Params, Space, active
@@ -23,7 +25,9 @@ from branchwork.runtime.seeds import derive_seed
 NUDGE = 0.15
 """The standard deviation of a change to a parameter, as a share of its range."""
 BEST, NEWEST = 40, 60
-"""The observations that the model is fitted to."""
+"""The model knows this many of the newest observations, and this many of the best before them."""
+REFIT_EVERY = 32
+"""Beyond `BEST + NEWEST` observations, the hyperparameters are fitted again only after this many more."""
 CANDIDATES = 256
 STEPS = (0.15, 0.05, 0.01)
 """How far each round of the search for a candidate looks around the best so far."""
@@ -56,6 +60,12 @@ class Auto(Sobol):
         self._warmup, self._encoding = warmup, Encoding(space, [])
         self._params: dict[str, Params] = {}
         self._roots = Shortlist(self._goals, best=BEST, newest=NEWEST)
+        self._root_count = 0
+        self._fit_to: list[Observation] = []
+        """The roots as they stood when the last fit was due. Until then, each proposal has its own fit."""
+        self._fit: Hyperparameters | None = None
+        self._encoded: dict[int, tuple[Observation, Array]] = {}
+        """Positions by the `id` of their observation, which is held so that its `id` is not used again."""
         self._gp = None
         if constraints or objectives:
             self._gp = GP(space, seed=seed, goal=goal, constraints=constraints, objectives=objectives)
@@ -69,8 +79,14 @@ class Auto(Sobol):
     def _learn(self, observation: Observation) -> None:
         if observation.context.id is not None:
             self._params[observation.context.id] = observation.x
-        if observation.context.parent is None:
-            self._roots.add(observation)
+        if observation.context.parent is not None:
+            return
+        self._roots.add(observation)
+        self._root_count += 1
+        # When a fit is due depends on the observations alone, and never on when the agent was asked.
+        beyond = self._root_count - BEST - NEWEST
+        if beyond >= 0 and beyond % REFIT_EVERY == 0:
+            self._fit_to, self._fit = self._roots.observations(), None
 
     def _propose(self, context: Context) -> tuple[Params, Document]:
         if context.parent and (inherited := self._params.get(context.parent.id)) is not None:
@@ -81,9 +97,10 @@ class Auto(Sobol):
             return self._untried(points, context), {"modelled": documents[0]["acquisition"] is not None}
         told = self._roots.observations()
         is_early = context.inherits or self._number < self._warmup
-        if is_early or not self._space or len({o.y for o in told} - {None}) < 2:
+        if is_early or not self._space or not _scores_differ(told):
             return super()._propose(context)[0], {"modelled": False}
-        return self._untried(self._most_promising(told, context), context), {"modelled": True}
+        with one_blas_thread():
+            return self._untried(self._most_promising(told, context), context), {"modelled": True}
 
     def _near(self, x: Params, context: Context) -> Iterator[Params]:
         """`x`, brought into the space; and then points in which about half of its values are changed."""
@@ -103,39 +120,68 @@ class Auto(Sobol):
             changed = {name for name in space if generator.random() < 0.5}
 
     def _most_promising(self, told: list[Observation], context: Context) -> Iterator[Params]:
-        encoding, generator = (
-            self._encoding,
-            np.random.default_rng(derive_seed(self._seed, "search", self._number)),
-        )
-        known = encoding.positions([o.x for o in told])
-        targets = _targets(told, self._goals.sign)
-        process = SmallProcess(encoding.features(known, [None]), targets)
+        """Candidates, by falling expected improvement: random ones, then ever closer ones to the best."""
+        encoding, fit = self._encoding, self._scheduled_fit()
+        known, targets = self._positions(told), _targets(told, self._goals.sign)
+        features = encoding.features(known, [None])
+        process = GaussianProcess(features, targets, fit or fit_by_rprop(features, targets))
         if self._pending:
-            process.believe(encoding.features(encoding.positions([each.x for each in self._pending]), [None]))
+            in_flight = encoding.positions([each.x for each in self._pending])
+            process = process.believing(encoding.features(in_flight, [None]))
+        generator = np.random.default_rng(derive_seed(self._seed, "search", self._number))
         is_fixed, fixed = [name in context.fixed for name in self._space], encoding.positions([context.fixed])
-        positions, values = np.empty((0, known.shape[1])), np.empty(0)
-        fresh = np.vstack(
-            [generator.random((CANDIDATES, known.shape[1])), self._around(known, targets, 0.1, generator)]
-        )
-        for step in (*STEPS, 0):
-            fresh = encoding.rounded(np.where(is_fixed, fixed, fresh))
-            positions = np.vstack([positions, fresh])
-            values = np.hstack([values, process.expected_improvement(encoding.features(fresh, [None]))])
-            fresh = self._around(positions, values, step, generator)
-        for index in np.argsort(-values, kind="stable"):
-            yield active(self._space, encoding.point(positions[index]) | context.fixed)
 
-    def _around(self, positions: Array, values: Array, step: float, generator: np.random.Generator) -> Array:
-        """Neighbours of the best four positions. Some coordinates are drawn anew, as a choice needs."""
-        centres = generator.choice(positions[np.argsort(-values, kind="stable")[:4]], CANDIDATES // 4)
-        moved = centres + step * generator.standard_normal(centres.shape)
-        return np.where(generator.random(centres.shape) < 0.1, generator.random(centres.shape), moved)
+        def rated(fresh: Array) -> tuple[Array, Array]:
+            fresh = encoding.rounded(np.where(is_fixed, fixed, fresh) if context.fixed else fresh)
+            return fresh, _expected_improvement(process, encoding.features(fresh, [None]))
+
+        anywhere = generator.random((CANDIDATES, len(self._space)))
+        positions, values = rated(np.concatenate([anywhere, _around(known, targets, 0.1, generator)]))
+        for step in STEPS:
+            neighbours, theirs = rated(_around(positions, values, step, generator))
+            positions, values = np.concatenate([positions, neighbours]), np.concatenate([values, theirs])
+        for position in encoding.distinct(positions[np.argsort(-values, kind="stable")]):
+            yield active(self._space, encoding.point(position) | context.fixed)
+
+    def _scheduled_fit(self) -> Hyperparameters | None:
+        """The fit that was last due. None if none has been, or if its scores were all the same."""
+        if self._fit is None and _scores_differ(self._fit_to):
+            features = self._encoding.features(self._positions(self._fit_to), [None])
+            self._fit = fit_by_rprop(features, _targets(self._fit_to, self._goals.sign))
+        return self._fit
+
+    def _positions(self, told: list[Observation]) -> Array:
+        """Encodes only the observations that the last call did not have."""
+        self._encoded = {
+            id(o): self._encoded.get(id(o)) or (o, self._encoding.positions([o.x])[0]) for o in told
+        }
+        return np.array([position for _, position in self._encoded.values()])
+
+
+def _around(positions: Array, values: Array, step: float, generator: np.random.Generator) -> Array:
+    """Neighbours of the best four positions. Some coordinates are drawn anew, as a choice needs."""
+    best = np.argsort(-values, kind="stable")[:4]
+    centres = positions[best[generator.integers(len(best), size=CANDIDATES // 4)]]
+    moved = centres + step * generator.standard_normal(centres.shape)
+    return np.where(generator.random(centres.shape) < 0.1, generator.random(centres.shape), moved)
+
+
+def _expected_improvement(process: GaussianProcess, features: Array) -> Array:
+    """The expected gain over the best mean at a known point, without SciPy, which is slow to load."""
+    mean, deviation = process.predict(features)
+    z = (mean - process.fitted.max()) / deviation
+    below = np.fromiter(map(math.erfc, (-z / math.sqrt(2)).tolist()), float, len(z)) / 2
+    return np.asarray(deviation * (z * below + np.exp(-(z**2) / 2) / math.sqrt(math.tau)))
+
+
+def _scores_differ(told: list[Observation]) -> bool:
+    return len({o.y for o in told} - {None}) > 1
 
 
 def _targets(told: list[Observation], sign: float) -> Array:
-    """The worst score is 0, which is what the model expects far from all points. That keeps it off the edges.
+    """The scores, scaled for the model. A failure counts as the worst score.
 
-    A failure counts as the worst score.
+    The worst becomes 0, which is what the model expects far from all points. That keeps it off the edges.
     """
     scored = np.array([o.y is not None for o in told])
     values = with_log_tail(bounded([o.gain(sign) for o in told])[scored])

@@ -1,5 +1,6 @@
 """What makes one observation better than another: its score, the constraints and further objectives."""
 
+from bisect import insort
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from branchwork.config.constraints import Constraint, broken
 
 @dataclass(frozen=True)
 class Goals:
+    """The direction of the score, and the campaign's constraints and objectives."""
+
     sign: float
-    """Times a score, it makes higher better."""
+    """1 to maximize and -1 to minimize, so that a higher `sign * score` is always better."""
     constraints: Mapping[str, Constraint]
     objectives: Mapping[str, Goal]
 
@@ -25,7 +28,7 @@ class Goals:
         return not (observation.y is None or context.stopped or broken(self.constraints, context.metrics))
 
     def measured_in(self, told: Sequence[Observation]) -> "Goals":
-        """Without the metrics that no success has reported, of which nothing can be learnt."""
+        """These goals without the metrics that no success in `told` has reported."""
         seen = {name for o in told if o.y is not None for name in o.context.metrics}
         return Goals(
             self.sign,
@@ -50,8 +53,16 @@ class Goals:
         ]
         return np.array(rows).reshape(len(told), 1 + len(self.objectives))
 
+    def rank(self, observation: Observation) -> tuple[bool, float]:
+        """A key that sorts as `best` does, where there are no further objectives."""
+        return not self.is_feasible(observation), -observation.gain(self.sign)
+
     def best(self, told: Sequence[Observation], count: int) -> list[Observation]:
-        """The feasible first, and of those first the ones that the fewest others beat in every objective."""
+        """The `count` best observations, best first.
+
+        Feasible ones come first. Then the order is by how few feasible ones are better in every objective,
+        and then by gain.
+        """
         merits, feasible = self.merits(told), np.array([self.is_feasible(o) for o in told], dtype=bool)
         beaten_by = (merits[feasible][None] > merits[:, None]).all(axis=2).sum(axis=1)
         order = np.lexsort((-merits[:, 0], beaten_by, ~feasible))
@@ -64,15 +75,29 @@ class Shortlist:
     def __init__(self, goals: Goals, *, best: int, newest: int) -> None:
         self._goals, self._best, self._most_new = goals, best, newest
         self._older: list[Observation] = []
+        self._is_sorted = False
         self._newest: deque[Observation] = deque()
 
     def add(self, observation: Observation) -> None:
+        """Take the newest observation."""
         self._newest.append(observation)
-        if len(self._newest) > self._most_new:
-            self._older.append(self._newest.popleft())
-        if len(self._older) > 2 * self._best:
-            self._older = self._goals.best(self._older, self._best)
+        if len(self._newest) <= self._most_new:
+            return
+        older, goals = self._newest.popleft(), self._goals
+        if goals.objectives:  # a rank depends on all the others, so it is found for many at once
+            self._older.append(older)
+            if len(self._older) > 2 * self._best:
+                self._older = goals.best(self._older, self._best)
+        elif len(self._older) < self._best:
+            self._older.append(older)
+        else:
+            if not self._is_sorted:
+                self._older, self._is_sorted = sorted(self._older, key=goals.rank), True
+            if goals.rank(older) < goals.rank(self._older[-1]):
+                insort(self._older, older, key=goals.rank)
+                self._older.pop()
 
     def observations(self) -> list[Observation]:
+        """At most `best` older observations, and then the `newest` in the order in which they were added."""
         older = self._goals.best(self._older, self._best) if len(self._older) > self._best else self._older
         return [*older, *self._newest]

@@ -3,12 +3,11 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from copy import deepcopy
 from itertools import chain, islice
 
 from pydantic import JsonValue
 
-from branchwork.agents.arguments import as_count, as_point, checked_arguments, score_or_none
+from branchwork.agents.arguments import as_count, as_point, checked_arguments, copied, score_or_none
 from branchwork.agents.goals import Goals
 from branchwork.agents.grid import Remaining, grid_points
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Observation, Pending, identity
@@ -70,7 +69,7 @@ class Sampler(ABC):
         Raises:
             UserError: `x` is not in the space, or `y` is not a number.
         """
-        x, y = deepcopy(x) if context.outside else as_point(self._space, x), score_or_none(y)
+        x, y = copied(x) if context.outside else as_point(self._space, x), score_or_none(y)
         self._known, self._last = self._known + 1, context
         self._failures += y is None and not context.stopped
         self._tried.add(key := identity(x, context.parent))
@@ -82,7 +81,7 @@ class Sampler(ABC):
         if y is not None and counts and (self._best is None or sign * y > sign * self._best[1]):
             self._best = x, y
         self._learn(observation)
-        return {"x": deepcopy(x), "y": y, "known": self._known}
+        return {"x": copied(x), "y": y, "known": self._known}
 
     def ask(self, n: int = 1, context: Context = NO_CONTEXT) -> tuple[list[Document], list[Params]]:
         """Propose `n` points, or fewer if there are no more, with a document for each.
@@ -102,14 +101,14 @@ class Sampler(ABC):
             x, state = proposed
             self._pending.append(Pending(x=x, parent=context.parent))
             self._pending_keys.append(identity(x, context.parent))
-            documents.append({"x": deepcopy(x), "acquisition": None, **self._knowledge(), **state})
-            points.append(deepcopy(x))
+            documents.append({"x": copied(x), "acquisition": None, **self._knowledge(), **state})
+            points.append(copied(x))
         return documents, points
 
     def report(self) -> Document:
         """`x` and `y` are the best observation that ran to its end and kept the constraints."""
         x, y = self._best or (None, None)
-        return {"x": deepcopy(x), "y": y, **self._knowledge(), "failures": self._failures}
+        return {"x": x and copied(x), "y": y, **self._knowledge(), "failures": self._failures}
 
     @abstractmethod
     def _propose(self, context: Context) -> tuple[Params, Document] | None:

@@ -4,6 +4,7 @@ The direction numbers are those of Joe and Kuo (2008). They are scrambled by a r
 matrix and a random shift (Matoušek 1998), drawn in the order in which SciPy draws them.
 """
 
+import inspect
 from functools import lru_cache
 
 import numpy as np
@@ -80,7 +81,8 @@ def _block_from_scipy(dimensions: int, seed: int, block: int) -> list[list[float
     """For more dimensions than the table above has."""
     from scipy.stats import qmc
 
-    sequence = qmc.Sobol(dimensions, rng=seed)
+    keyword = "rng" if "rng" in inspect.signature(qmc.Sobol).parameters else "seed"  # renamed in SciPy 1.15
+    sequence = qmc.Sobol(dimensions, **{keyword: np.random.default_rng(seed)})
     if block:
         sequence.fast_forward(block * _BLOCK)
     return list(sequence.random(_BLOCK).tolist())

@@ -1,1 +1,4 @@
-"""Bayesian optimisation with Gaussian processes. Only `agent` loads without PyTorch."""
+"""Bayesian optimisation with Gaussian processes.
+
+`process`, `encoding` and `threads` also serve the `auto` agent, so importing them must not load SciPy.
+"""

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from branchwork.agents.gp.belief import Belief, Limit
-from branchwork.agents.gp.process import Process, log_expected_improvement
+from branchwork.agents.gp.improvement import log_expected_improvement
+from branchwork.agents.gp.process import GaussianProcess
 from branchwork.agents.protocol import Context, Document, Pending
 from branchwork.agents.scaling import Array
 from branchwork.config.space import Choice, Params, active
@@ -22,7 +23,7 @@ RISK_PENALTY = 1000
 NEARBY, CROWD = 0.01, 2
 """A spot is crowded if this many points lie within this share of each range."""
 NO_GAIN = 1e-6
-"""In standard deviations of the scores."""
+"""An expected gain below this, in standard deviations of the scores, counts as none."""
 
 
 class Acquisition:
@@ -36,7 +37,7 @@ class Acquisition:
         self._belief, self._context = belief, context
         unscored = [*pending, *belief.failures]
 
-        def believing(process: Process) -> Process:
+        def believing(process: GaussianProcess) -> GaussianProcess:
             return process.believing(belief.features(unscored)) if unscored else process
 
         self._models = [believing(process) for process in (belief.scores, *belief.objectives)]
@@ -115,7 +116,7 @@ class Acquisition:
         return np.where(fixed, self._chosen[0], positions)
 
     def _near(self, positions: Array, values: Array, step: float, generator: np.random.Generator) -> Array:
-        """Choices have no neighbours: now and then one is drawn afresh."""
+        """Random neighbours of the best positions. A choice has none, so it is sometimes drawn anew."""
         centres = generator.choice(positions[np.argsort(-values, kind="stable")[:ELITE]], CANDIDATES // 2)
         moved = np.clip(centres + step * generator.standard_normal(centres.shape), 0, 1)
         redrawn = np.where(generator.random(centres.shape) < 0.2, generator.random(centres.shape), centres)

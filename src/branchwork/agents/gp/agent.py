@@ -1,12 +1,15 @@
-"""The `gp` agent. PyTorch loads with the first fit, so building one and its warm-up are quick."""
+"""The `gp` agent. SciPy loads with the first fit, so building one and its warm-up are quick."""
 
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from branchwork.agents.arguments import checked_arguments
 from branchwork.agents.goals import Shortlist
+from branchwork.agents.gp.threads import one_blas_thread
 from branchwork.agents.protocol import Context, Document, Observation
 from branchwork.agents.sampling import Sobol
 from branchwork.agents.streams.fields import point_fields
@@ -38,7 +41,13 @@ class GP(Sobol):
         objectives: Mapping[str, Goal] | None = None,
         warmup: Count | None = None,
     ) -> None:
-        """The arguments but `warmup` are those of every built-in agent. Raises a UserError if one is bad."""
+        """The arguments are those of every built-in agent, and `warmup`: the number of Sobol points.
+
+        By default that is 2 for each parameter and 2 more, and at most 10.
+
+        Raises:
+            UserError: An argument is not valid.
+        """
         super().__init__(space, seed=seed, goal=goal, constraints=constraints, objectives=objectives)
         self._warmup = warmup or min(2 * len(space) + 2, 10)
         self._shortlist = Shortlist(self._goals, best=MOST // 2, newest=MOST // 2)
@@ -47,9 +56,10 @@ class GP(Sobol):
     def report(self) -> Document:
         """Adds the model's state, and the tried values that it would favour for the latest parent."""
         belief = favourite = None
-        with _falling_back():
-            belief = self._believe()
-            favourite = belief.favourite(self._last.parent) if belief else None
+        if self._can_learn():
+            with _modelling():
+                belief = self._believe()
+                favourite = belief.favourite(self._last.parent)
         return {
             **super().report(),
             **point_fields(self._space, favourite, "favourite"),
@@ -61,10 +71,11 @@ class GP(Sobol):
         self._belief = None
 
     def _propose(self, context: Context) -> tuple[Params, Document]:
-        with _falling_back():
-            if self._number >= self._warmup and (belief := self._believe()):
-                from branchwork.agents.gp.acquisition import Acquisition
+        if self._number >= self._warmup and self._can_learn():
+            from branchwork.agents.gp.acquisition import Acquisition
 
+            with _modelling():
+                belief = self._believe()
                 acquisition = Acquisition(belief, context, self._pending)
                 x = self._untried(
                     acquisition.ranked(derive_seed(self._seed, "search", self._number)), context
@@ -72,32 +83,35 @@ class GP(Sobol):
                 return x, {**acquisition.describe(x), **self._state(belief)}
         return super()._propose(context)[0], {"success": None, **self._state(None)}
 
-    def _believe(self) -> "Belief | None":
-        """None while there is nothing to learn from, because all outcomes are the same."""
-        if (
-            self._belief is None
-            and self._space
-            and self._outcomes_differ(told := self._shortlist.observations())
-        ):
-            from branchwork.agents.gp.belief import Belief
+    def _believe(self) -> "Belief":
+        """The models, which are fitted again only after a new observation."""
+        from branchwork.agents.gp.belief import Belief
 
-            self._belief = Belief(
-                self._space, self._goals, told, derive_seed(self._seed, "forest", self._known)
-            )
+        if self._belief is None:
+            seed = derive_seed(self._seed, "forest", self._known)
+            self._belief = Belief(self._space, self._goals, self._shortlist.observations(), seed)
         return self._belief
 
-    def _outcomes_differ(self, told: list[Observation]) -> bool:
+    def _can_learn(self) -> bool:
+        """Whether there are parameters, and the outcomes so far are not all the same."""
         metrics = [*self._goals.constraints, *self._goals.objectives]
-        return len({None if o.y is None else (o.y, *map(o.context.metrics.get, metrics)) for o in told}) > 1
+        outcomes = {
+            None if o.y is None else (o.y, *map(o.context.metrics.get, metrics))
+            for o in self._shortlist.observations()
+        }
+        return bool(self._space) and len(outcomes) > 1
 
     def _state(self, belief: "Belief | None") -> Document:
         return belief.state() if belief else {"lengthscale": dict.fromkeys(self._space), "noise": None}
 
 
 @contextmanager
-def _falling_back() -> Iterator[None]:
-    """Rounding can make a covariance matrix indefinite, which PyTorch's libraries raise as a RuntimeError."""
+def _modelling() -> Iterator[None]:
+    """Run the block on one thread. If its linear algebra fails, warn and go on after the block."""
+    import scipy.linalg  # noqa: F401 (its BLAS can be limited only once it is loaded)
+
     try:
-        yield
-    except RuntimeError as error:
+        with one_blas_thread():
+            yield
+    except np.linalg.LinAlgError as error:
         logger.warning("gp goes on without its model until it knows more, since that failed: %s", error)

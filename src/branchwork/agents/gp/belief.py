@@ -4,6 +4,7 @@ Where children inherit, scores rise with depth whatever the params. So, as in PB
 the target is the gain over the parent, with the parent's score and depth as context.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from branchwork.agents.goals import Goals
 from branchwork.agents.gp.encoding import Encoding
-from branchwork.agents.gp.process import Process
+from branchwork.agents.gp.process import GaussianProcess, fit_by_lbfgs
 from branchwork.agents.protocol import Document, Observation, Parent, Pending
 from branchwork.agents.scaling import Array, around_limit, bounded, with_cut_tail, with_log_tail
 from branchwork.config.campaign import SIGN
@@ -24,30 +25,32 @@ TREES = 32
 class Limit(NamedTuple):
     """One end of a constraint, which is kept where the process is at most `level`."""
 
-    process: Process
+    process: GaussianProcess
     level: float
 
 
 class Belief:
+    """The models of the score, of each objective and constraint, and of where experiments fail."""
+
     def __init__(self, space: Space, goals: Goals, told: Sequence[Observation], seed: int) -> None:
-        """`told` holds at least one score."""
+        """Fit the models to `told`, which holds at least one score. `seed` is for the forest."""
         self._goals = goals = goals.measured_in(told)
         self.encoding = Encoding(space, [o.context.parent for o in told if o.context.parent])
         self.successes = [o for o in told if o.y is not None]
         self.failures = [Pending(x=o.x, parent=o.context.parent) for o in told if o.y is None]
         features = self.features([Pending(x=o.x, parent=o.context.parent) for o in told])
         scored = features[[o.y is not None for o in told]]
-        self.scores = Process(scored, _targets(self.successes, goals)).fit()
-        self.objectives: list[Process] = []
+        self.scores = _fitted(scored, _targets(self.successes, goals))
+        self.objectives: list[GaussianProcess] = []
         for name, goal in goals.objectives.items():
             rows, values = self._reported(name)
-            self.objectives.append(Process(scored[rows], with_cut_tail(SIGN[goal] * bounded(values))).fit())
+            self.objectives.append(_fitted(scored[rows], with_cut_tail(SIGN[goal] * bounded(values))))
         self.limits: list[Limit] = []
         for name, constraint in goals.constraints.items():
             rows, values = self._reported(name)
             for excess in bounded([constraint.excess(value) for value in values]).T:
                 targets, level = around_limit(excess)
-                self.limits.append(Limit(Process(scored[rows], targets).fit(), level))
+                self.limits.append(Limit(_fitted(scored[rows], targets), level))
         succeeded = np.array([not goals.has_failed(o) for o in told])
         self._outcomes = _classifier(features, succeeded, seed) if len(set(succeeded)) == 2 else None
 
@@ -69,11 +72,15 @@ class Belief:
         return np.asarray(self._outcomes.predict_proba(features)[:, 1])
 
     def state(self) -> Document:
-        """A lengthscale is in units of its parameter's range: the shorter, the more the parameter matters."""
+        """The fields `lengthscale` and `noise` of the agent's documents.
+
+        A lengthscale is in units of its parameter's range: the shorter, the more the parameter matters.
+        """
+        fit = self.scores.hyperparameters
         lengthscales: dict[str, float] = {}
-        for name, length in zip(self.encoding.owners, self.scores.lengthscales.tolist(), strict=False):
+        for name, length in zip(self.encoding.owners, fit.lengthscales.tolist(), strict=False):
             lengthscales[name] = min(length, lengthscales.get(name, length))
-        return {"lengthscale": lengthscales, "noise": self.scores.noise}
+        return {"lengthscale": lengthscales, "noise": math.sqrt(fit.noise)}
 
     def _reported(self, metric: str) -> tuple[list[int], list[float]]:
         """Which of the successes have this metric, and their values."""
@@ -81,8 +88,12 @@ class Belief:
         return rows, [self.successes[row].context.metrics[metric] for row in rows]
 
 
+def _fitted(features: Array, targets: Array) -> GaussianProcess:
+    return GaussianProcess(features, targets, fit_by_lbfgs(features, targets))
+
+
 def _classifier(features: Array, succeeded: NDArray[np.bool_], seed: int) -> Any:
-    """Failure has sharp edges, which a Gaussian process fits badly.
+    """A forest that predicts success. Failure has sharp edges, which a Gaussian process fits badly.
 
     These trees cut at random, so their vote falls evenly from the last success to the first failure.
     """

@@ -1,135 +1,200 @@
-"""One Gaussian process on BoTorch, with arrays in and out."""
+"""Gaussian process regression with a Matérn 5/2 kernel, and two ways to fit its hyperparameters.
+
+The equations are those of Rasmussen and Williams (2006), "Gaussian Processes for Machine Learning".
+Features have a row for each point, and targets should have about unit variance.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from copy import deepcopy
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from botorch.acquisition.analytic import LogExpectedImprovement
-from botorch.acquisition.multi_objective.analytic import ExpectedHypervolumeImprovement
-from botorch.models import ModelListGP, SingleTaskGP
-from botorch.optim.fit import fit_gpytorch_mll_scipy
-from botorch.settings import validate_input_scaling
-from botorch.utils.multi_objective.box_decompositions.non_dominated import FastNondominatedPartitioning
-from botorch.utils.multi_objective.pareto import is_non_dominated
-from gpytorch.constraints import GreaterThan
-from gpytorch.kernels import MaternKernel, ScaleKernel
-from gpytorch.likelihoods import GaussianLikelihood
-from gpytorch.mlls import ExactMarginalLogLikelihood
-from gpytorch.priors import LogNormalPrior
 
 from branchwork.agents.scaling import Array
-from branchwork.runtime.tensors import one_thread
 
-FIT_STEPS = 15
-MOST_ON_FRONT = {2: 200, 3: 50, 4: 20}
-"""Points of the Pareto front that a hypervolume is measured on, whose cost grows fast with the objectives."""
-REFERENCE_MARGIN = 0.3
-"""In standard deviations of each objective."""
+RPROP_STEPS = 16
+LBFGS_STEPS = 15
+_JITTERS = (1e-8, 1e-6, 1e-4, 1e-2, 1.0)
+"""Shares of the variance that are added in turn to a covariance matrix that rounding has made indefinite."""
+_SMALL_BLOCK = 32
+_ROWS_AT_ONCE = 64
+"""Predictions are made in parts, since mapping fresh memory for large arrays takes longer than filling it."""
 
 
-class Process:
-    """A Matérn 5/2 kernel with a lengthscale for each column, over targets of about unit variance."""
+class Hyperparameters(NamedTuple):
+    """All that a Gaussian process has beside its data."""
 
-    def __init__(self, features: Array, targets: Array) -> None:
-        """The noise starts well above its prior's mode, where a fit would stay even on noisy scores."""
-        self.features, self._targets = features, targets
-        columns = features.shape[1]
-        length = 0.3 * math.sqrt(columns)
-        kernel = MaternKernel(
-            ard_num_dims=columns,
-            lengthscale_prior=_about(length, 1.0),
-            lengthscale_constraint=_above(0.02, length),
-        )
-        with validate_input_scaling(False):
-            self._model = SingleTaskGP(
-                torch.from_numpy(features),
-                torch.from_numpy(targets)[:, None],
-                likelihood=GaussianLikelihood(
-                    noise_prior=_about(1e-3, 3.0), noise_constraint=_above(1e-6, 0.1)
-                ),
-                covar_module=ScaleKernel(
-                    kernel, outputscale_prior=_about(1.0, 1.5), outputscale_constraint=_above(1e-3, 1.0)
-                ),
-                outcome_transform=None,
-            ).eval()
+    lengthscales: Array
+    """One for each column of the features."""
+    signal: float
+    """The variance of the function."""
+    noise: float
+    """The variance of an observation about the function."""
+    mean: float = 0.0
+    """What is expected far from all observations."""
 
-    @one_thread()
-    def fit(self) -> Self:
-        """The most probable hyperparameters, from one fixed start, so the same data give the same model.
 
-        If the search reaches values at which the linear algebra fails, the start is kept.
-        """
-        start = deepcopy(self._model.state_dict())
-        likelihood = ExactMarginalLogLikelihood(self._model.likelihood, self._model).train()
-        try:
-            fit_gpytorch_mll_scipy(likelihood, options={"maxiter": FIT_STEPS, "ftol": 1e-3})
-        except (RuntimeError, ValueError):
-            self._model.load_state_dict(start)
-        likelihood.eval()
-        return self
+class GaussianProcess:
+    """The posterior over functions, given observations and hyperparameters (algorithm 2.1)."""
 
-    def believing(self, features: Array) -> "Process":
-        """As if these points had scored as expected ("kriging believer"), so none is explored again."""
-        expected = self.predict(features)[0]
-        believer = Process(np.vstack([self.features, features]), np.hstack([self._targets, expected]))
-        believer._model.load_state_dict(self._model.state_dict())
-        return believer
+    def __init__(self, features: Array, targets: Array, hyperparameters: Hyperparameters) -> None:
+        """Raises a LinAlgError if the covariance of the observations cannot be factored."""
+        self.hyperparameters = hyperparameters
+        self._features, self._targets = features, targets
+        self._scaled = _scaled(features, hyperparameters)
+        covariance = _matern(_distances(self._scaled, self._scaled), hyperparameters.signal)
+        self._whitener = _inverse_factor(covariance, hyperparameters.noise)
+        self._weights = self._whitener.T @ (self._whitener @ (targets - hyperparameters.mean))
+        self.fitted: Array = hyperparameters.mean + covariance @ self._weights
+        """The mean at each observation."""
 
-    @property
-    def lengthscales(self) -> Array:
-        return np.asarray(self._model.covar_module.base_kernel.lengthscale.numpy(force=True)[0])
-
-    @property
-    def noise(self) -> float:
-        return math.sqrt(self._model.likelihood.noise.item())
-
-    @one_thread()
-    @torch.no_grad()
     def predict(self, features: Array) -> tuple[Array, Array]:
-        """The mean and the standard deviation."""
-        posterior = self._model.posterior(torch.from_numpy(features)[:, None])
-        return posterior.mean.numpy().ravel(), posterior.variance.clamp_min(1e-12).sqrt().numpy().ravel()
+        """The mean and the standard deviation of the function, without noise, at each row of `features`."""
+        _, signal, _, mean = self.hyperparameters
+        scaled = _scaled(features, self.hyperparameters)
+        shifts, explained = np.empty(len(features)), np.empty(len(features))
+        for start in range(0, len(features), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            between = _matern(_distances(scaled[rows], self._scaled), signal)
+            whitened = between @ self._whitener.T
+            shifts[rows], explained[rows] = between @ self._weights, np.einsum("ij,ij->i", whitened, whitened)
+        return mean + shifts, np.sqrt(np.maximum(signal - explained, 1e-12))
+
+    def believing(self, features: Array) -> "GaussianProcess":
+        """The process as if these points had scored as expected ("kriging believer").
+
+        Its mean is the same, but it is sure of these points, so that none is explored again.
+        """
+        targets = np.hstack([self._targets, self.predict(features)[0]])
+        return GaussianProcess(np.vstack([self._features, features]), targets, self.hyperparameters)
 
 
-def log_expected_improvement(
-    processes: Sequence[Process], to_beat: Array, worst: Array
-) -> Callable[[Array], Array]:
-    """The function from features to the log of their expected improvement.
+def log_likelihood(features: Array, targets: Array, hyperparameters: Hyperparameters) -> tuple[float, Array]:
+    """The log marginal likelihood and its gradient (equations 5.8 and 5.9).
 
-    Args:
-        processes: One for each objective.
-        to_beat: A row of objectives for each feasible point so far. With none, every point is as good.
-        worst: The worst value of each objective, from just below which a hypervolume is measured.
+    The gradient is by the logs of the lengthscales, the signal and the noise, and last by the mean.
+
+    Raises:
+        LinAlgError: The covariance of the observations cannot be factored.
     """
-    if not len(to_beat):
-        return lambda features: np.zeros(len(features))
-    models, front = [process._model for process in processes], torch.from_numpy(to_beat)
-    if len(models) == 1:  # Ament et al. 2023, "Unexpected improvements to expected improvement"
-        acquisition = LogExpectedImprovement(models[0], front.max())
+    _, signal, noise, mean = hyperparameters
+    scaled = _scaled(features - features.mean(axis=0), hyperparameters)
+    r = _distances(scaled, scaled)
+    decay = signal * np.exp(-r)
+    slope = decay * (1 + r)
+    covariance = slope + decay * r**2 / 3
+    whitener = _inverse_factor(covariance, noise)
+    whitened = whitener @ (targets - mean)
+    weights = whitener.T @ whitened
+    value = np.log(whitener.diagonal()).sum() - (whitened @ whitened + len(targets) * math.log(math.tau)) / 2
+    by_covariance = (np.outer(weights, weights) - whitener.T @ whitener) / 2
+    # The sum over pairs of by_pair[i, j] * (scaled[i] - scaled[j])**2, without an array of all differences.
+    by_pair = by_covariance * slope
+    np.fill_diagonal(by_pair, 0)
+    by_lengths = 2 / 3 * (by_pair.sum(axis=1) @ scaled**2 - (scaled * (by_pair @ scaled)).sum(axis=0))
+    rest = np.vdot(by_covariance, covariance), noise * by_covariance.trace(), weights.sum()
+    return float(value), np.concatenate([by_lengths, rest])
+
+
+def fit_by_rprop(features: Array, targets: Array) -> Hyperparameters:
+    """The most probable hyperparameters with a mean of 0, by Rprop (Riedmiller and Braun 1993).
+
+    It needs no SciPy. The logs of the hyperparameters have normal priors, and start at their modes.
+    """
+    columns = features.shape[1]
+    modes = np.log([*[_usual_length(columns)] * columns, 1.0, 0.01])
+    variances = np.array([*[1.0] * columns, 2.0, 9.0])
+    logs, steps, before = modes, np.full(columns + 2, 0.4), np.zeros(columns + 2)
+    for _ in range(RPROP_STEPS):
+        gradient = log_likelihood(features, targets, _unpacked(np.exp(logs)))[1][:-1]
+        direction = np.sign(gradient - (logs - modes) / variances)
+        steps *= np.where(direction * before < 0, 0.5, 1.2)
+        logs, before = np.clip(logs + steps * direction, modes - 8, modes + 4), direction
+    return _unpacked(np.exp(logs))
+
+
+def fit_by_lbfgs(features: Array, targets: Array) -> Hyperparameters:
+    """The most probable hyperparameters, the mean included, by L-BFGS from one fixed start.
+
+    All but the mean have a log-normal prior and a floor, and the search is over the log of their distance
+    from it. The noise starts well above its prior's mode, where a fit would stay even on noisy scores.
+    If the search reaches values at which the arithmetic fails, the start is returned.
+    """
+    from scipy.optimize import minimize  # slow to load
+
+    columns = features.shape[1]
+    length = _usual_length(columns)
+    modes, spreads, floors, starts = np.transpose(
+        [*[(length, 1.0, 0.02, length)] * columns, (1.0, 1.5, 1e-3, 1.0), (1e-3, 3.0, 1e-6, 0.1)]
+    )
+
+    def loss(searched: Array) -> tuple[float, Array]:
+        """The negative log posterior for each observation, and its gradient."""
+        values = floors + np.exp(searched[:-1])
+        likelihood, gradient = log_likelihood(features, targets, _unpacked(values, searched[-1]))
+        z = np.log(values / modes) / spreads - spreads
+        prior = -(z**2 / 2 + np.log(values * spreads * math.sqrt(math.tau))).sum()
+        gradient[:-1] = (gradient[:-1] - z / spreads - 1) * (1 - floors / values)
+        return -(likelihood + prior) / len(targets), -gradient / len(targets)
+
+    start, options = np.append(np.log(starts - floors), 0.0), {"maxiter": LBFGS_STEPS, "ftol": 1e-3}
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
+    except (np.linalg.LinAlgError, FloatingPointError):
+        found = start
+    return _unpacked(floors + np.exp(found[:-1]), found[-1])
+
+
+def _usual_length(columns: int) -> float:
+    """Distances in the unit cube grow with the square root of its dimension."""
+    return 0.3 * math.sqrt(columns)
+
+
+def _unpacked(values: Array, mean: float = 0.0) -> Hyperparameters:
+    return Hyperparameters(values[:-2], float(values[-2]), float(values[-1]), float(mean))
+
+
+def _scaled(features: Array, hyperparameters: Hyperparameters) -> Array:
+    """The features in units in which a distance is the argument of `_matern`."""
+    return features * (math.sqrt(5) / hyperparameters.lengthscales)
+
+
+def _distances(ours: Array, theirs: Array) -> Array:
+    """Between each row of `ours` and each of `theirs`. Works in place, since allocation would cost more."""
+    squares: Array = ours @ (-2 * theirs.T)
+    squares += np.einsum("ij,ij->i", ours, ours)[:, None]
+    squares += np.einsum("ij,ij->i", theirs, theirs)
+    return np.sqrt(np.abs(squares, out=squares), out=squares)
+
+
+def _matern(r: Array, signal: float) -> Array:
+    """signal (1 + r + r² / 3) exp(-r), which is equation 4.17. Overwrites `r`."""
+    covariance = r * (signal / 3)
+    covariance += signal
+    covariance *= r
+    covariance += signal
+    covariance *= np.exp(np.negative(r, out=r), out=r)
+    return covariance
+
+
+def _inverse_factor(covariance: Array, noise: float) -> Array:
+    """The inverse of the Cholesky factor of `covariance` with `noise` on its diagonal."""
+    noisy, variances = covariance.copy(), covariance.diagonal() + noise
+    for jitter in (0.0, *_JITTERS):
+        np.fill_diagonal(noisy, variances * (1 + jitter))
+        try:
+            return _invert_lower(np.asarray(np.linalg.cholesky(noisy)))
+        except np.linalg.LinAlgError:
+            continue
+    raise np.linalg.LinAlgError("the covariance matrix is not positive definite")
+
+
+def _invert_lower(matrix: Array) -> Array:
+    """Invert a lower triangular matrix in place, by blocks. NumPy has only a slower, general inverse."""
+    if len(matrix) <= _SMALL_BLOCK:
+        matrix[:] = np.linalg.inv(matrix.T).T  # an upper triangle is solved without pivoting
     else:
-        front = front[is_non_dominated(front)]
-        most = MOST_ON_FRONT.get(len(models), 12)
-        front = front[front[:, 0].argsort()[torch.linspace(0, len(front) - 1, most).round().long().unique()]]
-        reference = torch.from_numpy(worst - REFERENCE_MARGIN)
-        cells = FastNondominatedPartitioning(reference, front)
-        acquisition = ExpectedHypervolumeImprovement(ModelListGP(*models), reference.tolist(), cells)
-
-    @one_thread()
-    @torch.no_grad()
-    def improvement(features: Array) -> Array:
-        values = acquisition(torch.from_numpy(features)[:, None])
-        return np.asarray((values if len(models) == 1 else values.clamp_min(1e-300).log()).numpy())
-
-    return improvement
-
-
-def _about(mode: float, spread: float) -> LogNormalPrior:
-    return LogNormalPrior(math.log(mode) + spread**2, spread)
-
-
-def _above(floor: float, start: float) -> GreaterThan:
-    """Searched on a log scale."""
-    return GreaterThan(floor, transform=torch.exp, inv_transform=torch.log, initial_value=start)
+        half = len(matrix) // 2
+        first, second = _invert_lower(matrix[:half, :half]), _invert_lower(matrix[half:, half:])
+        matrix[half:, :half] = -second @ (matrix[half:, :half] @ first)
+    return matrix

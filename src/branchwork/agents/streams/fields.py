@@ -28,6 +28,9 @@ class Form(NamedTuple):
         return f"a {self.kind}" if not self.shape else f"{self.kind or 'value'}s of shape {list(self.shape)}"
 
 
+_SCALAR_FORMS = {cls: Form(kind, ()) for cls, kind in _KINDS.items()}
+
+
 class Columns:
     """The fields of one stream. The first row names them, and any of them may be None in any row."""
 
@@ -41,17 +44,18 @@ class Columns:
         forms = {}
         for name, value in row.items():
             was, now = self.forms.get(name), form_of(name, value)
-            if was and now and (was.shape != now.shape or len({was.kind, now.kind} - {None}) > 1):
+            if was and now and was != now and (was.shape != now.shape or (was.kind and now.kind)):
                 raise UserError(f"the field {name!r} held {was}, and now holds {now}")
             forms[name] = was if was and (was.kind or not now) else now
         self.forms = forms
 
 
 def form_of(name: str, value: Any) -> Form | None:
+    """The type and shape of a field's value; None for None. Raises a UserError for a ragged array."""
     if value is None:
         return None
     if not isinstance(value, list):
-        return Form(_KINDS[type(value)], ())
+        return _SCALAR_FORMS[type(value)]
     forms = [form for item in value if (form := form_of(name, item))]
     kinds, shapes = {form.kind for form in forms} - {None}, {form.shape for form in forms}
     if len(kinds) > 1 or len(shapes) > 1:
@@ -60,7 +64,7 @@ def form_of(name: str, value: Any) -> Form | None:
 
 
 def flatten(document: Document, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """`{"a": {"b": 1}}` has the field `a.b`."""
+    """The names and values of a document's fields: `{"a": {"b": 1}}` has the field `a.b`."""
     for key, value in document.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
@@ -69,7 +73,7 @@ def flatten(document: Document, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """As JSON holds it, where NaN is None."""
+    """The value in the types that JSON has, with None for NaN and infinity."""
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's arrays and scalars
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -105,6 +109,7 @@ def point_of(space: Space, row: Row) -> Params:
 
 
 def _is_mixed(dimension: Range | Choice) -> bool:
+    """Whether a column of one plain type could not tell its values apart."""
     if isinstance(dimension, Range):
         return False
     kinds = {_KINDS.get(type(choice)) for choice in dimension.choices}

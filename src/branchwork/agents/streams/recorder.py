@@ -3,10 +3,9 @@
 import inspect
 import json
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any
 
-from branchwork.agents.arguments import as_count, as_point, checked_arguments, score_or_none
+from branchwork.agents.arguments import as_count, as_point, checked_arguments, copied, score_or_none
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document
 from branchwork.agents.streams.fields import Columns, Row, checked_point, flatten, point_fields
 from branchwork.agents.streams.models import STREAMS, Start, Stop, Stream, TimedRow
@@ -37,7 +36,7 @@ class Recorder:
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
         x, y = x if context.outside else as_point(self._space, x), score_or_none(y)
-        document = self._call("tell", deepcopy(x), y, context=context)
+        document = self._call("tell", copied(x), y, context=context)
         known = self._knowledge["known"] + 1
         self._knowledge = {"last": context.id, "known": known}
         own = experiment_fields(context) | {"y": y, "known": known} | outcome_field(context)

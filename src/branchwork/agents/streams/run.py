@@ -14,6 +14,8 @@ from branchwork.errors import StoreError
 if TYPE_CHECKING:
     import pyarrow
 
+_OF_PARENT = tuple(Parent.model_fields)
+
 
 @dataclass
 class Run:
@@ -62,16 +64,16 @@ class Run:
 
 def experiment_fields(context: Context) -> Row:
     """Which experiment a row is about, and its parent."""
-    parent = context.parent.model_dump() if context.parent else dict.fromkeys(Parent.model_fields)
-    return {"id": context.id} | {f"parent.{name}": value for name, value in parent.items()}
+    parent = context.parent
+    return {"id": context.id} | {f"parent.{name}": parent and getattr(parent, name) for name in _OF_PARENT}
 
 
 def outcome_field(context: Context) -> Row:
     """The context's `metrics`, `stopped` and `outside` as JSON text, if any of them is set."""
-    used = context.model_dump(include={"metrics", "stopped", "outside"}, exclude_defaults=True)
+    used = {name: value for name in ("metrics", "stopped", "outside") if (value := getattr(context, name))}
     return {"outcome": json.dumps(used) if used else None}
 
 
 def _context_of(row: Row, **more: Any) -> Context:
-    parent = {name: row[f"parent.{name}"] for name in Parent.model_fields}
+    parent = {name: row[f"parent.{name}"] for name in _OF_PARENT}
     return Context(id=row["id"], parent=None if parent["id"] is None else Parent(**parent), **more)

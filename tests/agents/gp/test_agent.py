@@ -4,10 +4,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-import torch
-from linear_operator.utils.errors import NotPSDError
+import scipy.linalg  # noqa: F401 (so that its BLAS is among those whose threads are counted)
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from branchwork.agents import GP, Context, Parent, Random, Sobol
+from branchwork.agents import GP, Auto, Context, Parent, Random, Sobol
 
 SQUARE = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}}
 
@@ -116,22 +116,19 @@ def test_a_long_history_is_cut_to_the_best_and_the_newest(monkeypatch):
     assert {name: report[f"favourite.{name}"] for name in SQUARE} == report["x"]
 
 
-def test_it_leaves_global_state_alone():
+@pytest.mark.parametrize("cls", [GP, Auto])
+def test_it_leaves_global_state_alone(cls):
     def state():
-        return (
-            random.getstate(),
-            str(np.random.get_state()),
-            torch.get_rng_state().tolist(),
-            torch.get_num_threads(),
-        )
+        threads = [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+        return random.getstate(), str(np.random.get_state()), threads
 
-    torch.set_num_threads(2)
-    try:
+    agent = cls(SQUARE)
+    for x in Sobol(SQUARE, seed=9).ask(10)[1]:
+        agent.tell(x, None if x["a"] > 0.8 else bowl(x))
+    with threadpool_limits(2, "blas"):
         before = state()
-        primed(lambda x: None if x["a"] > 0.8 else bowl(x), 10).ask(2)
+        agent.ask(2)
         assert state() == before
-    finally:
-        torch.set_num_threads(1)
 
 
 def test_once_it_is_sure_of_the_end_of_a_range_it_explores():
@@ -140,12 +137,10 @@ def test_once_it_is_sure_of_the_end_of_a_range_it_explores():
     assert 1 <= sum(width < 16.5 for width in tried) <= 3
 
 
-@pytest.mark.parametrize(
-    ("broken", "modelled"), [("fit_gpytorch_mll_scipy", True), ("LogExpectedImprovement", False)]
-)
+@pytest.mark.parametrize(("broken", "modelled"), [("log_likelihood", True), ("_inverse_factor", False)])
 def test_a_fit_that_fails_keeps_its_start_and_a_model_that_fails_gives_way(monkeypatch, broken, modelled):
     def fail(*args, **kwargs):
-        raise NotPSDError("Matrix not positive definite")
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
 
     monkeypatch.setattr(f"branchwork.agents.gp.process.{broken}", fail)
     [document], _ = primed(bowl, 8).ask(1)
