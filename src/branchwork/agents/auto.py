@@ -14,8 +14,7 @@ from branchwork.agents.gp.encoding import Encoding
 from branchwork.agents.gp.process import GaussianProcess, Hyperparameters, fit_by_rprop
 from branchwork.agents.gp.threads import one_blas_thread
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Observation
-from branchwork.agents.sampler import DRAWS
-from branchwork.agents.sampling import Sobol
+from branchwork.agents.sampling import DRAWS, Sobol
 from branchwork.agents.scaling import Array, bounded, with_log_tail
 from branchwork.config.campaign import Count, Goal
 from branchwork.config.constraints import Constraint
@@ -71,7 +70,7 @@ class Auto(Sobol):
             self._gp = GP(space, seed=seed, goal=goal, constraints=constraints, objectives=objectives)
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
-        """As every built-in agent's. `context.id` is how a later `context.parent` names this point."""
+        """Take one observation, as `Sampler.tell` does. A later child names its parent by `context.id`."""
         if self._gp and context.parent is None:
             self._gp.tell(x, y, context)
         return super().tell(x, y, context)
@@ -103,7 +102,7 @@ class Auto(Sobol):
             return self._untried(self._most_promising(told, context), context), {"modelled": True}
 
     def _near(self, x: Params, context: Context) -> Iterator[Params]:
-        """`x`, brought into the space; and then points in which about half of its values are changed."""
+        """First `x`, moved into the space if it lies outside; then `x` with about half its values changed."""
         generator, space = random.Random(derive_seed(self._seed, "nudge", self._number)), self._space
         changed: set[str] = set()
         while True:

@@ -1,4 +1,4 @@
-"""Lock-step use from a bluesky RunEngine. Imports nothing of bluesky's."""
+"""An adapter that lets a bluesky RunEngine drive an agent. It does not import bluesky."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -14,13 +14,16 @@ _ID = "_id"
 
 
 class BlueskyOptimizer:
-    """Any agent as the `Optimizer` of bluesky-adaptive 1.0. Its parameters bear the actuators' names.
-
-    `objective` is the key of the score in what the problem's evaluation function returns.
-    """
+    """Any agent as the `Optimizer` of bluesky-adaptive 1.0. Name its parameters after the actuators."""
 
     def __init__(self, agent: Agent, objective: str, *, goal: Goal = "maximize") -> None:
-        """`goal` is the agent's own; here it only picks the best point."""
+        """Wrap an agent.
+
+        Args:
+            agent: Proposes the points, and is told their scores.
+            objective: The key of the score in what the problem's evaluation function returns.
+            goal: The same as the agent's. It is used only by `get_best_points`.
+        """
         self._agent, self._objective = agent, objective
         self._choose = max if goal == "maximize" else min
         self._ids = count()
@@ -29,6 +32,7 @@ class BlueskyOptimizer:
         self._ahead: list[Params] = []
 
     def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
+        """The next `num_points` points, by default one, each with an `_id`."""
         wanted = num_points or 1
         if (lacking := wanted - len(self._ahead)) > 0:
             self._ahead += self._agent.ask(lacking)[1]
@@ -36,17 +40,28 @@ class BlueskyOptimizer:
         return self.register_suggestions(points)
 
     def should_stop(self) -> tuple[bool, str | None]:
-        """Only an ask shows whether the agent has more, so its point is kept for the next `suggest`."""
+        """Whether the agent has no more to propose, and the reason to give.
+
+        Finding that out takes an `ask`, whose point is kept for the next `suggest`.
+        """
         self._ahead = self._ahead or list(self._agent.ask(1)[1])
         return (False, None) if self._ahead else (True, "the agent has no more to propose")
 
     def register_suggestions(self, suggestions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """The points, each with a new `_id` by which its outcome can name it."""
         new = {next(self._ids): {name: x[name] for name in x if name != _ID} for x in suggestions}
         self._points |= new
         return [{**x, _ID: id} for id, x in new.items()]
 
     def ingest(self, points: Sequence[Mapping[str, Any]]) -> None:
-        """An outcome that answers no suggestion, such as a baseline, holds its parameters and score alone."""
+        """Tell the agent these outcomes.
+
+        Each holds its score and the `_id` of its suggestion. One that was not suggested, such as a
+        baseline, holds its parameters in place of an `_id`.
+
+        Raises:
+            UserError: An outcome has no score, or the agent refuses it.
+        """
         for outcome in points:
             if self._objective not in outcome:
                 raise UserError(
@@ -60,10 +75,12 @@ class BlueskyOptimizer:
                 self._scores[id] = y
 
     def register_failures(self, suggestions: Sequence[Mapping[str, Any]]) -> None:
+        """Tell the agent that these suggestions failed."""
         for failed in suggestions:
             self._agent.tell(self._points[failed[_ID]], None)
 
     def get_best_points(self) -> list[tuple[Any, Params, dict[str, float]]]:
+        """A list of the best point's id, params and score. It is empty until there is a score."""
         if not self._scores:
             return []
         id = self._choose(self._scores, key=self._scores.__getitem__)

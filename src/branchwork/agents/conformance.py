@@ -46,7 +46,7 @@ def check_agent(cls: Callable[..., Any], space: Any = None, **options: Any) -> N
 
 
 def check_observer(cls: Callable[..., Any], space: Any = None, **options: Any) -> None:
-    """As `check_agent`, for one that only reports."""
+    """Check an agent that only reports. Takes the same arguments as `check_agent`, and raises as it does."""
     make, histories = _prepare(cls, space, options)
     for situation, history in histories.items():
         with _rule(f"it reports with {situation}"):
@@ -82,7 +82,7 @@ def _prepare(
 
 
 def _exercise(agent: Recorder, history: list[Observation], *, asks: bool) -> None:
-    """The recorder refuses a point outside the space, and a document that changes its fields."""
+    """Tell, report and ask in turn. The recorder raises for a bad point or a document of changed form."""
     for known in (history[:0], history[:1], history[1:]):
         _told(agent, known).report()
         if asks:

@@ -26,7 +26,10 @@ def grid_points(space: Space, values_of: Callable[[str], Iterable[JsonValue]]) -
 
 
 class Remaining(Generic[T]):
-    """The items that are not done. What is done stays done, so no later pass looks at it again."""
+    """The items for which `is_done` is false, as an iterable that can be gone through many times.
+
+    An item that is done must stay done, because it is dropped and never checked again.
+    """
 
     def __init__(self, items: Iterator[T], is_done: Callable[[T], bool]) -> None:
         self._unseen, self._is_done = items, is_done

@@ -13,14 +13,17 @@ from branchwork.config.space import Params, Space
 
 
 class _ItemScores:
-    """A row for each experiment and a column for each item."""
+    """The validation scores, with a row for each experiment and a column for each item."""
 
     def __init__(self) -> None:
         self._rows: list[tuple[float, ...]] = []
         self._known = 0
 
     def add(self, x: Params, y: float | None, scores: tuple[float, ...]) -> Document:
-        """Failures have no scores, and those of another length than the first do not pair up."""
+        """Add a row and return the tell document.
+
+        No row is added for a failure, or for scores whose number differs from that of the first row.
+        """
         self._known += 1
         usable = bool(scores) and len(scores) == len(self._rows[0] if self._rows else scores)
         if usable:
@@ -34,7 +37,7 @@ class _ItemScores:
         return np.array(self._rows, dtype=float, ndmin=2)
 
     def centred(self) -> NDArray[np.float64] | None:
-        """Each item less its mean, which takes out how hard it is. None while no two experiments differ."""
+        """The scores minus each item's mean, which removes its difficulty. None if all rows are equal."""
         matrix = self.matrix() / (np.abs(self.matrix()).max(initial=0) or 1)  # so that no square overflows
         return matrix - matrix.mean(axis=0) if (matrix != matrix[0]).any() else None
 
@@ -50,9 +53,11 @@ class Cluster:
         """How many clusters the latest report had: fewer than asked for, if few items differ."""
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
+        """Take one experiment, whose item scores are in `context.scores`."""
         return self._scores.add(x, y, context.scores)
 
     def report(self) -> Document:
+        """Each item's cluster, and each cluster's size and mean score. None until experiments differ."""
         found: dict[str, Any] = dict.fromkeys(["labels", "sizes", "means"])
         if (centred := self._scores.centred()) is not None:
             labels = self._label(centred.T.round(12))
@@ -83,9 +88,11 @@ class Decomposition:
         """How many components the latest report had: fewer than asked for, if there is little data."""
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
+        """Take one experiment, whose item scores are in `context.scores`."""
         return self._scores.add(x, y, context.scores)
 
     def report(self) -> Document:
+        """Each component's share of the variance, and its loadings. None until experiments differ."""
         found: dict[str, Any] = dict.fromkeys(["explained", "loadings"])
         if (centred := self._scores.centred()) is not None:
             from sklearn.decomposition import PCA  # slow to load

@@ -12,7 +12,7 @@ from branchwork.config.base import Frozen, without_numpy
 from branchwork.config.space import Params
 
 Document = Mapping[str, Any]
-"""Numbers, booleans, text, arrays of those and None, by name. It may nest."""
+"""What an agent's method returns: numbers, booleans, text, arrays and None, by name. It may nest."""
 
 _Params = Annotated[Params, BeforeValidator(without_numpy)]
 
@@ -39,7 +39,7 @@ class Context(Frozen):
     id: str | None = None
     """The experiment that is told, or asked for."""
     parent: Parent | None = None
-    """None at a root, and with `inherit: false`."""
+    """The experiment that this one trains on from. None for a root, and with `inherit: false`."""
     scores: tuple[float, ...] = ()
     """In an observer's `tell`: the score of each validation item."""
     metrics: dict[str, float] = {}
@@ -53,7 +53,7 @@ class Context(Frozen):
     fixed: _Params = {}
     """In `ask`: values that the points must keep."""
     pending: tuple[Pending, ...] | None = None
-    """In `ask`: all that is in flight. With None, whatever the agent has proposed and not been told."""
+    """In `ask`: every point in flight. With None, the agent counts its own proposals that await a `tell`."""
 
     @field_validator("metrics", mode="before")
     @classmethod
@@ -74,7 +74,7 @@ class Observation(NamedTuple):
     context: Context = NO_CONTEXT
 
     def gain(self, sign: float) -> float:
-        """The score less the parent's, times the `sign` that makes higher better. A failure is least."""
+        """The score minus the parent's, times `sign` so that higher is better. -inf for a failure."""
         if self.y is None:
             return -math.inf
         return sign * (self.y - (self.context.parent.score if self.context.parent else 0.0))
@@ -94,5 +94,5 @@ class Agent(Protocol):
 
 
 def identity(x: Params, parent: Parent | None = None) -> str:
-    """Equal for two points exactly when one would repeat the other."""
+    """A key that two experiments share exactly when they have the same params and the same parent."""
     return json.dumps([x, parent and parent.id], sort_keys=True)

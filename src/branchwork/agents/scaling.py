@@ -10,11 +10,15 @@ LARGEST = 1e300
 
 
 def bounded(values: ArrayLike) -> Array:
+    """The values as floats, clipped to plus or minus `LARGEST`."""
     return np.asarray(np.clip(np.asarray(values, dtype=float), -LARGEST, LARGEST))
 
 
 def with_log_tail(values: Array) -> Array:
-    """The worse half is put on a log scale and cut off, so that a diverged run cannot flatten the rest."""
+    """Standardise scores, after putting those below the median on a log scale and clipping the worst.
+
+    Otherwise one diverged run would make all the other scores look equal.
+    """
     values = values - np.median(values)
     if not values.any():
         return values
@@ -25,7 +29,7 @@ def with_log_tail(values: Array) -> Array:
 
 
 def with_cut_tail(values: Array) -> Array:
-    """Keeps distances in proportion, as a hypervolume needs. Only values far below the rest are cut off."""
+    """Standardise linearly, as a hypervolume needs, after clipping the values far below the rest."""
     quartile = np.quantile(values, 0.25, method="higher")
     if spread := values.max() - quartile:
         values = np.maximum(values, quartile - 4 * spread)
@@ -34,9 +38,12 @@ def with_cut_tail(values: Array) -> Array:
 
 
 def around_limit(excess: Array) -> tuple[Array, float]:
-    """How far values lie beyond a limit, on a scale that is linear near it; and the limit on that scale.
+    """Standardise the amounts by which a metric exceeds a limit, on a scale that is linear near the limit.
 
-    A value exactly on the limit keeps it, and is moved inside so that a model can tell.
+    A value exactly on the limit is allowed, so it is moved inside, where a model counts it as feasible.
+
+    Returns:
+        The scaled values, and where the limit lies on the same scale.
     """
     sizes = np.abs(excess[excess != 0])
     if not sizes.size:

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from branchwork.agents.arguments import checked_arguments
 from branchwork.agents.grid import Remaining, grid_points
 from branchwork.agents.protocol import Context, Document, Observation, identity
-from branchwork.agents.sampler import Sampler
+from branchwork.agents.sampling import Sampler
 from branchwork.config.campaign import Goal
 from branchwork.config.constraints import Constraint
 from branchwork.config.space import Choice, Params, Range, Space, active, check_params, same
@@ -26,7 +26,7 @@ class _Listed(NamedTuple):
     x: Params
     key: str
     earlier: int
-    """How often the same point stands before it."""
+    """How many times the same point comes earlier in the list."""
 
 
 class Sequential(Sampler):
@@ -43,7 +43,7 @@ class Sequential(Sampler):
         points: Sequence[Params] | None = None,
         grid: dict[str, list[JsonValue]] | None = None,
     ) -> None:
-        """The other arguments are those of every built-in agent.
+        """Takes `points` or `grid`, beside the arguments of every built-in agent.
 
         Args:
             points: The points, in order.
@@ -123,7 +123,7 @@ def _checked_points(space: Space, points: Sequence[Params]) -> list[Params]:
 
 
 def _axes(space: Space, grid: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
-    """The `per: trace` parameters come last and vary fastest, so that the roots differ in them."""
+    """Each parameter's values. Those `per: trace` come last and vary fastest, so that the roots differ."""
     if unknown := [name for name in grid if name not in space]:
         raise UserError(f"grid: {unknown[0]!r} is not in the space; {suggestion(unknown[0], space)}")
     axes = {}

@@ -27,7 +27,7 @@ NO_GAIN = 1e-6
 
 
 class Acquisition:
-    """Log expected improvement for the parent and fixed values of one slot.
+    """Log expected improvement for one proposal, given its parent and its fixed values.
 
     It is weighed by the chance of success, and by that of keeping the constraints (Gardner et al. 2014).
     With several objectives, what improves is the hypervolume (Emmerich et al. 2006).
@@ -42,7 +42,7 @@ class Acquisition:
 
         self._models = [believing(process) for process in (belief.scores, *belief.objectives)]
         self._limits = [Limit(believing(process), level) for process, level in belief.limits]
-        # What must be beaten is the best expected of any values that have been chosen, if run in this slot.
+        # A candidate must beat the best that any point so far is expected to score under this context.
         chosen = [*(Pending(x=o.x, parent=o.context.parent) for o in belief.successes), *pending]
         self._chosen = belief.encoding.rounded(
             belief.encoding.positions([p.x | context.fixed for p in chosen])
@@ -75,6 +75,7 @@ class Acquisition:
             yield active(encoding.space, encoding.point(positions[index]) | self._context.fixed)
 
     def describe(self, x: Params) -> Document:
+        """The fields `acquisition` and `success` of the ask document for `x`."""
         position = self._belief.encoding.positions([x])
         chance = self._belief.chance_of_success(self._features(position))
         return {"acquisition": float(self._values(position)[0]), "success": float(chance[0])}

@@ -55,6 +55,7 @@ class Belief:
         self._outcomes = _classifier(features, succeeded, seed) if len(set(succeeded)) == 2 else None
 
     def features(self, points: Sequence[Pending]) -> Array:
+        """A row for each point, with its own parent."""
         positions = self.encoding.positions([point.x for point in points])
         return self.encoding.features(positions, [point.parent for point in points])
 
@@ -67,6 +68,7 @@ class Belief:
         return points[int(expected.argmax())]
 
     def chance_of_success(self, features: Array) -> Array:
+        """The share of the forest's vote that is for success. It is 1 if there is no forest."""
         if self._outcomes is None:
             return np.ones(len(features))
         return np.asarray(self._outcomes.predict_proba(features)[:, 1])

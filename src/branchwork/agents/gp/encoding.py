@@ -54,6 +54,7 @@ class Encoding:
         return np.asarray(np.clip(rows, -FAR, FAR), dtype=float).reshape(len(points), len(self.space))
 
     def point(self, position: Array) -> Params:
+        """The point at a position, without its inactive parameters."""
         pairs = zip(self.space.items(), position.tolist(), strict=True)
         return active(self.space, {name: axis.from_unit(unit) for (name, axis), unit in pairs})
 

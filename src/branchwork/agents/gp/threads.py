@@ -32,6 +32,6 @@ def one_blas_thread() -> Iterator[None]:
 @cache
 def _libraries(scipy_is_loaded: bool) -> Any:
     """Finding them takes milliseconds, so it is repeated only once SciPy has loaded a BLAS of its own."""
-    from threadpoolctl import ThreadpoolController
+    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
     return ThreadpoolController().select(user_api="blas")

@@ -38,7 +38,11 @@ class Columns:
         self.forms: dict[str, Form | None] = {}
 
     def admit(self, row: Row) -> None:
-        """Refuse, by field name and with nothing changed, a row that breaks the pattern."""
+        """Note the types and shapes of a row's fields.
+
+        Raises:
+            UserError: A field is new, is missing, or has changed its type or shape. Nothing is noted then.
+        """
         if self.forms and (odd := sorted(row.keys() ^ self.forms.keys())):
             raise UserError(f"the field {odd[0]!r} is {'new' if odd[0] in row else 'missing'}")
         forms = {}

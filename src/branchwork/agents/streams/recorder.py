@@ -16,7 +16,7 @@ from branchwork.errors import UserError
 
 
 class Recorder:
-    """Has an agent's three methods, and adds to each document the fields that say what the agent knew.
+    """Wraps an agent, checks its answers, and keeps its documents in `runs` with what it knew at the time.
 
     If the agent has an attribute `layout` that changes (other than from None), its shapes may change too: the
     run is closed, and another starts with the whole tell stream.
@@ -26,6 +26,18 @@ class Recorder:
     def __init__(
         self, agent: Any, space: Space, *, name: str = "", seed: int = 0, goal: Goal = "maximize"
     ) -> None:
+        """Start the first run.
+
+        Args:
+            agent: Any object with `tell` and `report`, and with `ask` unless it only observes.
+            space: The agent's space, against which its points are checked.
+            name: The agent's name in its runs. By default that of its class.
+            seed: The seed that the agent was built with, for the record.
+            goal: The goal that the agent was built with, for the record.
+
+        Raises:
+            UserError: An argument is not valid.
+        """
         self.agent = agent
         self.runs = [Run(Start(agent=name or type(agent).__name__, space=space, seed=seed, goal=goal))]
         self._space = space
@@ -35,6 +47,11 @@ class Recorder:
         self._aware = {method for method in ("tell", "ask") if takes_context(agent, method)}
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
+        """Tell the agent one observation, and record and return its document.
+
+        Raises:
+            UserError: `x` is not in the space, `y` is not a number, or the document has changed its form.
+        """
         x, y = x if context.outside else as_point(self._space, x), score_or_none(y)
         document = self._call("tell", copied(x), y, context=context)
         known = self._knowledge["known"] + 1
@@ -43,6 +60,11 @@ class Recorder:
         return self._add("tell", document, x, own)
 
     def ask(self, n: int = 1, context: Context = NO_CONTEXT) -> tuple[list[Document], list[Params]]:
+        """Ask the agent for `n` points, and record and return its documents and the points.
+
+        Raises:
+            UserError: `n` is not a count, a point is not in the space, or a document has changed its form.
+        """
         n = as_count(n)
         match answer := self._call("ask", n, context=context):
             case [[*documents], [*proposed]] if len(documents) == len(proposed) <= n:
@@ -56,6 +78,7 @@ class Recorder:
         return [self._add("ask", *pair, own) for pair in zip(documents, points, strict=True)], points
 
     def report(self) -> Document:
+        """Record and return the agent's report. Raises a UserError if it has changed its form."""
         document = self.agent.report()
         return self._add("report", document, None, self._report_fields(document))
 
@@ -65,6 +88,7 @@ class Recorder:
         return _row("report", document, self._report_fields(document))
 
     def close(self, reason: str = "finished") -> None:
+        """Mark the current run as ended, for this `reason`."""
         self.runs[-1].stop = Stop(reason=reason)
 
     def _call(self, method: str, *args: Any, context: Context) -> Any:
@@ -111,4 +135,5 @@ def _row(stream: Stream, document: object, own: Row) -> Row:
 
 
 def takes_context(agent: object, method: str) -> bool:
+    """Whether the agent has this method, and the method has a parameter named `context`."""
     return hasattr(agent, method) and "context" in inspect.signature(getattr(agent, method)).parameters
