@@ -44,10 +44,15 @@ def costs(agent, space, store):
     def enter(event):
         history.apply(Entry(format=FORMAT, number=0, time=datetime.now(UTC), clock=0, driver=1, event=event))
 
+    def advise(slot):
+        advice = advisor.question(history, slot)()
+        advisor.save_streams()
+        return advice
+
     enter(Opened(campaign=StoredCampaign.of(campaign)))
     for number in range(SIZES[-1]):
         slot = Slot(id=next_id(history), trace=0, parents=(), seed=0, phase="grow", fixed={})
-        advice, advising = milliseconds(advisor.advise, history, slot)
+        advice, advising = milliseconds(advise, slot)
         enter(advice.slot.filled(advice.params, source=advice.source))
         if len(history.in_flight) == IN_FLIGHT:
             enter(Recorded(id=next(iter(history.in_flight)), status="accepted", score=number))
