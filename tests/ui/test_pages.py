@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from branchwork import api
 from branchwork.ledger.events import Closed
 from branchwork.store import open_store
 from branchwork.store.layout import CampaignKeys
@@ -111,3 +112,13 @@ def test_the_full_table_sorts_and_filters_across_its_pages(folder_store, visit, 
     assert texts(page, "tbody th") == ["e0001", "e0004"]
     follow(page, "text=1 failed")
     assert texts(page, "tbody th") == ["e0002"]
+
+
+def test_a_study_shows_its_trials_in_flight_and_those_given_up(visit, folder_store):
+    study = api.study("lab", {"x": {"low": 0, "high": 1}}, store=folder_store.url)
+    study.tell(study.ask(), 0.5), study.give_up(study.ask()), study.ask()
+    page = visit(folder_store)
+    page.get_by_role("link", name="lab").click()
+    assert page.locator("aside.open").inner_text().endswith("It has 1 in flight: e0003.")
+    page.goto(f"{page.url}/experiments/e0002")
+    assert page.locator("h1").inner_text() == "e0002 was given up"

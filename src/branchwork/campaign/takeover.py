@@ -1,5 +1,6 @@
 """Taking a campaign over from whichever driver had it last, for a run or for a rerun."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -81,9 +82,16 @@ def _holding(setup: Setup, ledger: Ledger, listener: Listener) -> Iterator[Drive
 
 
 def _remove_strays(ledger: Ledger) -> None:
-    """A store that was copied while it ran can hold files of experiments that its ledger has not reached."""
+    """A store that was copied while it ran can hold files of runs that its ledger has not reached."""
+    history = ledger.history
     for id in ledger.store.folders(ledger.keys.experiments):
-        if (number := id.removeprefix("e")).isdecimal() and int(number) > ledger.history.numbered:
+        found = re.fullmatch(r"e(\d+)(-r\d+)?", id)
+        if (
+            found
+            and int(found[1]) > history.discarded
+            and id not in history.proposals
+            and id not in history.reruns
+        ):
             ledger.store.delete(f"{ledger.keys.experiments}/{id}")
 
 

@@ -50,8 +50,7 @@ def new(
 
 def _convert(sweep: Path, file: Path) -> None:
     from branchwork.cli.output import say
-    from branchwork.config.loading import parse_yaml
-    from branchwork.config.writing import write_campaign
+    from branchwork.config.loading import parse_yaml, write_campaign
     from branchwork.workloads.script.wandb_sweep import convert_sweep
 
     keys, notes = convert_sweep(parse_yaml(sweep.read_bytes(), sweep.name), sweep.stem)

@@ -56,7 +56,7 @@ def tune(
     from branchwork.api import session
     from branchwork.cli.output import say
     from branchwork.cli.run import run_and_show
-    from branchwork.config.writing import write_campaign
+    from branchwork.config.loading import write_campaign
     from branchwork.workloads.script.inline_space import split_command
 
     run, space = split_command(command)

@@ -1,5 +1,6 @@
-"""Reading a campaign file: YAML 1.2, within limits, with errors that give the line."""
+"""Reading and writing a campaign file: YAML 1.2, within limits, with errors that give the line."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -124,3 +125,21 @@ def _line_of(place: KeyPath, node: Node | None) -> int:
         if key is not None:
             line = key.start_mark.line
     return line + 1
+
+
+def write_campaign(keys: Mapping[str, Any], file: Path) -> None:
+    """Write `keys` as YAML, in their order.
+
+    Raises:
+        UserError: They are not a campaign, or `file` exists.
+    """
+    try:
+        Campaign.model_validate(keys)
+    except ValidationError as error:
+        raise explain(error) from None
+    if file.exists():
+        raise UserError(f"{file} exists already; name another place, or remove it")
+    yaml = YAML()
+    yaml.default_flow_style, yaml.width = None, 110
+    file.parent.mkdir(parents=True, exist_ok=True)
+    yaml.dump(dict(keys), file)

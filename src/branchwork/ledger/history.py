@@ -162,16 +162,6 @@ class History:
         """The current winner's result on the test split."""
         return self.looks.get((self.chosen.winner, self.chosen.code)) if self.chosen else None
 
-    @property
-    def total_spending(self) -> tuple[int, float]:
-        """The tokens and the cost of the experiments, the reruns and the final tests."""
-        finals = [event for event in (self.chosen, *self.looks.values()) if event]
-        spenders: list[Recorded | Chosen | Tested] = [
-            *(each.result for each in self.records.values()),
-            *finals,
-        ]
-        return sum(each.tokens for each in spenders), sum(each.cost for each in spenders)
-
     def with_its_defaults(self, campaign: Campaign) -> Campaign:
         """`campaign`, with the defaults of the format in which this history began."""
         return apply_format_1_defaults(campaign) if self.first_format == 1 else campaign

@@ -6,7 +6,7 @@ from typing import Literal
 from branchwork.config.base import Frozen
 from branchwork.config.campaign import Budget, Goal
 from branchwork.config.space import Params
-from branchwork.ledger.events import Baseline, Estimate
+from branchwork.ledger.events import Baseline, Chosen, Estimate, Recorded, Tested
 from branchwork.ledger.history import History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
@@ -72,7 +72,11 @@ def status_of(store: Store, history: History) -> Status:
     counts = Counter(experiment.result.status for experiment in history.experiments.values())
     winner = history.winner
     idle: Literal["open", "interrupted"] = "open" if campaign.is_study else "interrupted"
-    tokens, cost = history.total_spending
+    finals = filter(None, (history.chosen, *history.looks.values()))
+    spenders: list[Recorded | Chosen | Tested] = [
+        *(each.result for each in history.records.values()),
+        *finals,
+    ]
     return Status(
         name=campaign.name,
         state=closed.state if closed else "running" if driver else idle,
@@ -97,8 +101,8 @@ def status_of(store: Store, history: History) -> Status:
         test_looks=len(history.looks),
         held_out=history.final_test == "held-out",
         code_changes=tuple(history.codes.values())[1:],
-        tokens=tokens,
-        cost=cost,
+        tokens=sum(each.tokens for each in spenders),
+        cost=sum(each.cost for each in spenders),
         pareto=tuple(each.id for each in pareto_front(history)),
         report=f"{store.url}/{CampaignKeys(campaign.name).report}" if history.finished else None,
     )

@@ -187,10 +187,12 @@ class Study:
         slot = advice.slot
         if history.last is not seen.last:
             now = self._plan() if history.campaign is seen.campaign else None
-            if not isinstance(now, Slot) or (now.parents, now.fixed) != (planned.parents, planned.fixed):
+            if not isinstance(now, Slot) or now.fixed != planned.fixed:
+                return None
+            if history.inherits and now.parents != planned.parents:
                 return None
             newer = islice(reversed(history.proposals.values()), history.numbered - seen.numbered)
-            is_taken = any(same(each.params, advice.params) and each.parents == now.parents for each in newer)
+            is_taken = any(same(each.params, advice.params) for each in newer)
             if is_taken or advice.token or slot != planned:
                 return None
             slot = now
