@@ -17,6 +17,7 @@ from numpy.polynomial.legendre import legvander
 from branchwork.agents.scaling import Array
 from branchwork.config.space import Choice, Params, Range, Space
 from branchwork.ledger.history import History
+from branchwork.statistics.distributions import f_tail
 
 FALSE_ALARMS = 0.05
 """How often any parameter is called clear where none matters."""
@@ -95,8 +96,6 @@ _Blocks = dict[tuple[str, ...], Array]
 
 
 def _tested(target: Array, known: Array, blocks: _Blocks) -> list[ParameterImportance]:
-    from scipy.special import fdtrc  # slow to load
-
     owners = [()] * known.shape[1] + [key for key, block in blocks.items() for _ in block.T]
     # The triangular factor gives every fit the residuals that the full table would, at less cost.
     table = np.asarray(np.linalg.qr(np.column_stack([known, *blocks.values(), target]), mode="r"))
@@ -113,7 +112,7 @@ def _tested(target: Array, known: Array, blocks: _Blocks) -> list[ParameterImpor
         without, lower_rank = fit([name not in key for key in owners])
         loss, freedom = without - unexplained, rank - lower_rank
         share = min(max((loss - freedom * noise) / (total + noise), 0.0), 1.0)
-        chance = fdtrc(freedom, len(target) - rank, loss / freedom / noise) if freedom else 1.0
+        chance = f_tail(freedom, len(target) - rank, loss / freedom / noise) if freedom else 1.0
         clear = bool(chance < FALSE_ALARMS / len(names) and share >= LEAST_SHARE)
         found.append(ParameterImportance(name, share, clear))
     return found

@@ -1,13 +1,15 @@
 """Confidence intervals of means, for campaigns, benches and benchmarks alike.
 
 They use Student's t, since a percentile bootstrap is far too narrow on a few values. Each function returns
-None where there is too little to tell. SciPy is slow to load, so it is imported on first use.
+None where there is too little to tell.
 """
 
 import math
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from branchwork.statistics.distributions import beta_quantile, t_cdf, t_critical
 
 Interval = tuple[float, float]
 
@@ -33,15 +35,13 @@ def mean_difference(ours: ArrayLike, theirs: ArrayLike) -> float:
 
 def mean_interval(scores: ArrayLike) -> Interval | None:
     """The 95% interval of the mean. Scores that are all 0 or 1 get Clopper and Pearson's."""
-    from scipy.special import betaincinv
-
     scores = np.asarray(scores, float)
     if len(scores) < FEWEST or not _are_binary(scores):
         return _t_interval(scores)
-    hits, misses = scores.sum(), len(scores) - scores.sum()
-    low = betaincinv(hits, misses + 1, ALPHA / 2) if hits else 0
-    high = betaincinv(hits + 1, misses, 1 - ALPHA / 2) if misses else 1
-    return float(low), float(high)
+    hits, misses = int(scores.sum()), int((1 - scores).sum())
+    low = beta_quantile(hits, misses + 1, ALPHA / 2) if hits else 0.0
+    high = 1 - beta_quantile(misses, hits + 1, ALPHA / 2) if misses else 1.0
+    return low, high
 
 
 def paired_interval(ours: ArrayLike, theirs: ArrayLike) -> Interval | None:
@@ -54,7 +54,7 @@ def paired_interval(ours: ArrayLike, theirs: ArrayLike) -> Interval | None:
     if len(gaps) < FEWEST or not (_are_binary(ours) and _are_binary(theirs)):
         return _t_interval(gaps)
     padded = np.append(gaps, [1, -1])
-    margin = _t_quantile(math.inf) * padded.std() / math.sqrt(len(padded))
+    margin = t_critical(math.inf, ALPHA) * padded.std() / math.sqrt(len(padded))
     return max(float(padded.mean() - margin), -1), min(float(padded.mean() + margin), 1)
 
 
@@ -80,27 +80,26 @@ def stratified_interval(scores: NDArray[np.float64]) -> Interval | None:
     if not variances.any():
         return centre, centre
     freedom = (runs - 1) / ((variances / variances.sum()) ** 2).sum()  # Welch and Satterthwaite
-    margin = _t_quantile(freedom) * math.sqrt(variances.sum() / runs) / problems
+    margin = t_critical(float(freedom), ALPHA) * math.sqrt(variances.sum() / runs) / problems
     return centre - margin, centre + margin
 
 
 def confidence_above_zero(gaps: NDArray[np.float64]) -> float:
     """One less the p-value of a one-sided t-test. Values with no spread count by their sign."""
-    from scipy.special import stdtr
-
     if len(gaps) < 2 or not (spread := gaps.std(ddof=1)):
         return float(gaps.mean() > 0)
-    return float(stdtr(len(gaps) - 1, gaps.mean() / spread * math.sqrt(len(gaps))))
+    return t_cdf(len(gaps) - 1, float(gaps.mean() / spread) * math.sqrt(len(gaps)))
 
 
 def unpaired_confidence(ours: ArrayLike, theirs: ArrayLike) -> float:
     """As `confidence_above_zero`, for the difference of two independent means (Welch's test)."""
-    from scipy.stats import ttest_ind
-
     ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
     if min(len(ours), len(theirs)) < 2 or not (ours.std() or theirs.std()):
         return float(mean_difference(ours, theirs) > 0)
-    return 1 - float(ttest_ind(ours, theirs, equal_var=False, alternative="greater").pvalue)
+    sizes = np.array([len(ours), len(theirs)])
+    variances = np.array([ours.var(ddof=1), theirs.var(ddof=1)]) / sizes
+    freedom = 1 / ((variances / variances.sum()) ** 2 / (sizes - 1)).sum()
+    return t_cdf(float(freedom), float((ours.mean() - theirs.mean()) / np.sqrt(variances.sum())))
 
 
 def _t_interval(values: NDArray[np.float64]) -> Interval | None:
@@ -111,16 +110,10 @@ def _t_interval(values: NDArray[np.float64]) -> Interval | None:
     if not differences(values, centre).any() or not (spread := float(values.std(ddof=1))):
         # Five fair coins fall alike more often than 1 time in 20.
         return (centre, centre) if count > FEWEST else None
-    t, error = _t_quantile(count - 1), spread / math.sqrt(count)
+    t, error = t_critical(count - 1, ALPHA), spread / math.sqrt(count)
     skew = float((((values - centre) / spread) ** 3).sum()) * count / ((count - 1) * (count - 2))
     shift = skew * (2 * t**2 + 1) / (6 * math.sqrt(count))
     return centre - error * (t - min(shift, 0)), centre + error * (t + max(shift, 0))
-
-
-def _t_quantile(freedom: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, 1 - ALPHA / 2))
 
 
 def _are_binary(scores: NDArray[np.float64]) -> bool:
