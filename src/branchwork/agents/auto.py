@@ -1,6 +1,5 @@
 """The `auto` agent, which a campaign has unless it names another."""
 
-import math
 import random
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -11,6 +10,7 @@ from branchwork.agents.arguments import checked_arguments
 from branchwork.agents.goals import Shortlist
 from branchwork.agents.gp.agent import GP
 from branchwork.agents.gp.encoding import Encoding
+from branchwork.agents.gp.normal import expected_excess
 from branchwork.agents.gp.process import GaussianProcess, Hyperparameters, fit_by_rprop
 from branchwork.agents.gp.threads import one_blas_thread
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Observation
@@ -166,11 +166,9 @@ def _around(positions: Array, values: Array, step: float, generator: np.random.G
 
 
 def _expected_improvement(process: GaussianProcess, features: Array) -> Array:
-    """The expected gain over the best mean at a known point, without SciPy, which is slow to load."""
+    """The expected gain over the best mean at a known point."""
     mean, deviation = process.predict(features)
-    z = (mean - process.fitted.max()) / deviation
-    below = np.fromiter(map(math.erfc, (-z / math.sqrt(2)).tolist()), float, len(z)) / 2
-    return np.asarray(deviation * (z * below + np.exp(-(z**2) / 2) / math.sqrt(math.tau)))
+    return deviation * expected_excess((mean - process.fitted.max()) / deviation)
 
 
 def _scores_differ(told: list[Observation]) -> bool:

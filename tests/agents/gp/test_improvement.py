@@ -5,12 +5,8 @@ import pytest
 from scipy.integrate import quad
 from scipy.stats import norm
 
-from branchwork.agents.gp.improvement import (
-    expected_volume,
-    log_expected_excess,
-    pareto_front,
-    undominated_boxes,
-)
+from branchwork.agents.gp.improvement import expected_volume, pareto_front, undominated_boxes
+from branchwork.agents.gp.normal import log_expected_excess
 
 
 def on_a_sphere(count, objectives, generator):
@@ -23,7 +19,7 @@ def is_dominated(points, front):
     return (points[:, None] <= front).all(axis=2).any(axis=1)
 
 
-@pytest.mark.parametrize("z", [5, 0, -0.999, -1.001, -8, -60, -9e3, -2e4, -1e7])
+@pytest.mark.parametrize("z", [5, 0, -0.999, -1.001, -8, -29.99, -30.01, -60, -9e3, -2e4, -1e7])
 def test_the_log_of_the_expected_excess_is_exact_far_into_the_tail(z):
     scale = max(1, -z)  # of the excess, so that the integrand is about 1 wide
     integral, _ = quad(lambda t: t * np.exp(z * t / scale - (t / scale) ** 2 / 2), 0, 60)

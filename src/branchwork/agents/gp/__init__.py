@@ -1,4 +1,1 @@
-"""Bayesian optimisation with Gaussian processes.
-
-`process`, `encoding` and `threads` also serve the `auto` agent, so importing them must not load SciPy.
-"""
+"""Bayesian optimisation with Gaussian processes, in NumPy alone. The `auto` agent shares its parts."""

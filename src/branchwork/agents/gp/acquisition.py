@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from branchwork.agents.gp.belief import Belief, Limit
 from branchwork.agents.gp.improvement import log_expected_improvement
+from branchwork.agents.gp.normal import log_cdf
 from branchwork.agents.gp.process import GaussianProcess
 from branchwork.agents.protocol import Context, Document, Pending
 from branchwork.agents.scaling import Array
@@ -109,7 +109,7 @@ class Acquisition:
         total = np.zeros(len(features))
         for process, level in self._limits:
             mean, deviation = process.predict(features)
-            total += log_ndtr((level - mean) / deviation)
+            total += log_cdf((level - mean) / deviation)
         return total
 
     def _pinned(self, positions: Array) -> Array:

@@ -1,14 +1,15 @@
-"""The `gp` agent. SciPy loads with the first fit, so building one and its warm-up are quick."""
+"""The `gp` agent."""
 
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from branchwork.agents.arguments import checked_arguments
 from branchwork.agents.goals import Shortlist
+from branchwork.agents.gp.acquisition import Acquisition
+from branchwork.agents.gp.belief import Belief
 from branchwork.agents.gp.threads import one_blas_thread
 from branchwork.agents.protocol import Context, Document, Observation
 from branchwork.agents.sampling import Sobol
@@ -17,9 +18,6 @@ from branchwork.config.campaign import Count, Goal
 from branchwork.config.constraints import Constraint
 from branchwork.config.space import Params, Space
 from branchwork.runtime.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from branchwork.agents.gp.belief import Belief
 
 MOST = 400
 """Observations in a fit, whose cost is cubic. Beyond this, half are the newest and half the best."""
@@ -72,8 +70,6 @@ class GP(Sobol):
 
     def _propose(self, context: Context) -> tuple[Params, Document]:
         if self._number >= self._warmup and self._can_learn():
-            from branchwork.agents.gp.acquisition import Acquisition
-
             with _modelling():
                 belief = self._believe()
                 acquisition = Acquisition(belief, context, self._pending)
@@ -83,10 +79,8 @@ class GP(Sobol):
                 return x, {**acquisition.describe(x), **self._state(belief)}
         return super()._propose(context)[0], {"success": None, **self._state(None)}
 
-    def _believe(self) -> "Belief":
+    def _believe(self) -> Belief:
         """The models, which are fitted again only after a new observation."""
-        from branchwork.agents.gp.belief import Belief
-
         if self._belief is None:
             seed = derive_seed(self._seed, "forest", self._known)
             self._belief = Belief(self._space, self._goals, self._shortlist.observations(), seed)
@@ -101,15 +95,13 @@ class GP(Sobol):
         }
         return bool(self._space) and len(outcomes) > 1
 
-    def _state(self, belief: "Belief | None") -> Document:
+    def _state(self, belief: Belief | None) -> Document:
         return belief.state() if belief else {"lengthscale": dict.fromkeys(self._space), "noise": None}
 
 
 @contextmanager
 def _modelling() -> Iterator[None]:
     """Run the block on one thread. If its linear algebra fails, warn and go on after the block."""
-    import scipy.linalg  # noqa: F401 (its BLAS can be limited only once it is loaded)
-
     try:
         with one_blas_thread():
             yield

@@ -6,20 +6,18 @@ the target is the gain over the parent, with the parent's score and depth as con
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from branchwork.agents.goals import Goals
 from branchwork.agents.gp.encoding import Encoding
+from branchwork.agents.gp.forest import Forest
 from branchwork.agents.gp.process import GaussianProcess, fit_by_lbfgs
 from branchwork.agents.protocol import Document, Observation, Parent, Pending
 from branchwork.agents.scaling import Array, around_limit, bounded, with_cut_tail, with_log_tail
 from branchwork.config.campaign import SIGN
 from branchwork.config.space import Params, Space
-
-TREES = 32
 
 
 class Limit(NamedTuple):
@@ -52,7 +50,7 @@ class Belief:
                 targets, level = around_limit(excess)
                 self.limits.append(Limit(_fitted(scored[rows], targets), level))
         succeeded = np.array([not goals.has_failed(o) for o in told])
-        self._outcomes = _classifier(features, succeeded, seed) if len(set(succeeded)) == 2 else None
+        self._outcomes = Forest(features, succeeded, seed) if len(set(succeeded)) == 2 else None
 
     def features(self, points: Sequence[Pending]) -> Array:
         """A row for each point, with its own parent."""
@@ -71,7 +69,7 @@ class Belief:
         """The share of the forest's vote that is for success. It is 1 if there is no forest."""
         if self._outcomes is None:
             return np.ones(len(features))
-        return np.asarray(self._outcomes.predict_proba(features)[:, 1])
+        return self._outcomes.predict(features)
 
     def state(self) -> Document:
         """The fields `lengthscale` and `noise` of the agent's documents.
@@ -92,16 +90,6 @@ class Belief:
 
 def _fitted(features: Array, targets: Array) -> GaussianProcess:
     return GaussianProcess(features, targets, fit_by_lbfgs(features, targets))
-
-
-def _classifier(features: Array, succeeded: NDArray[np.bool_], seed: int) -> Any:
-    """A forest that predicts success. Failure has sharp edges, which a Gaussian process fits badly.
-
-    These trees cut at random, so their vote falls evenly from the last success to the first failure.
-    """
-    from sklearn.ensemble import ExtraTreesClassifier  # slow to load
-
-    return ExtraTreesClassifier(TREES, max_features=None, random_state=seed).fit(features, succeeded)
 
 
 def _targets(successes: Sequence[Observation], goals: Goals) -> Array:

@@ -1,11 +1,10 @@
 """Expected improvement of one objective, and of the hypervolume of several. Higher is better in each."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import erfcx, ndtr
 
+from branchwork.agents.gp.normal import expected_excess, log_expected_excess
 from branchwork.agents.gp.process import GaussianProcess
 from branchwork.agents.scaling import Array
 
@@ -14,8 +13,6 @@ MOST_ON_FRONT = {2: 200, 3: 50, 4: 20}
 MOST_ON_LARGER_FRONT = 12
 REFERENCE_MARGIN = 0.3
 """How far below the worst values a hypervolume starts, in standard deviations of each objective."""
-_FAR_TAIL = 1e4
-"""Beyond this many standard deviations, an asymptote is more exact than the formula, which cancels."""
 
 
 def log_expected_improvement(
@@ -42,20 +39,6 @@ def log_expected_improvement(
     return improvement
 
 
-def log_expected_excess(mean: Array, deviation: Array, level: Array | float) -> Array:
-    """log E[max(Y - level, 0)] for a normal Y, also where the expectation itself would underflow.
-
-    After Ament et al. (2023), "Unexpected improvements to expected improvement".
-    """
-    z = (mean - level) / deviation
-    near, tail = np.maximum(z, -1), np.maximum(-z, 1)
-    direct = np.log(near * ndtr(near) + np.exp(-(near**2) / 2) / math.sqrt(math.tau))
-    moderate = np.minimum(tail, _FAR_TAIL)
-    factor = np.log1p(-moderate * math.sqrt(math.pi / 2) * erfcx(moderate / math.sqrt(2)))
-    in_tail = np.where(tail < _FAR_TAIL, factor, -2 * np.log(tail)) - (tail**2 + math.log(math.tau)) / 2
-    return np.asarray(np.log(deviation) + np.where(z > -1, direct, in_tail))
-
-
 def expected_volume(predictions: Sequence[tuple[Array, Array]], lower: Array, upper: Array) -> Array:
     """For each candidate, the volume within the boxes that it is expected to dominate.
 
@@ -71,7 +54,7 @@ def expected_volume(predictions: Sequence[tuple[Array, Array]], lower: Array, up
     for (mean, deviation), lows, highs in zip(predictions, lower.T, upper.T, strict=True):
         levels = np.unique(np.hstack([lows, highs, np.inf]))
         excess = np.zeros((len(levels), len(mean)))
-        excess[:-1] = np.exp(log_expected_excess(mean, deviation, levels[:-1, None]))
+        excess[:-1] = deviation * expected_excess((mean - levels[:-1, None]) / deviation)
         volumes *= excess[levels.searchsorted(lows)] - excess[levels.searchsorted(highs)]
     return np.asarray(volumes.sum(axis=0))
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from branchwork.agents.gp.lbfgs import minimize
 from branchwork.agents.scaling import Array
 
 RPROP_STEPS = 16
@@ -98,7 +99,7 @@ def log_likelihood(features: Array, targets: Array, hyperparameters: Hyperparame
 def fit_by_rprop(features: Array, targets: Array) -> Hyperparameters:
     """The most probable hyperparameters with a mean of 0, by Rprop (Riedmiller and Braun 1993).
 
-    It needs no SciPy. The logs of the hyperparameters have normal priors, and start at their modes.
+    The logs of the hyperparameters have normal priors, and start at their modes.
     """
     columns = features.shape[1]
     modes = np.log([*[_usual_length(columns)] * columns, 1.0, 0.01])
@@ -119,8 +120,6 @@ def fit_by_lbfgs(features: Array, targets: Array) -> Hyperparameters:
     from it. The noise starts well above its prior's mode, where a fit would stay even on noisy scores.
     If the search reaches values at which the arithmetic fails, the start is returned.
     """
-    from scipy.optimize import minimize  # slow to load
-
     columns = features.shape[1]
     length = _usual_length(columns)
     modes, spreads, floors, starts = np.transpose(
@@ -136,10 +135,10 @@ def fit_by_lbfgs(features: Array, targets: Array) -> Hyperparameters:
         gradient[:-1] = (gradient[:-1] - z / spreads - 1) * (1 - floors / values)
         return -(likelihood + prior) / len(targets), -gradient / len(targets)
 
-    start, options = np.append(np.log(starts - floors), 0.0), {"maxiter": LBFGS_STEPS, "ftol": 1e-3}
+    start = np.append(np.log(starts - floors), 0.0)
     try:
         with np.errstate(all="raise", under="ignore"):
-            found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
+            found = minimize(loss, start, steps=LBFGS_STEPS, tolerance=1e-3)
     except (np.linalg.LinAlgError, FloatingPointError):
         found = start
     return _unpacked(floors + np.exp(found[:-1]), found[-1])
