@@ -86,12 +86,20 @@ def test_tpe_closes_in_on_the_goal(goal, sign):
     assert statistics.median(misses[15:]) < 0.15
 
 
-@pytest.mark.parametrize("dimensions", [1, 2, 7, 19, 20])
+@pytest.mark.parametrize("dimensions", [1, 2, 7, 19, 20, 300])
 def test_the_sobol_points_are_scipys(dimensions):
     for seed, first in [(0, 0), (2**31 - 1, 100_000)]:
         sequence = qmc.Sobol(dimensions, seed=np.random.default_rng(seed))
         expected = (sequence.fast_forward(first) if first else sequence).random(64).tolist()
         assert [sobol_point(dimensions, seed, first + i) for i in range(64)] == expected
+
+
+def test_sobol_points_reach_as_many_dimensions_as_scipys_and_refuse_more():
+    most = qmc.Sobol.MAXDIM
+    expected = qmc.Sobol(most, seed=np.random.default_rng(0)).fast_forward(1000).random(1)
+    assert [sobol_point(most, 0, 1000)] == expected.tolist()
+    with pytest.raises(UserError, match="at most 21,201 parameters"):
+        sobol_point(most + 1, 0, 0)
 
 
 @each_agent

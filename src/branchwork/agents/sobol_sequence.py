@@ -1,46 +1,37 @@
-"""The points of `scipy.stats.qmc.Sobol`, without the second that importing `scipy.stats` takes.
+"""A scrambled Sobol sequence, with the same points as `scipy.stats.qmc.Sobol`.
 
-The direction numbers are those of Joe and Kuo (2008). They are scrambled by a random lower triangular
-matrix and a random shift (Matoušek 1998), drawn in the order in which SciPy draws them.
+The direction numbers are those of Joe and Kuo (2008); `joe_kuo.LICENSE` has their notice. They are scrambled
+by a random lower triangular matrix and a random shift (Matoušek 1998), drawn in the same order as in SciPy.
 """
 
-import inspect
+import gzip
 from functools import lru_cache
+from importlib.resources import files
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-BITS = 30
-_BLOCK = 256
+from branchwork.errors import UserError
 
-_JOE_KUO = (
-    (3, 1),
-    (7, 1, 3),
-    (11, 1, 3, 1),
-    (13, 1, 1, 1),
-    (19, 1, 1, 3, 3),
-    (25, 1, 3, 5, 13),
-    (37, 1, 1, 5, 5, 17),
-    (41, 1, 1, 5, 5, 5),
-    (47, 1, 1, 7, 11, 19),
-    (55, 1, 1, 5, 1, 1),
-    (59, 1, 1, 1, 3, 11),
-    (61, 1, 3, 5, 5, 31),
-    (67, 1, 3, 3, 9, 7, 49),
-    (91, 1, 1, 1, 15, 21, 21),
-    (97, 1, 3, 1, 13, 27, 49),
-    (103, 1, 1, 1, 15, 7, 5),
-    (109, 1, 3, 1, 15, 13, 25),
-    (115, 1, 1, 5, 5, 19, 61),
-)
-"""For each dimension after the first: a primitive polynomial, and the first direction numbers."""
+BITS = 30
+MOST_DIMENSIONS = 21_201
+
+_JOE_KUO = "joe_kuo.txt.gz"
+"""A line for each dimension after the first: a primitive polynomial, and the first direction numbers."""
 
 
 def sobol_point(dimensions: int, seed: int, number: int) -> list[float]:
-    """Point `number`, from 0, of the scrambled sequence in the unit cube."""
-    if dimensions > len(_JOE_KUO) + 1:
-        block, row = divmod(number, _BLOCK)
-        return _block_from_scipy(dimensions, seed, block)[row]
+    """Point `number`, from 0, of the scrambled sequence in the unit cube.
+
+    Raises:
+        UserError: There are more than `MOST_DIMENSIONS` dimensions.
+    """
+    if dimensions > MOST_DIMENSIONS:
+        raise UserError(
+            f"Sobol points cover at most {MOST_DIMENSIONS:,} parameters, and the space has {dimensions:,}: "
+            "use the agent `random`"
+        )
     shift, directions = _scrambled(dimensions, seed)
     gray_code = number ^ (number >> 1)
     used = [bit for bit in range(BITS) if gray_code >> bit & 1]
@@ -61,7 +52,9 @@ def _scrambled(dimensions: int, seed: int) -> tuple[NDArray[np.int64], NDArray[n
 
 
 def _directions(dimensions: int) -> NDArray[np.int64]:
-    rows = [[1] * BITS, *(_extended(polynomial, first) for polynomial, *first in _JOE_KUO)]
+    with files("branchwork.agents").joinpath(_JOE_KUO).open("rb") as file, gzip.open(file) as lines:
+        table = [map(int, line.split()) for line in islice(lines, dimensions)]
+    rows = [[1] * BITS, *(_extended(polynomial, first) for polynomial, *first in table)]
     return np.asarray(np.array(rows)[:dimensions] << np.arange(BITS)[::-1])
 
 
@@ -74,15 +67,3 @@ def _extended(polynomial: int, numbers: list[int]) -> list[int]:
             number ^= (polynomial >> (degree - back) & 1) * (numbers[-back] << back)
         numbers.append(number)
     return numbers
-
-
-@lru_cache(maxsize=8)
-def _block_from_scipy(dimensions: int, seed: int, block: int) -> list[list[float]]:
-    """For more dimensions than the table above has."""
-    from scipy.stats import qmc
-
-    keyword = "rng" if "rng" in inspect.signature(qmc.Sobol).parameters else "seed"  # renamed in SciPy 1.15
-    sequence = qmc.Sobol(dimensions, **{keyword: np.random.default_rng(seed)})
-    if block:
-        sequence.fast_forward(block * _BLOCK)
-    return list(sequence.random(_BLOCK).tolist())
