@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from branchwork.agents import Cluster, Context, Decomposition, Recorder
+from branchwork.errors import UserError
 
 
 def told(observer, count=8):
@@ -30,6 +31,16 @@ def test_failures_and_scores_that_do_not_pair_up_are_left_out(cls):
     observer.tell({}, None)
     observer.tell({}, 1, Context(scores=[1, 1]))
     assert observer.report() == told(cls({})).report()
+
+
+@pytest.mark.parametrize("cls", [Cluster, Decomposition])
+def test_a_missing_extra_is_noticed_when_the_observer_is_built(cls, monkeypatch):
+    def refuse(extra):
+        raise UserError(f"needs {extra}")
+
+    monkeypatch.setattr("branchwork.agents.observers.require_extra", refuse)
+    with pytest.raises(UserError, match="needs gp"):
+        cls({})
 
 
 def test_a_new_number_of_clusters_starts_another_run_that_is_told_everything():

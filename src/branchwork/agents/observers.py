@@ -10,6 +10,7 @@ from branchwork.agents.protocol import NO_CONTEXT, Context, Document
 from branchwork.agents.scaling import bounded
 from branchwork.config.campaign import Count, Goal
 from branchwork.config.space import Params, Space
+from branchwork.errors import require_extra
 
 
 class _ItemScores:
@@ -47,6 +48,8 @@ class Cluster:
 
     @checked_arguments
     def __init__(self, space: Space, *, seed: int = 0, goal: Goal = "maximize", clusters: Count = 3) -> None:
+        """Raises a UserError if an argument is not valid, or the extra `gp` is not installed."""
+        require_extra("gp")
         self.clusters = clusters
         self._seed, self._scores = seed, _ItemScores()
         self.layout: int | None = None
@@ -82,6 +85,8 @@ class Decomposition:
     def __init__(
         self, space: Space, *, seed: int = 0, goal: Goal = "maximize", components: Count = 2
     ) -> None:
+        """Raises a UserError if an argument is not valid, or the extra `gp` is not installed."""
+        require_extra("gp")
         self.components = components
         self._seed, self._scores = seed, _ItemScores()
         self.layout: int | None = None
