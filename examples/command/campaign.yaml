@@ -1,6 +1,6 @@
 # Any script as a campaign: step.py trains a small network on handwritten digits.
 name: command
-data: {path: rows.json, ratio: 6:2:2}   # an item is a row number in scikit-learn's digits
+data: {path: rows.json, ratio: 6:2:2}   # an item is a row number in digits.csv.gz
 workload: {kind: command, run: [branchwork-python, step.py]}
 goal: maximize                          # the score is accuracy
 space:

@@ -1,12 +1,12 @@
 """A `command` workload: `python step.py train|evaluate REQUEST.json`. It does not import Branchwork.
 
-The model is a network with one hidden layer, trained by SGD. The data is scikit-learn's copy of
-"Optical Recognition of Handwritten Digits", by E. Alpaydin and C. Kaynak (UCI repository, 1998).
+The model is a network with one hidden layer, trained by SGD. The data in digits.csv.gz is the test
+set of "Optical Recognition of Handwritten Digits", by E. Alpaydin and C. Kaynak (UCI Machine Learning
+Repository, 1998), unchanged and under CC BY 4.0: https://creativecommons.org/licenses/by/4.0/
 """
 
 import json
 import sys
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 PIXELS, HIDDEN, CLASSES = 64, 64, 10
 EPOCHS = 5
 MODEL_FILE = "model.safetensors"
+DIGITS = Path(__file__).with_name("digits.csv.gz")
 
 Request = dict[str, Any]
 Weights = dict[str, np.ndarray]
@@ -57,9 +58,7 @@ def evaluate(request: Request) -> None:
 
 def read_digits(request: Request) -> tuple[np.ndarray, np.ndarray]:
     rows = [json.loads(line) for line in Path(request["items"]).read_text().splitlines()]
-    # The file behind `sklearn.datasets.load_digits`: importing that takes longer than the training.
-    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
-    table = np.loadtxt(str(file), delimiter=",", dtype=int)[rows]
+    table = np.loadtxt(DIGITS, delimiter=",", dtype=int)[rows]
     return table[:, :PIXELS] / 16, table[:, PIXELS]
 
 

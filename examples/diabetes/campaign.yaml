@@ -1,5 +1,6 @@
 # A language model improves a regression on a public table, as in a Kaggle task. Its code never sees the labels
 # on which it is scored. Set OPENAI_BASE_URL and OPENAI_API_KEY, and OPENAI_MODEL if the server has several.
+# The code needs scikit-learn: pip install scikit-learn
 # The table is the diabetes study of Efron, Hastie, Johnstone and Tibshirani, "Least Angle Regression", Annals of
 # Statistics (2004), as scikit-learn distributes it.
 name: diabetes
