@@ -13,7 +13,7 @@ _FAR = 30.0
 def cdf(z: Array) -> Array:
     """The chance that a standard normal variable is at most `z`."""
     doubled = np.fromiter(map(math.erfc, (-z / math.sqrt(2)).ravel().tolist()), float, z.size)
-    return doubled.reshape(z.shape) / 2
+    return np.asarray(doubled.reshape(z.shape) / 2)
 
 
 def log_cdf(z: Array) -> Array:
