@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from branchwork.config.base import explain
 from branchwork.config.settings import Settings
+from branchwork.errors import require_extra
 from branchwork.flows.runs import failing_plainly, name_this_run
 from branchwork.metabbo.bench.request import BenchRequest, Mode
 from branchwork.store import open_store
@@ -42,6 +43,9 @@ def benchmark(
         suite: A name as for `branchwork bench`.
         objectives: For dtlz and wfg. When empty, 3.
     """
+    require_extra("metabbo")
+    if mode != "serial":
+        require_extra("ray")
     from branchwork.metabbo import run_bench  # slow to load, and `prefect deploy` loads this file
     from branchwork.tasks.benchmark import publish_benchmark
 

@@ -1,4 +1,4 @@
-# Branchwork with every workload, for flows and for steps. From the repository's root:
+# Branchwork with the extra `all`, for flows and for steps. From the repository's root:
 #
 #   docker build -f images/Dockerfile -t branchwork:cpu .
 #   docker build -f images/Dockerfile -t branchwork:cuda --build-arg DEVICE=cuda .

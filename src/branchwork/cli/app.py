@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -31,6 +32,26 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to load
+
+        print(f"branchwork {version('branchwork')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 _COMMANDS: list[Callable[..., None]] = [
     *(tune, run, new, ask, tell, suggest),
     *(list_campaigns, status, ledger, curves, logs, agent, ui, report, export, prune, delete),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from branchwork.errors import UserError
+from branchwork.errors import MissingExtra, UserError, require_extra
 
 if TYPE_CHECKING:
     from branchwork.metabbo.bench.request import BenchRequest
@@ -53,6 +53,7 @@ def bench(
     ] = None,
 ) -> None:
     """Test optimizers on a suite of problems, and print how they compare."""
+    require_extra("metabbo")
     from pydantic import ValidationError
 
     from branchwork.config.base import first_fault
@@ -69,6 +70,11 @@ def bench(
     except ValidationError as error:
         (flag, *_), cause = first_fault(error)
         raise UserError(f"--{flag}: {cause}") from None
+    if request.mode != "serial":
+        try:
+            require_extra("ray")
+        except MissingExtra as error:
+            raise MissingExtra(f"every --mode but serial runs on Ray: {error}") from None
     out, report = out.expanduser(), report and report.expanduser()
     _check_writable("--out", out, is_folder=False)
     if report:
@@ -89,7 +95,7 @@ def bench(
 
 
 def _check_writable(flag: str, path: Path, *, is_folder: bool) -> None:
-    """Before the work, which would otherwise be lost."""
+    """Raise UserError if `path` is not writable, before the benchmark starts."""
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if nearest.is_dir() != (is_folder or nearest != path):
         raise UserError(f"{flag}: {nearest} is a {'folder' if nearest.is_dir() else 'file'}")

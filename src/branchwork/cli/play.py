@@ -33,7 +33,7 @@ def play(
     gpu: Annotated[bool, typer.Option("--gpu", help="Run the model on CUDA.")] = False,
 ) -> None:
     """Show a grpo checkpoint playing one puzzle, turn by turn."""
-    require_extra("grpo", "transformers", "peft")
+    require_extra("grpo")
     from branchwork.cli.output import plain
     from branchwork.grpo.puzzles.items import read_levels
     from branchwork.grpo.recipe import read_recipe

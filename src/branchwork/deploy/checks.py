@@ -1,13 +1,15 @@
 """What `branchwork doctor` looks at. A check returns what it found, or raises what to mend."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 from branchwork.config.settings import USUAL_METHODS, Settings
-from branchwork.errors import BranchworkError, StoreError, UserError
+from branchwork.errors import BranchworkError, StoreError, UserError, require_extra
 from branchwork.runtime.cluster import ray_session
-from branchwork.runtime.machine import has_gpu
+from branchwork.runtime.machine import gpu_devices, has_gpu
 from branchwork.store.urls import open_store, probe
 
 
@@ -95,6 +97,7 @@ def _docker(settings: Settings) -> str:
 
 
 def _ray(settings: Settings) -> str:
+    require_extra("ray")
     try:
         with ray_session(settings.ray_address):
             import ray
@@ -114,6 +117,8 @@ def _ray(settings: Settings) -> str:
 def _gpus(_: Settings) -> str:
     if not has_gpu():
         raise UserError("no driver is loaded here; install one, or send GPU steps to BRANCHWORK_GPU_POOL")
+    if find_spec("torch") is None:  # a workload may bring any framework, or run in a container
+        return f"a driver is loaded, with {len(gpu_devices(os.environ))} visible"
     import torch
 
     if not torch.cuda.is_available():

@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from branchwork.errors import UserError
+from branchwork.errors import MissingExtra, UserError, install_advice
 from branchwork.grpo.chat import Chat
 from branchwork.grpo.policy import Policy, Weights
 from branchwork.grpo.puzzles.protocol import Puzzle
@@ -113,9 +113,9 @@ def _pretrained(name: str, recipe: Recipe, device: torch.device) -> tuple[Any, A
         processor = transformers.AutoProcessor.from_pretrained(name)
     except ImportError as error:
         cause = " ".join(str(error).split())[:300]
-        raise UserError(
-            f"the model {name!r} needs a package that is not installed. For image-text models, "
-            f"pip install '.[vision]' in a clone of Branchwork. The cause: {cause}"
+        raise MissingExtra(
+            f"the model {name!r} needs a package that is not installed ({cause}). "
+            f"Image-text models need branchwork[vision]; {install_advice('vision')}"
         ) from error
     except (OSError, ValueError) as error:
         raise UserError(f"cannot load the model {name!r}: {str(error).strip().splitlines()[0]}") from error

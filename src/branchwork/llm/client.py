@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import ValidationError
 
 from branchwork.config.base import Stored
-from branchwork.errors import StoreError, UserError
+from branchwork.errors import StoreError, UserError, require_extra
 from branchwork.ledger.view import CampaignView
 from branchwork.llm.account import Account
 from branchwork.llm.model import CONNECTION_KEYS, Model
@@ -128,6 +128,7 @@ class Client:
 
     @cached_property
     def _server(self) -> "Server":
+        require_extra("llm")
         from branchwork.llm.server import Server  # openai takes a second to load
 
         return Server(self.model)
@@ -178,6 +179,7 @@ class Client:
                 messages = shorter
 
     def _call(self, messages: Messages) -> Reply:
+        require_extra("llm")
         from branchwork.llm.server import Outage
 
         with self._lock:

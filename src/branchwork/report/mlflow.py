@@ -54,7 +54,7 @@ class _TimedHistory(History):
 
 def export_to_mlflow(store: Store, name: str, uri: str) -> Exported:
     """Write the runs that MLflow does not have yet, and mark the winner."""
-    require_extra("mlflow", "mlflow")
+    require_extra("mlflow")
     if not uri.strip():
         raise UserError("give MLflow's tracking URI, such as http://localhost:5000 or sqlite:///mlflow.db")
     ledger = Ledger(store, name)

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from branchwork.errors import BranchworkError, UserError
+from branchwork.errors import BranchworkError, UserError, require_extra
 from branchwork.runtime.environment import variables
 from branchwork.runtime.machine import available_cpus
 from branchwork.runtime.processes import bound_to_this_process
@@ -40,7 +40,13 @@ _starting = threading.Lock()
 def ray_session(
     address: str | None = None, *, cpus: float | None = None, gpus: float | None = None
 ) -> Iterator[None]:
-    """Reuse this process's session, or join the cluster at `address`, or run a private Ray of this size."""
+    """Reuse this process's session, or join the cluster at `address`, or run a private Ray of this size.
+
+    Raises:
+        UserError: Ray is not installed, or nothing answers at `address`.
+        BranchworkError: Ray did not start.
+    """
+    require_extra("ray")
     with ExitStack() as stack:
         with _starting:
             stack.enter_context(variables(_ANY_SESSION if address else _ANY_SESSION | _PRIVATE_SESSION))
