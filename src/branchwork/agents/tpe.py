@@ -1,5 +1,6 @@
 """The `tpe` agent: Optuna's tree-structured Parzen estimator (Bergstra et al. 2011)."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +19,7 @@ from branchwork.runtime.seeds import derive_seed
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
+    from optuna.samplers import TPESampler
 
 BEST, NEWEST = 25, 375
 """The observations that a proposal uses. Optuna counts at most 25 as good."""
@@ -66,15 +68,13 @@ class TPE(Sobol):
         told = self._shortlist.observations()
         told = [o for o in told if (o.context.parent is None) == (context.parent is None)] or told
         goals = self._goals.measured_in(told)
-        sampler = optuna.samplers.TPESampler(
-            seed=derive_seed(self._seed, "tpe", self._number), n_startup_trials=0
-        )
+        sampler = _sampler(derive_seed(self._seed, "tpe", self._number), several=bool(goals.objectives))
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces every new study
         study = optuna.create_study(directions=["maximize"] * (1 + len(goals.objectives)), sampler=sampler)
         optuna.logging.set_verbosity(verbosity)
         study.add_trials(
-            trial(o.x, values=values, constraints={"violation": violation})
+            trial(o.x, values=values, system_attrs={"constraints": [violation]})
             for o, values, violation in zip(told, _values(goals, told), _violations(goals, told), strict=True)
         )
         study.add_trials(trial(p.x, state=optuna.trial.TrialState.RUNNING) for p in self._pending)
@@ -82,6 +82,23 @@ class TPE(Sobol):
             name: axes[name].from_optuna(value) for name, value in study.ask(distributions).params.items()
         }
         return active(self._space, {name: (drawn | context.fixed)[name] for name in self._space})
+
+
+def _sampler(seed: int, *, several: bool) -> "TPESampler":
+    """Optuna 5's default TPE, for one objective or `several`. Earlier releases have to be asked for it."""
+    import optuna
+
+    if int(optuna.__version__.partition(".")[0]) >= 5:
+        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        return optuna.samplers.TPESampler(
+            seed=seed,
+            n_startup_trials=0,
+            multivariate=not several,
+            warn_independent_sampling=False,
+            constant_liar=True,
+            constraints_func=lambda trial: trial.system_attrs["constraints"],
+        )
 
 
 def _values(goals: Goals, told: Sequence[Observation]) -> list[list[float]]:
