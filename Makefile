@@ -2,8 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= --numprocesses 2 --dist loadgroup
 CONDA := $(firstword $(foreach tool,micromamba conda,$(shell command -v $(tool))))
+OLDEST := .tools/oldest
+# The tests that need no other extra, and no package that the tests only compare with.
+OLDEST_TESTS ?= $(addprefix tests/,agents api config data llm search store stores ui test_errors.py test_statistics.py) \
+	$(addprefix --ignore=tests/,agents/test_bluesky.py data/test_assign.py)
 
-.PHONY: setup run test test-all stack lint format minio compose constraints
+.PHONY: setup run test test-all test-oldest stack lint format minio compose constraints
 
 setup: .venv/ready
 
@@ -21,6 +25,18 @@ test: setup minio
 
 test-all: setup minio compose
 	$(BIN)/pytest $(WORKERS) --durations=15
+
+test-oldest: $(OLDEST)/ready minio
+	$(OLDEST)/bin/pytest $(WORKERS) -m 'not slow' $(OLDEST_TESTS)
+
+# The lower bounds of pyproject.toml, exactly. Of the extras it has only the two that need no torch or Ray.
+$(OLDEST)/ready: pyproject.toml images/requirements.py
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(PYTHON) images/requirements.py pyproject.toml --oldest --extras arrow,llm > $(OLDEST)/oldest.txt
+	$(OLDEST)/bin/pip install --quiet --requirement $(OLDEST)/oldest.txt --editable . \
+		event-model hypothesis playwright pytest pytest-timeout pytest-xdist
+	$(OLDEST)/bin/python -m compileall -q src/branchwork src/branchwork/flows/ src/branchwork/tasks/
+	touch $@
 
 stack: setup minio
 	$(BIN)/python images/stack.py $(ARGS)

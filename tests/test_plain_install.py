@@ -18,7 +18,7 @@ from pyarrow import parquet
 from branchwork import api
 
 ROOT = Path(__file__).parents[1]
-TUNE = ["tune", "--metric", "score", "--experiments", "14"]
+TUNE = ["tune", "--metric", "score", "--goal", "maximize", "--experiments", "14"]
 SCRIPT = ["--", "sh", "-c", "echo score=${0#--x=}", "--x=uniform(0,1)"]
 BENCH = ["bench", "--optimizers", "de", "--out", "rows.csv"]
 TRAINED = {

@@ -122,6 +122,7 @@ def _from_the_same_place(origin: dict[str, Any], extra: str) -> list[str] | None
         if origin.get("dir_info", {}).get("editable"):
             return ["--editable", f"{path / origin.get('subdirectory', '')}[{extra}]"]
     if vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip 23 refuses such a URL without a host
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if subdirectory := origin.get("subdirectory"):
         url += f"#subdirectory={subdirectory}"

@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+import httpx
 import openai
 
 from branchwork.config.units import seconds
@@ -92,6 +93,9 @@ class Server:
         except openai.APIError as error:
             if not finish:
                 raise self._meaning(error) from None
+        except httpx.TransportError as error:  # older releases of openai pass on a fault within a stream
+            if not finish:
+                raise Outage(self._without_key(str(error)), unreachable=False) from None
         except (ValueError, AttributeError, TypeError):
             raise Outage("its reply was not a chat completion", unreachable=not began) from None
         finally:
