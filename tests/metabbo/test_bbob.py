@@ -5,8 +5,9 @@ import torch
 
 from branchwork.errors import UserError
 from branchwork.metabbo.items import FEW_FUNCTIONS, Item, grid, named_split
+from branchwork.metabbo.problems.bbob import Bbob, batched_objective
 from branchwork.metabbo.problems.instances import draw
-from branchwork.metabbo.problems.suite import Bbob, batched_objective, bbob
+from branchwork.metabbo.suites.lookup import bbob
 
 CPU = torch.device("cpu")
 
@@ -41,9 +42,11 @@ def test_a_mixed_batch_gives_each_row_its_own_problem():
     items = grid(range(1, 25), [1, 2], 4, variants=1)[::-1]
     points = torch.from_numpy(np.random.default_rng(0).uniform(-5, 5, (len(items), 3, 4)))
 
-    one_by_one = torch.stack([Bbob(item)(row) for item, row in zip(items, points, strict=True)])
+    one_by_one = torch.stack([Bbob(item.key)(row) for item, row in zip(items, points, strict=True)])
 
-    torch.testing.assert_close(batched_objective(items, CPU)(points), one_by_one, rtol=1e-9, atol=0)
+    torch.testing.assert_close(
+        batched_objective([item.key for item in items], CPU)(points), one_by_one, rtol=1e-9, atol=0
+    )
 
 
 @pytest.mark.parametrize("function", FEW_FUNCTIONS)
@@ -52,7 +55,7 @@ def test_a_variant_is_another_problem_with_the_same_optimum(function):
     best = torch.from_numpy(draw(function, 1, 5)["x_opt"])
     points = torch.from_numpy(np.random.default_rng(0).uniform(-5, 5, (50, 5)))
     for variant in range(1, 6):
-        distorted = Bbob(Item(function=function, instance=1, dim=5, variant=variant))
+        distorted = Bbob(Item(function=function, instance=1, dim=5, variant=variant).key)
         assert float(distorted(best)) == pytest.approx(plain.optimum, abs=1e-9)
         assert (distorted(points) >= plain.optimum).all()
         assert not torch.allclose(distorted(points), plain(points))

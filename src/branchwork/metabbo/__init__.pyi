@@ -11,9 +11,8 @@ from .minimizer import Minimizer, Minimum, minimize
 from .optimizers.protocol import Arena, Optimizer
 from .problems.custom import from_function, from_ioh
 from .problems.protocol import Problem
-from .problems.suite import bbob
 from .runs import run
-from .suites.lookup import problem
+from .suites.lookup import bbob, problem
 from .suites.protocol import Suite
 from .training.learner import Learner
 

@@ -15,6 +15,7 @@ from pydantic import (
 
 from branchwork.config.base import Frozen
 from branchwork.errors import UserError
+from branchwork.metabbo.problems.key import ProblemKey
 from branchwork.metabbo.suites.protocol import SplitName as SplitName
 from branchwork.metabbo.suites.registry import BBOB, check_suite, suite_named
 
@@ -45,6 +46,11 @@ class Item(Frozen):
     @property
     def objective_count(self) -> int:
         return self.objectives or suite_named(self.suite).default_objectives()
+
+    @property
+    def key(self) -> ProblemKey:
+        """What its suite needs to build the problem."""
+        return ProblemKey(self.function, self.instance, self.dim, self.objective_count, self.variant)
 
     @field_validator("function", "instance", "objectives")
     @classmethod

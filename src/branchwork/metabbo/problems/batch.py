@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from branchwork.errors import UserError
+from branchwork.metabbo.problems.bbob import Bbob, batched_objective
 from branchwork.metabbo.problems.protocol import Objective, Problem
-from branchwork.metabbo.problems.suite import Bbob, batched_objective
 
 WORST = 1e300
 """Stands for NaN and the infinities: it ranks last, and differences from it stay finite."""
@@ -21,9 +21,9 @@ def in_process(problems: Sequence[Problem], device: torch.device) -> Objective:
     """One call for all the runs of a BBOB function, or of one problem that is not from the suite."""
     if all(problem is problems[0] for problem in problems):
         return problems[0]
-    items = [problem.item for problem in problems if isinstance(problem, Bbob)]
-    if len(items) == len(problems):
-        return batched_objective(items, device)
+    keys = [problem.key for problem in problems if isinstance(problem, Bbob)]
+    if len(keys) == len(problems):
+        return batched_objective(keys, device)
     groups = _rows_by_problem(problems, device)
     return partial(_in_turn, groups, torch.cat([rows for _, rows in groups]).argsort())
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from branchwork.metabbo.items import Item
 from branchwork.metabbo.problems.instances import Array, draw, orthonormal
+from branchwork.metabbo.problems.key import ProblemKey
 from branchwork.runtime.seeds import derive_seed
 
 _TURNED_SHARE = 0.7
@@ -17,13 +17,13 @@ _BENT_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Distorted:
-    """Errors of a batch of items, each under its variant's distortion. The optimum stays where it was."""
+    """Errors of a batch of problems, each under its variant's distortion. The optimum stays where it was."""
 
     errors: Callable[[Tensor], Tensor]
-    x_opt: Tensor  # (items, 1, dim)
-    matrix: Tensor  # (items, dim, dim)
-    bend: Tensor  # (items, 1, dim)
-    power: Tensor  # (items, 1)
+    x_opt: Tensor  # (problems, 1, dim)
+    matrix: Tensor  # (problems, dim, dim)
+    bend: Tensor  # (problems, 1, dim)
+    power: Tensor  # (problems, 1)
 
     def __call__(self, x: Tensor) -> Tensor:
         offset = (x - self.x_opt) @ self.matrix
@@ -31,17 +31,19 @@ class Distorted:
         return self.errors(moved).relu_().pow_(self.power)
 
 
-def distort(errors: Callable[[Tensor], Tensor], items: Sequence[Item], device: torch.device) -> Distorted:
-    columns = zip(*map(_distortion, items), strict=True)
+def distort(
+    errors: Callable[[Tensor], Tensor], keys: Sequence[ProblemKey], device: torch.device
+) -> Distorted:
+    columns = zip(*map(_distortion, keys), strict=True)
     return Distorted(errors, *(torch.as_tensor(np.stack(column), device=device) for column in columns))
 
 
-def _distortion(item: Item) -> tuple[Array, Array, Array, Array]:
-    dim = item.dim
-    x_opt = draw(item.function, item.instance, dim)["x_opt"][None]
+def _distortion(key: ProblemKey) -> tuple[Array, Array, Array, Array]:
+    dim = key.dim
+    x_opt = draw(key.function, key.instance, dim)["x_opt"][None]
     matrix, bend, power = np.eye(dim), np.zeros((1, dim)), np.ones(1)
-    if item.variant:
-        rng = np.random.default_rng(derive_seed(item.variant, "variant", item.function, item.instance, dim))
+    if key.variant:
+        rng = np.random.default_rng(derive_seed(key.variant, "variant", key.function, key.instance, dim))
         zoom, stretch = rng.uniform(-0.4, 0.2), rng.uniform(0, 1)
         matrix = np.diag(10 ** (zoom + stretch * rng.uniform(-1, 1, dim)))
         power = 2 ** rng.uniform(-0.8, 0.3, 1)

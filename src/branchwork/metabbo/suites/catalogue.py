@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from branchwork.metabbo.problems.key import ProblemKey
 from branchwork.metabbo.suites.protocol import Suite
 
 if TYPE_CHECKING:
-    from branchwork.metabbo.items import Item
     from branchwork.metabbo.measures.protocol import Measure
     from branchwork.metabbo.problems.protocol import Problem
 
@@ -23,8 +23,8 @@ class BbobSuite(Suite):
     def training_functions(self) -> Sequence[int]:
         return (1, 2, 3, 5, 15, 16, 17, 21)
 
-    def problem(self, item: "Item") -> "Problem":
-        from branchwork.metabbo.problems.suite import Bbob
+    def problem(self, item: ProblemKey) -> "Problem":
+        from branchwork.metabbo.problems.bbob import Bbob
 
         return Bbob(item)
 
@@ -35,7 +35,7 @@ class NoisySuite(BbobSuite):
     def training_functions(self) -> Sequence[int]:
         return (101, 105, 115, 116, 117, 119, 120, 125)
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.noisy import noisy_problem
 
         return noisy_problem(item.function, item.instance, item.dim)
@@ -48,7 +48,7 @@ class LargeScaleSuite(BbobSuite):
     def default_dim(self, function: int, objectives: int) -> int:
         return 80
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.largescale import largescale_problem
 
         return largescale_problem(item.function, item.instance, item.dim)
@@ -65,7 +65,7 @@ class ZdtSuite(Suite):
     def default_dim(self, function: int, objectives: int) -> int:
         return 30 if function <= 3 else 10
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.zdt import zdt_problem
 
         return zdt_problem(item.function, item.dim)
@@ -85,13 +85,13 @@ class DtlzSuite(Suite):
     def default_objectives(self) -> int:
         return 3
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.dtlz import dtlz_problem
 
-        return dtlz_problem(item.function, item.dim, item.objective_count)
+        return dtlz_problem(item.function, item.dim, item.objectives)
 
 
-def wfg_position_variables(objectives: int) -> int:
+def _wfg_position_variables(objectives: int) -> int:
     """WFG's k: the variables that move a point along the front. The others set its distance from it."""
     return max(4, 2 * (objectives - 1))
 
@@ -103,18 +103,18 @@ class WfgSuite(Suite):
 
     def dims(self, function: int, objectives: int) -> Sequence[int]:
         step = 2 if function in (2, 3) else 1  # these two take their distance variables in pairs
-        return range(wfg_position_variables(objectives) + step, _MOST_VARIABLES + 1, step)
+        return range(_wfg_position_variables(objectives) + step, _MOST_VARIABLES + 1, step)
 
     def default_dim(self, function: int, objectives: int) -> int:
-        return wfg_position_variables(objectives) + 20
+        return _wfg_position_variables(objectives) + 20
 
     def default_objectives(self) -> int:
         return 3
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.wfg import wfg_problem
 
-        return wfg_problem(item.function, item.dim, item.objective_count)
+        return wfg_problem(item.function, item.dim, item.objectives, _wfg_position_variables(item.objectives))
 
 
 class NichingSuite(Suite):
@@ -127,7 +127,7 @@ class NichingSuite(Suite):
     def training_functions(self) -> Sequence[int]:
         return (1, 2, 3, 4, 5, 6, 7, 10, 11, 12)
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.niching import niching_problem
 
         return niching_problem(item.function, item.dim)
@@ -148,7 +148,7 @@ class MultitaskSuite(Suite):
     def training_functions(self) -> Sequence[int]:
         return (1, 5, 9)  # one pair for each degree of overlap
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.multitask import multitask_problem
 
         return multitask_problem(item.function, item.instance, item.dim)
@@ -166,7 +166,7 @@ class UavSuite(Suite):
     def training_functions(self) -> Sequence[int]:
         return range(1, 57, 4)
 
-    def problem(self, item: "Item") -> "Problem":
+    def problem(self, item: ProblemKey) -> "Problem":
         from branchwork.metabbo.suites.uav import uav_problem
 
         return uav_problem(item.function, item.instance, item.dim)

@@ -10,7 +10,7 @@ from branchwork.config.base import explain
 from branchwork.errors import UserError
 from branchwork.metabbo.items import Item
 from branchwork.metabbo.suites.protocol import Suite
-from branchwork.metabbo.suites.registry import suite_named
+from branchwork.metabbo.suites.registry import BBOB, suite_named
 
 if TYPE_CHECKING:
     from branchwork.metabbo.problems.protocol import Problem
@@ -39,6 +39,11 @@ def problem(
     return found
 
 
+def bbob(function: int, instance: int, dim: int) -> "Problem":
+    """COCO's problem of that number, instance and dimension. Raises a UserError if there is none."""
+    return problem(BBOB, function, instance, dim)
+
+
 def problems_of(items: Iterable[Item]) -> "list[Problem]":
     """Equal items share one problem, so that their runs are evaluated in one call."""
     listed = list(items)
@@ -55,4 +60,4 @@ def suite_of(items: Iterable[Item]) -> Suite:
 
 @lru_cache(maxsize=64)
 def _problem(item: Item) -> "Problem":
-    return suite_named(item.suite).problem(item)
+    return suite_named(item.suite).problem(item.key)

@@ -12,11 +12,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from branchwork.metabbo.items import Item
 from branchwork.metabbo.problems import functions
+from branchwork.metabbo.problems.bbob import stack_instances
 from branchwork.metabbo.problems.functions import Instances
 from branchwork.metabbo.problems.instances import optimal_value
-from branchwork.metabbo.problems.suite import stack_instances
+from branchwork.metabbo.problems.key import ProblemKey
 from branchwork.metabbo.problems.transforms import oscillated, penalty, powers
 from branchwork.metabbo.suites.formula import Formula
 from branchwork.runtime.seeds import derive_seed
@@ -95,7 +95,7 @@ class NoisyProblem:
 def noisy_problem(function: int, instance: int, dim: int) -> NoisyProblem:
     """COCO's problem of that number, from 101 to 130."""
     base, formula, own_penalty = _BASES[(function - 101) // 3]
-    instances = stack_instances([Item(function=base, instance=instance, dim=dim)], torch.device("cpu"))
+    instances = stack_instances([ProblemKey(base, instance, dim)], torch.device("cpu"))
     optimum = optimal_value(base, instance)
     values = partial(_noise_free, formula, instances, own_penalty, optimum)
     seed = derive_seed(0, "noise", function, instance, dim)

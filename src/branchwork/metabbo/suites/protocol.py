@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from branchwork.errors import UserError
+from branchwork.metabbo.problems.key import ProblemKey
 
 if TYPE_CHECKING:
-    from branchwork.metabbo.items import Item
     from branchwork.metabbo.measures.protocol import Measure
     from branchwork.metabbo.problems.protocol import Problem
 
@@ -27,8 +27,11 @@ class Suite(Protocol):
     objectives: Sequence[int] = (1,)
     """The numbers of objectives that can be asked for."""
 
-    def problem(self, item: "Item") -> "Problem":
-        """The problem that a valid item names. All runs of one problem are evaluated in one call."""
+    def problem(self, item: ProblemKey) -> "Problem":
+        """Build the problem with the item's `function`, `instance`, `dim` and number of `objectives`.
+
+        These have been checked against the suite's own. All runs of one problem are evaluated in one call.
+        """
 
     def dims(self, function: int, objectives: int) -> Sequence[int]:
         """The dimensions in which a function exists."""

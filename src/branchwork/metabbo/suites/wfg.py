@@ -11,16 +11,15 @@ import torch
 from torch import Tensor
 
 from branchwork.metabbo.suites import fronts
-from branchwork.metabbo.suites.catalogue import wfg_position_variables
 from branchwork.metabbo.suites.fronts import MultiObjectiveProblem, nested_products
 
 _OPTIMUM = 0.35
 
 
-def wfg_problem(function: int, dim: int, objectives: int) -> MultiObjectiveProblem:
-    """WFG1 to WFG9."""
+def wfg_problem(function: int, dim: int, objectives: int, k: int) -> MultiObjectiveProblem:
+    """WFG1 to WFG9. The first `k` variables move a point along the front, and the others away from it."""
     bounds = [(0.0, 2.0 * variable) for variable in range(1, dim + 1)]
-    values, front = partial(_values, function, objectives), partial(_front, function, objectives)
+    values, front = partial(_values, function, objectives, k), partial(_front, function, objectives)
     return MultiObjectiveProblem(values, bounds, None, objectives, front)
 
 
@@ -84,8 +83,8 @@ def _transformed(function: int, y: Tensor, k: int) -> tuple[Tensor, Tensor]:
             return position, _s_linear(distance)
 
 
-def _values(function: int, objectives: int, z: Tensor) -> Tensor:
-    k, upper = wfg_position_variables(objectives), 2 * torch.arange(1, z.shape[1] + 1).to(z)
+def _values(function: int, objectives: int, k: int, z: Tensor) -> Tensor:
+    upper = 2 * torch.arange(1, z.shape[1] + 1).to(z)
     position, distance = _transformed(function, z / upper, k)
     groups = position.unflatten(1, (objectives - 1, -1))
     if function == 1:
