@@ -87,23 +87,23 @@ def ngopt(f, dim: int, budget: int, seed: int) -> None:
 
 def chooser(name: str):
     from branchwork.metabbo.contenders import Contender
-    from branchwork.metabbo.learned.pilot.policy import Policy
+    from branchwork.metabbo.learned.pilot.policy import PilotPolicy
     from branchwork.metabbo.learned.pilot.schedules import SCHEDULES, Schedule
 
     if name.startswith("schedule"):
         return Schedule(SCHEDULES[int(name.removeprefix("schedule"))])
-    return Policy.load(Contender.named(name).checkpoint)
+    return PilotPolicy.load(Contender.named(name).checkpoint)
 
 
 def solver(name: str):
     if peer := {"pycma": pycma, "slsqp": slsqp, "ngopt": ngopt}.get(name):
         return peer
-    from branchwork.metabbo.learned.pilot.search import Search
+    from branchwork.metabbo.learned.pilot.search import PilotSearch
 
     choose = chooser(name)
 
     def pilot(f, dim: int, budget: int, seed: int) -> None:
-        search = Search(choose, dim, budget, seed)
+        search = PilotSearch(choose, dim, budget, seed)
         while True:
             search.tell(np.array([f(x) for x in 10 * search.points - 5]))
 
@@ -168,14 +168,14 @@ def show(options: argparse.Namespace) -> None:
 
 
 def validate(options: argparse.Namespace) -> None:
-    from branchwork.metabbo.learned.pilot.episodes import Episode, Task, share_of_targets
+    from branchwork.metabbo.learned.pilot.episodes import PilotEpisode, PilotTask, share_of_targets
     from branchwork.metabbo.learned.pilot.schedules import SCHEDULES
 
     for name in options.names or [f"schedule{number}" for number in range(len(SCHEDULES))]:
         choose, solve, means = chooser(name), solver(name), []
         for dim, budget in options.rows:
-            tasks = [Task(instance=10**6 + n, dim=dim, budget=budget) for n in range(options.generated)]
-            shares = [share_of_targets(Episode(task).play(choose, task.instance)) for task in tasks]
+            tasks = [PilotTask(instance=10**6 + n, dim=dim, budget=budget) for n in range(options.generated)]
+            shares = [share_of_targets(PilotEpisode(task).play(choose, task.instance)) for task in tasks]
             shares += [reached(solve, function, 6, dim, budget, function) for function in TRAINING_FUNCTIONS]
             means.append(np.mean(shares))
         print(f"{name}: {np.mean(means):.3f}, by row {np.round(means, 3)}", flush=True)

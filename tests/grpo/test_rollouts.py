@@ -6,7 +6,7 @@ import torch
 
 from branchwork.errors import UserError
 from branchwork.grpo.chat import Span, length
-from branchwork.grpo.decoder import Context, Decoder, Request
+from branchwork.grpo.decoder import CachedPrefix, Decoder, Request
 from branchwork.grpo.models import new_policy
 from branchwork.grpo.puzzles.turns import write_answer, write_call
 from branchwork.grpo.rollouts import Start, demonstrate, roll_out
@@ -168,7 +168,7 @@ def test_tokens_are_drawn_in_proportion_to_their_probability(policy):
     rollouts = roll_out(
         policy, [Start(LAKE, seed) for seed in range(1000)], RECIPE.replace(max_turns=1, max_turn_tokens=1)
     )
-    _, logits, _ = Decoder(policy).read([Request(Context(), (Span(rollouts[0].spans[0].tokens),))])
+    _, logits, _ = Decoder(policy).read([Request(CachedPrefix(), (Span(rollouts[0].spans[0].tokens),))])
     drawn = torch.bincount(torch.tensor([r.spans[1].tokens[0] for r in rollouts]), minlength=logits.shape[1])
     np.testing.assert_allclose(drawn / 1000, logits[0].softmax(dim=0), atol=0.05)
 

@@ -9,13 +9,13 @@ from branchwork.metabbo import bbob, from_function, optimizer, run
 from branchwork.metabbo.checkpoint import SHIPPED, Checkpoint
 from branchwork.metabbo.items import FEW_FUNCTIONS
 from branchwork.metabbo.learned.pilot.actions import ACTIONS, CONTINUE, NAMES, RESUME_BEST
-from branchwork.metabbo.learned.pilot.episodes import Episode, Task, share_of_targets
+from branchwork.metabbo.learned.pilot.episodes import PilotEpisode, PilotTask, share_of_targets
 from branchwork.metabbo.learned.pilot.features import FEATURES, features
 from branchwork.metabbo.learned.pilot.generated import TRAITS, Generated
-from branchwork.metabbo.learned.pilot.policy import Policy
+from branchwork.metabbo.learned.pilot.policy import PilotPolicy
 from branchwork.metabbo.learned.pilot.schedules import Schedule
-from branchwork.metabbo.learned.pilot.search import Search
-from branchwork.metabbo.learned.pilot.settings import Settings
+from branchwork.metabbo.learned.pilot.search import PilotSearch
+from branchwork.metabbo.learned.pilot.settings import PilotSettings
 from branchwork.metabbo.learned.pilot.training import train
 from branchwork.metabbo.pilot_workload import PilotTraining
 from branchwork.metabbo.problems.instances import orthonormal
@@ -28,7 +28,7 @@ def ellipsoid(points):
 
 
 def search(choose, f, dim, budget):
-    searching = Search(choose, dim, budget, seed=0)
+    searching = PilotSearch(choose, dim, budget, seed=0)
     while searching.portfolio.evaluations < budget:
         searching.tell(f(searching.points))
     return searching.portfolio
@@ -46,7 +46,9 @@ def test_each_part_solves_a_rotated_ellipsoid_within_its_usual_cost(name, budget
 
 
 def test_the_separable_search_solves_a_separable_rastrigin_and_sees_that_a_rotated_one_is_not():
-    separable, rotated = (Episode(Task(function=f, instance=6, dim=5, budget=600)).error for f in (3, 15))
+    separable, rotated = (
+        PilotEpisode(PilotTask(function=f, instance=6, dim=5, budget=600)).error for f in (3, 15)
+    )
     first, second = (
         search(in_turn("separable"), separable, 5, 700),
         search(in_turn("separable"), rotated, 5, 99),
@@ -66,7 +68,7 @@ def test_cmaes_takes_over_the_hessian_of_bfgs():
 
 def test_a_paused_run_goes_on_where_it_stopped():
     def descent(*actions):
-        searching, tried = Search(in_turn(*actions), 6, 1000, seed=0), []
+        searching, tried = PilotSearch(in_turn(*actions), 6, 1000, seed=0), []
         while len(tried) < 150:
             if (active := searching.portfolio.active) and NAMES[active.launch] == "bfgs":
                 tried += searching.points.tolist()
@@ -161,27 +163,27 @@ def test_wrong_options_are_refused(options):
 def test_interrupted_training_ends_on_the_weights_of_an_unbroken_one(tmp_path, method):
     start = Checkpoint.load(SHIPPED / "pilot")
     start = start.untrained() if method == "imitation" else start
-    tasks = [Task(instance=number, dim=3, budget=150) for number in range(12)]
+    tasks = [PilotTask(instance=number, dim=3, budget=150) for number in range(12)]
 
     def trained(name, on_round=lambda curve: None):
-        settings = Settings(imitation=3, rounds=3, epochs=1, minibatch=32, episodes=4)
+        settings = PilotSettings(imitation=3, rounds=3, epochs=1, minibatch=32, episodes=4)
         return train(start, tasks, settings, seed=0, resume=tmp_path / name, on_round=on_round).weights
 
     with pytest.raises(ZeroDivisionError):
         trained("broken", lambda curve: 1 / (len(curve) - 2))
     resumed, unbroken = trained("broken"), trained("unbroken")
 
-    assert not np.array_equal(resumed["actor.2.weight"], Policy.load(start).weights["actor.2.weight"])
+    assert not np.array_equal(resumed["actor.2.weight"], PilotPolicy.load(start).weights["actor.2.weight"])
     assert all(np.array_equal(resumed[name], unbroken[name]) for name in unbroken)
 
 
 @pytest.mark.slow
 def test_the_shipped_policy_beats_the_untrained_one_and_bfgs_alone():
     shipped = Checkpoint.load(SHIPPED / "pilot")
-    tasks = [Task(instance=10**6 + number, dim=4, budget=1000) for number in range(50)]
+    tasks = [PilotTask(instance=10**6 + number, dim=4, budget=1000) for number in range(50)]
     trained, *others = (
-        np.mean([share_of_targets(Episode(task).play(choose, 0)) for task in tasks])
-        for choose in (Policy.load(shipped), Policy.load(shipped.untrained()), Schedule("| bfgs"))
+        np.mean([share_of_targets(PilotEpisode(task).play(choose, 0)) for task in tasks])
+        for choose in (PilotPolicy.load(shipped), PilotPolicy.load(shipped.untrained()), Schedule("| bfgs"))
     )
 
     assert trained > max(others) + 0.03
@@ -190,6 +192,6 @@ def test_the_shipped_policy_beats_the_untrained_one_and_bfgs_alone():
 def test_weights_of_another_shape_or_version_are_refused():
     shipped = Checkpoint.load(SHIPPED / "pilot")
     with pytest.raises(UserError, match="do not fit"):
-        Policy.load(Checkpoint(shipped.provenance, {}))
+        PilotPolicy.load(Checkpoint(shipped.provenance, {}))
     with pytest.raises(UserError, match="version 3"):
-        Policy.load(Checkpoint(shipped.provenance.replace(version=3), shipped.weights))
+        PilotPolicy.load(Checkpoint(shipped.provenance.replace(version=3), shipped.weights))

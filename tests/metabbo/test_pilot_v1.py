@@ -6,13 +6,17 @@ from branchwork.metabbo.checkpoint import SHIPPED, Checkpoint
 from branchwork.metabbo.contenders import Contender
 from branchwork.metabbo.items import grid
 from branchwork.metabbo.learned.pilot.v1.features import FEATURES, FINISHED
-from branchwork.metabbo.learned.pilot.v1.optimizer import CONTINUE, PilotPolicy
-from branchwork.metabbo.learned.pilot.v1.parts import LAUNCHES, Launch
+from branchwork.metabbo.learned.pilot.v1.optimizer import CONTINUE, PilotPolicyV1
+from branchwork.metabbo.learned.pilot.v1.parts import LAUNCHES, LaunchV1
 from branchwork.metabbo.training.scoring import run_items
 
 SWEEP, BFGS, CMAES = (
     LAUNCHES.index(launch)
-    for launch in (Launch("sweep", "best"), Launch("bfgs", "random", 0.2), Launch("cmaes", "centre", 0.2, 2))
+    for launch in (
+        LaunchV1("sweep", "best"),
+        LaunchV1("bfgs", "random", 0.2),
+        LaunchV1("cmaes", "centre", 0.2, 2),
+    )
 )
 
 
@@ -59,7 +63,7 @@ def test_a_finished_stage_is_never_continued():
     observations[1, FINISHED] = 1
 
     chances = (
-        PilotPolicy()(observations, torch.zeros(2, 0)).actions.log_prob(torch.tensor([CONTINUE] * 2)).exp()
+        PilotPolicyV1()(observations, torch.zeros(2, 0)).actions.log_prob(torch.tensor([CONTINUE] * 2)).exp()
     )
 
     assert chances[0] > 0.9

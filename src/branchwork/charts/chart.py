@@ -47,7 +47,7 @@ class Dot(NamedTuple):
     marker: Marker
 
 
-class Span(NamedTuple):
+class Bar(NamedTuple):
     """A horizontal bar in row `y`."""
 
     start: float
@@ -73,7 +73,7 @@ class Chart(NamedTuple):
     y: Axis
     lines: Sequence[Line] = ()
     dots: Sequence[Dot] = ()
-    spans: Sequence[Span] = ()
+    spans: Sequence[Bar] = ()
     title: str = ""
 
     def outlines(self, line: Line, width: float = 100, height: float = 100) -> Iterator[str]:

@@ -10,7 +10,7 @@ from fractions import Fraction
 from itertools import accumulate, chain
 from operator import attrgetter
 
-from branchwork.data.items import Row
+from branchwork.data.items import EncodedItem
 
 Shares = tuple[Fraction, Fraction, Fraction]
 
@@ -29,14 +29,14 @@ def split_counts(total: int, shares: Shares) -> list[int]:
     return counts
 
 
-def by_shuffle(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
+def by_shuffle(rows: Sequence[EncodedItem], shares: Shares, seed: int) -> list[list[EncodedItem]]:
     """Shuffle the groups, and cut between them as near to the counts as they allow."""
     groups = _gather(rows, attrgetter("group"))
     random.Random(seed).shuffle(groups)
     return _cut(groups, split_counts(len(rows), shares))
 
 
-def by_class(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
+def by_class(rows: Sequence[EncodedItem], shares: Shares, seed: int) -> list[list[EncodedItem]]:
     """Shuffle and cut each class by itself. A group counts as the class that most of its rows have.
 
     A class gets the floors of its shares. Its leftover rows go to the splits that are furthest
@@ -44,7 +44,7 @@ def by_class(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
     """
     rng, groups = random.Random(seed), _gather(rows, attrgetter("group"))
     rng.shuffle(groups)
-    classes: dict[Hashable, list[list[Row]]] = defaultdict(list)
+    classes: dict[Hashable, list[list[EncodedItem]]] = defaultdict(list)
     for group in groups:
         classes[Counter(row.key for row in group).most_common(1)[0][0]].append(group)
     sizes = [sum(map(len, members)) for members in classes.values()]
@@ -52,7 +52,7 @@ def by_class(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
         total - sum(math.floor(size * share) for size in sizes)
         for total, share in zip(split_counts(len(rows), shares), shares, strict=True)
     ]
-    parts: list[list[Row]] = [[], [], []]
+    parts: list[list[EncodedItem]] = [[], [], []]
     for size, members in zip(sizes, classes.values(), strict=True):
         floors = [math.floor(size * share) for share in shares]
         rounded_down = [i for i in range(3) if floors[i] < size * shares[i]]
@@ -65,7 +65,7 @@ def by_class(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
     return parts
 
 
-def by_order(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
+def by_order(rows: Sequence[EncodedItem], shares: Shares, seed: int) -> list[list[EncodedItem]]:
     """Put the earliest rows in train and the latest in test. Rows with equal values stay together.
 
     A group stands where its latest row does, so train holds nothing later than val's last row.
@@ -76,28 +76,28 @@ def by_order(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
     return _cut(_gather(ordered, lambda row: latest[row.group]), split_counts(len(rows), shares))
 
 
-def by_hash(rows: Sequence[Row], shares: Shares, seed: int) -> list[list[Row]]:
+def by_hash(rows: Sequence[EncodedItem], shares: Shares, seed: int) -> list[list[EncodedItem]]:
     """Place and order each row by its own hash, so that no other row can move it."""
     salt = f"{seed}:".encode()
 
-    def position(row: Row) -> int:
+    def position(row: EncodedItem) -> int:
         return int.from_bytes(hashlib.sha256(salt + row.group).digest()[:8])
 
     bounds = [math.ceil(share * 2**64) for share in accumulate(shares)]
-    parts: list[list[Row]] = [[], [], []]
+    parts: list[list[EncodedItem]] = [[], [], []]
     for place, _, row in sorted((position(row), row.identity, row) for row in rows):
         parts[bisect_right(bounds, place)].append(row)
     return parts
 
 
-def _gather(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:
-    members: dict[Hashable, list[Row]] = defaultdict(list)
+def _gather(rows: Iterable[EncodedItem], key: Callable[[EncodedItem], Hashable]) -> list[list[EncodedItem]]:
+    members: dict[Hashable, list[EncodedItem]] = defaultdict(list)
     for row in rows:
         members[key(row)].append(row)
     return list(members.values())
 
 
-def _cut(groups: Sequence[Sequence[Row]], counts: Sequence[int]) -> list[list[Row]]:
+def _cut(groups: Sequence[Sequence[EncodedItem]], counts: Sequence[int]) -> list[list[EncodedItem]]:
     """Cut between the groups as near to the counts as they allow, with a group for each split if they can."""
     edges = [0, *accumulate(map(len, groups))]
     first, second = _nearest(edges, counts[0]), _nearest(edges, counts[0] + counts[1])

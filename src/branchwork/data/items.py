@@ -20,7 +20,7 @@ TOO_LARGE = f"the item is over {MAX_ITEM_BYTES >> 20} MiB; keep large content in
 TOO_DEEP = f"the item is nested more than {MAX_DEPTH} levels deep"
 
 
-class Row(NamedTuple):
+class EncodedItem(NamedTuple):
     """An item as one line of JSON, which takes a fraction of the memory of its objects."""
 
     line: bytes
@@ -35,7 +35,9 @@ class Row(NamedTuple):
 RowKey: TypeAlias = Callable[[Item], Any]
 
 
-def make_rows(located: Iterable[tuple[str, Item]], group: str | None, key: RowKey | None = None) -> list[Row]:
+def make_rows(
+    located: Iterable[tuple[str, Item]], group: str | None, key: RowKey | None = None
+) -> list[EncodedItem]:
     """Rows for items that each come with their place, which an error then names."""
     rows = []
     for place, item in located:
@@ -48,7 +50,7 @@ def make_rows(located: Iterable[tuple[str, Item]], group: str | None, key: RowKe
     return rows
 
 
-def _make_row(item: Item, group: str | None, key: RowKey | None) -> Row:
+def _make_row(item: Item, group: str | None, key: RowKey | None) -> EncodedItem:
     line = _utf8(_AS_GIVEN.encode(item))
     if len(line) > MAX_ITEM_BYTES:
         raise ValueError(TOO_LARGE)
@@ -57,7 +59,7 @@ def _make_row(item: Item, group: str | None, key: RowKey | None) -> Row:
         raise ValueError(TOO_DEEP)
     identity = _hash(_CANONICAL.encode(item))
     together = identity if group is None else _hash(field_label(item, group, "group"))
-    return Row(line, identity, together, key(item) if key else None)
+    return EncodedItem(line, identity, together, key(item) if key else None)
 
 
 def field_label(item: Item, field: str, purpose: str) -> str:

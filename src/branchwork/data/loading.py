@@ -23,7 +23,7 @@ from branchwork.config.data import (
 from branchwork.config.ratio import parse_ratio
 from branchwork.data.assign import Shares, by_class, by_hash, by_order, by_shuffle
 from branchwork.data.item_files import ItemFiles
-from branchwork.data.items import Row
+from branchwork.data.items import EncodedItem
 from branchwork.data.keys import row_key
 from branchwork.data.names import SPLIT_NAMES, SplitName
 from branchwork.data.overlap import settle_overlap
@@ -158,7 +158,7 @@ def _read_split(source: str | Path, options: SplitOptions) -> Splits:
     cutting = ("seed", "by", "stratify", "val_share")
     if not cuts_val and (unused := options.model_dump(include=set(cutting), exclude_defaults=True)):
         raise UserError(f"{source} is already split, so {' and '.join(unused)} cannot apply")
-    rows: dict[SplitName, Sequence[Row]] = {
+    rows: dict[SplitName, Sequence[EncodedItem]] = {
         name: reader.read(files[name], row_key(options) if name == "train" else None)[0] for name in files
     }
     if "test" in rows and not rows["test"] and not (manifest and manifest.counts["test"] == 0):
@@ -178,10 +178,10 @@ def _read_split(source: str | Path, options: SplitOptions) -> Splits:
 
 
 def _divide(
-    rows: Sequence[Row], shares: Shares, options: SplitOptions, source: str | Path, where: str
-) -> dict[SplitName, Sequence[Row]]:
+    rows: Sequence[EncodedItem], shares: Shares, options: SplitOptions, source: str | Path, where: str
+) -> dict[SplitName, Sequence[EncodedItem]]:
     method = _METHODS[options.by] if options.stratify is None else by_class
-    parts: dict[SplitName, Sequence[Row]] = dict(
+    parts: dict[SplitName, Sequence[EncodedItem]] = dict(
         zip(SPLIT_NAMES, method(rows, shares, options.seed), strict=True)
     )
     if empty := [name for name, share in zip(SPLIT_NAMES, shares, strict=True) if share and not parts[name]]:
@@ -215,7 +215,7 @@ def _resolve(place: str, folder: Path) -> str:
     return os.fspath((folder / Path(place).expanduser()).absolute())
 
 
-def _why_empty(empty: list[SplitName], rows: Sequence[Row], options: SplitOptions, where: str) -> str:
+def _why_empty(empty: list[SplitName], rows: Sequence[EncodedItem], options: SplitOptions, where: str) -> str:
     if len(rows) < len(SPLIT_NAMES):
         amount = ("there are no items", "one item is too few", "two items are too few")[len(rows)]
         return f"{amount} to split into train, val and test"

@@ -5,14 +5,14 @@ from itertools import combinations
 from logging import getLogger
 
 from branchwork.config.data import Overlap
-from branchwork.data.items import Row
+from branchwork.data.items import EncodedItem
 from branchwork.data.names import SPLIT_NAMES, SplitName
 from branchwork.errors import UserError
 
 
 def settle_overlap(
-    rows: Mapping[SplitName, Sequence[Row]], overlap: Overlap, group: str | None
-) -> dict[SplitName, Sequence[Row]]:
+    rows: Mapping[SplitName, Sequence[EncodedItem]], overlap: Overlap, group: str | None
+) -> dict[SplitName, Sequence[EncodedItem]]:
     """Refuse such items, keep them, or drop them from the earlier split, so that test stays as published."""
     settled = dict(rows)
     for first, second in combinations([name for name in SPLIT_NAMES if name in rows], 2):

@@ -8,7 +8,7 @@ from branchwork.config.data import SplitOptions
 from branchwork.data.compression import decompressed
 from branchwork.data.formats import READERS
 from branchwork.data.formats.opened import OpenedFile
-from branchwork.data.items import Item, Row, RowKey, make_rows
+from branchwork.data.items import EncodedItem, Item, RowKey, make_rows
 from branchwork.data.sources import DataFile
 from branchwork.errors import UserError
 
@@ -22,7 +22,7 @@ class RowReader:
         self._options = options
         self.embedded: dict[str, bytes] = {}
 
-    def read(self, files: Sequence[DataFile], key: RowKey | None = None) -> tuple[list[Row], str]:
+    def read(self, files: Sequence[DataFile], key: RowKey | None = None) -> tuple[list[EncodedItem], str]:
         """The items of all `files` in order, and the hash that `cat FILES | sha256sum` prints."""
         digest = hashlib.sha256()
         return make_rows(self._shards(files, digest.update), self._options.group, key), digest.hexdigest()

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from branchwork.data.compression import uncompressed_path
 from branchwork.data.item_files import ItemFiles
-from branchwork.data.items import Row
+from branchwork.data.items import EncodedItem
 from branchwork.data.manifest import MANIFEST_FILE, Manifest
 from branchwork.data.names import ALIASES, SPLIT_NAMES, SplitName, by_split
 from branchwork.data.sources import DataFile
@@ -61,7 +61,7 @@ def manifest_in(folder: str) -> Manifest | None:
 def item_files_of(
     root: ItemFiles,
     files: Mapping[SplitName, Sequence[DataFile]],
-    rows: Mapping[SplitName, Sequence[Row]],
+    rows: Mapping[SplitName, Sequence[EncodedItem]],
     manifest: Manifest | None,
 ) -> dict[SplitName, ItemFiles]:
     """Where each split's files lie: where the manifest says, beside its items, or else in `root`."""

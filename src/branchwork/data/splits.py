@@ -10,7 +10,7 @@ from typing import Any, Self, get_args
 
 from branchwork.config.data import Overlap
 from branchwork.data.item_files import ItemFiles
-from branchwork.data.items import Item, Row, make_rows
+from branchwork.data.items import EncodedItem, Item, make_rows
 from branchwork.data.manifest import Manifest
 from branchwork.data.names import SPLIT_NAMES, SplitName, by_split, split_name
 from branchwork.data.overlap import settle_overlap
@@ -24,7 +24,7 @@ class Splits:
 
     def __init__(
         self,
-        rows: Mapping[SplitName, Sequence[Row]],
+        rows: Mapping[SplitName, Sequence[EncodedItem]],
         files: Mapping[SplitName, ItemFiles] | None = None,
         **origin: Any,
     ) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from branchwork.data.items import Row
+from branchwork.data.items import EncodedItem
 from branchwork.data.manifest import MANIFEST_FILE, Manifest
 from branchwork.data.names import ALIASES, SPLIT_NAMES, SplitName
 from branchwork.errors import UserError
@@ -16,7 +16,7 @@ _ITEMS_FILE = "items.json"
 _ROWS_A_CHUNK = 1000
 
 
-def json_array(rows: Sequence[Row]) -> Iterator[bytes]:
+def json_array(rows: Sequence[EncodedItem]) -> Iterator[bytes]:
     """A JSON array with one item on each line, in chunks."""
     yield b"["
     for start in range(0, len(rows), _ROWS_A_CHUNK):
@@ -26,7 +26,10 @@ def json_array(rows: Sequence[Row]) -> Iterator[bytes]:
 
 
 def write_split_dir(
-    folder: Path, rows: Mapping[SplitName, Sequence[Row]], manifest: Manifest, embedded: Mapping[str, bytes]
+    folder: Path,
+    rows: Mapping[SplitName, Sequence[EncodedItem]],
+    manifest: Manifest,
+    embedded: Mapping[str, bytes],
 ) -> None:
     """Write all files aside, then rename them; after a kill, writing again finishes it."""
     contents: dict[Path, Iterable[bytes]] = {folder / path: [content] for path, content in embedded.items()}

@@ -36,10 +36,10 @@ def check_environment(
     tasks = [Task(str(number), item, data_dir) for number, item in enumerate(items, start=1)]
     _require(bool(tasks), "at least one item is needed")
     for task in tasks:
-        _Trial(environment, task, seconds).check(turns)
+        _EnvironmentCheck(environment, task, seconds).check(turns)
 
 
-class _Trial:
+class _EnvironmentCheck:
     def __init__(self, environment: Callable[..., Any], task: Task, seconds: float) -> None:
         self._make, self._task, self._seconds = environment_factory(environment, {}, task), task, seconds
 

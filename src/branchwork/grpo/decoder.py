@@ -22,29 +22,29 @@ from branchwork.grpo.policy import Policy
 
 
 @dataclass(frozen=True, eq=False)
-class Context:
+class CachedPrefix:
     """The tokens that the model has read so far, as slots of the pool."""
 
     slots: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     position: int = 0
     """Of the next token."""
 
-    _shorter: dict[int, "Context"] = field(default_factory=dict)
+    _shorter: dict[int, "CachedPrefix"] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.slots)
 
-    def without_last(self, count: int) -> "Context":
+    def without_last(self, count: int) -> "CachedPrefix":
         """Forget so many tokens of text. Rollouts that shared this context share that one too."""
         if count and count not in self._shorter:
-            self._shorter[count] = Context(self.slots[:-count], self.position - count)
+            self._shorter[count] = CachedPrefix(self.slots[:-count], self.position - count)
         return self._shorter[count] if count else self
 
 
 class Request(NamedTuple):
     """Spans to add to a context, and after them tokens that the model may write next."""
 
-    context: Context
+    context: CachedPrefix
     spans: tuple[Span, ...]
     draft: tuple[int, ...] = ()
 
@@ -109,7 +109,7 @@ class Decoder:
         )
 
     @torch.no_grad()
-    def read(self, requests: Sequence[Request]) -> tuple[list[Context], Tensor, list[int]]:
+    def read(self, requests: Sequence[Request]) -> tuple[list[CachedPrefix], Tensor, list[int]]:
         """Return the new contexts, logits [row, token], and the first row of the logits of each request.
 
         A request has a row for what follows its spans, and one more for each token of its draft. Equal
@@ -122,21 +122,21 @@ class Decoder:
         firsts = [0, *accumulate(1 + len(request.draft) for request in distinct)]
         return [contexts[row] for row in order], logits, [firsts[row] for row in order]
 
-    def _forward(self, requests: list[Request]) -> tuple[list[Context], Tensor]:
+    def _forward(self, requests: list[Request]) -> tuple[list[CachedPrefix], Tensor]:
         layout, device = self._layout, self._policy.device
         past = max(len(request.context) for request in requests)
         rows = [(*spans, Span(draft)) if draft else spans for _, spans, draft in requests]
         lengths = [length(spans) for spans in rows]
         slots = np.zeros((len(requests), past + max(lengths)), np.int64)
         positions, ends = self._policy.positions(rows, [request.context.position for request in requests])
-        contexts: list[Context] = []
+        contexts: list[CachedPrefix] = []
         wanted: list[int] = []
         for row, (context, _, draft), new, end in zip(slots, requests, lengths, ends, strict=True):
             row[past - len(context) : past] = context.slots
             row[past : past + new] = range(layout.used, layout.used + new)
             last = len(contexts) * max(lengths) + new
             wanted += range(last - 1 - len(draft), last)
-            contexts.append(Context(row[past - len(context) : past + new], end))
+            contexts.append(CachedPrefix(row[past - len(context) : past + new], end))
             layout.used += new
 
         layout.slots, layout.past = torch.from_numpy(slots).to(device), past

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from branchwork.grpo.rollouts import Rollout
+from branchwork.grpo.rollouts import TokenRollout
 from branchwork.grpo.tasks import Task
 
 Metrics = dict[str, float]
@@ -14,15 +14,15 @@ Metrics = dict[str, float]
 class Scored(NamedTuple):
     """A rollout that has a reward, and the advantage of each of its turns."""
 
-    rollout: Rollout
+    rollout: TokenRollout
     advantages: list[float]
 
 
-class Group(NamedTuple):
+class RolloutGroup(NamedTuple):
     """Rollouts on one task."""
 
     task: Task
-    rollouts: list[Rollout]
+    rollouts: list[TokenRollout]
     scored: list[Scored]
 
     @property
@@ -31,7 +31,7 @@ class Group(NamedTuple):
         return any(any(one.advantages) for one in self.scored)
 
 
-def describe(groups: Sequence[Group]) -> Metrics:
+def describe(groups: Sequence[RolloutGroup]) -> Metrics:
     """Means over the rollouts, and counts of what failed. What no rollout has is left out."""
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     scored = [one.rollout.episode for group in groups for one in group.scored]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from branchwork.grpo.chat import Span, length
 
 
-class Place(NamedTuple):
+class PackedPosition(NamedTuple):
     """Where a conversation lies."""
 
     row: int
@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
 class Packed(NamedTuple):
     rows: list[list[Span]]
-    places: list[Place]
+    places: list[PackedPosition]
 
     def visible(self) -> NDArray[np.bool_]:
         """Which tokens each token attends to: [row, query, key]. Padding attends to itself."""
@@ -43,7 +43,7 @@ class Packed(NamedTuple):
 
 def one_to_a_row(conversations: Sequence[Sequence[Span]]) -> Packed:
     """The plain layout, which needs no mask but the causal one."""
-    places = [Place(row, np.arange(length(spans)), 0) for row, spans in enumerate(conversations)]
+    places = [PackedPosition(row, np.arange(length(spans)), 0) for row, spans in enumerate(conversations)]
     return Packed([list(spans) for spans in conversations], places)
 
 
@@ -57,7 +57,7 @@ def pack(conversations: Sequence[Sequence[Span]], width: int) -> Packed:
     even_width = sum(added) / math.ceil(sum(added) / width)
 
     rows: list[list[Span]] = []
-    places: dict[int, Place] = {}
+    places: dict[int, PackedPosition] = {}
     columns, used = np.zeros(0, np.int64), 0
     for one, shared, new, total in zip(order, common, added, accumulate(added), strict=True):
         if not rows or (new and total - new / 2 > len(rows) * even_width):
@@ -66,7 +66,7 @@ def pack(conversations: Sequence[Sequence[Span]], width: int) -> Packed:
         end = used + len(keys[one]) - shared
         columns, used = np.concatenate([columns[:shared], np.arange(used, end)]), end
         rows[-1] += without_first(conversations[one], shared)
-        places[one] = Place(len(rows) - 1, columns, shared)
+        places[one] = PackedPosition(len(rows) - 1, columns, shared)
     return Packed(rows, [places[one] for one in range(len(keys))])
 
 

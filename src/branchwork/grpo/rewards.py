@@ -29,7 +29,7 @@ class Played(NamedTuple):
     tokens: list[int]
 
 
-class _Function(NamedTuple):
+class _RewardFunction(NamedTuple):
     name: str
     call: Callable[..., Any]
     weight: float
@@ -75,7 +75,7 @@ class RewardFunctions:
                     self._apply_singly(function, sound, extras)
         return {name: fmean(values) for name, values in logged.items()}
 
-    def _load(self, name: str, shown: str, weight: float) -> _Function:
+    def _load(self, name: str, shown: str, weight: float) -> _RewardFunction:
         call = load(name, "reward")
         parameters = inspect.signature(call).parameters
         for key, parameter in parameters.items():
@@ -83,9 +83,11 @@ class RewardFunctions:
             if named and parameter.default is parameter.empty and key not in (*_GIVEN, *self._columns):
                 hint = suggestion(key, ["prompts", "completions", *self._columns])
                 raise UserError(f"the reward {name} needs {key!r}, which is no field of the items; {hint}")
-        return _Function(shown, call, weight, parameters)
+        return _RewardFunction(shown, call, weight, parameters)
 
-    def _apply_singly(self, function: _Function, played: Sequence[Played], extras: dict[str, Any]) -> None:
+    def _apply_singly(
+        self, function: _RewardFunction, played: Sequence[Played], extras: dict[str, Any]
+    ) -> None:
         timeouts = 0
         for one in played:
             try:
@@ -96,7 +98,7 @@ class RewardFunctions:
                 if timeouts >= _MOST_TIMEOUTS:
                     raise UserError(f"{error}, on {timeouts} completions of one batch") from None
 
-    def _apply(self, function: _Function, played: Sequence[Played], extras: dict[str, Any]) -> None:
+    def _apply(self, function: _RewardFunction, played: Sequence[Played], extras: dict[str, Any]) -> None:
         arguments = self._arguments(played) | extras
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in function.parameters.values()):
             arguments = {key: value for key, value in arguments.items() if key in function.parameters}

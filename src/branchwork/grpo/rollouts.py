@@ -10,7 +10,7 @@ from torch import Tensor
 
 from branchwork.errors import UserError
 from branchwork.grpo.chat import Chat, Span, length
-from branchwork.grpo.decoder import Context, Decoder, Request
+from branchwork.grpo.decoder import CachedPrefix, Decoder, Request
 from branchwork.grpo.drafts import Drafter
 from branchwork.grpo.episode import Episode
 from branchwork.grpo.packing import common_length, without_first
@@ -31,7 +31,7 @@ class Start(NamedTuple):
 
 
 @dataclass
-class Rollout:
+class TokenRollout:
     """An episode, and the very tokens that the model read and wrote in it."""
 
     episode: Episode
@@ -48,7 +48,7 @@ class Rollout:
         return Played(task, self.episode, written)
 
 
-def roll_out(policy: Policy, starts: Sequence[Start], recipe: Recipe) -> list[Rollout]:
+def roll_out(policy: Policy, starts: Sequence[Start], recipe: Recipe) -> list[TokenRollout]:
     """Play every start to its end.
 
     Each has its own random stream, so what else is in the batch reaches it only through rounding. In
@@ -97,9 +97,9 @@ class _Player:
     def __init__(self, start: Start, chat: Chat, recipe: Recipe, context_limit: int) -> None:
         self._conversation = start_conversation(recipe, start.task)
         episode = self._conversation.episode
-        self.context = Context()
+        self.context = CachedPrefix()
         self.unread = () if episode.fault else chat.opening(episode.prompt, episode.tools)
-        self.rollout = Rollout(episode, list(self.unread))
+        self.rollout = TokenRollout(episode, list(self.unread))
         self.rng = None if start.seed is None else Random(start.seed)
         self.turn: list[tuple[int, float]] = []
         self.drafter = Drafter(chat.stop_tokens)
@@ -188,7 +188,7 @@ def _read_common_opening(decoder: Decoder, players: list[_Player], picture_token
     if picture_token in common:
         common = common[: common.index(picture_token)]
     if common:
-        (context,), _, _ = decoder.read([Request(Context(), (Span(common),))])
+        (context,), _, _ = decoder.read([Request(CachedPrefix(), (Span(common),))])
         for player in players:
             player.context, player.unread = context, tuple(without_first(player.unread, len(common)))
 

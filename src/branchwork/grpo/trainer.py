@@ -12,17 +12,17 @@ from torch import Tensor
 
 from branchwork.data import BatchPlanner
 from branchwork.grpo.credit import advantages
-from branchwork.grpo.metrics import Group, Metrics, Scored, describe
+from branchwork.grpo.metrics import Metrics, RolloutGroup, Scored, describe
 from branchwork.grpo.muon import Muon
 from branchwork.grpo.policy import Policy
 from branchwork.grpo.recipe import Recipe
 from branchwork.grpo.rewards import RewardFunctions
-from branchwork.grpo.rollouts import Rollout, Start, demonstrate, roll_out
+from branchwork.grpo.rollouts import Start, TokenRollout, demonstrate, roll_out
 from branchwork.grpo.tasks import Task
 from branchwork.grpo.update import Update, micro_batches
 from branchwork.runtime.seeds import derive_seed
 
-Sampler = Callable[[Sequence[Start], int], list[Rollout]]
+Sampler = Callable[[Sequence[Start], int], list[TokenRollout]]
 """Plays rollouts with the policy's present weights, whose version it is told."""
 
 _HARD = 0.5  # a task is revisited if fewer than this share of its rollouts got the group's best reward
@@ -70,9 +70,9 @@ class Trainer:
 
     def reinforce(
         self, lr: float, sampler: Sampler | None = None, step: int = 0
-    ) -> tuple[Metrics, list[Group]]:
+    ) -> tuple[Metrics, list[RolloutGroup]]:
         """One GRPO step. Returns every group that it played, filtered or not."""
-        played: list[Group] = []
+        played: list[RolloutGroup] = []
         logged: Metrics = {}
         for _ in range(1 + self.recipe.refills):
             played += self._play_groups(sampler, step, logged)
@@ -106,7 +106,7 @@ class Trainer:
         for phase, planner in self.planners.items():
             planner.load_state_dict(position["planners"][phase])
 
-    def _play_groups(self, sampler: Sampler | None, step: int, logged: Metrics) -> list[Group]:
+    def _play_groups(self, sampler: Sampler | None, step: int, logged: Metrics) -> list[RolloutGroup]:
         recipe, batch, size = self.recipe, next(self.planners["grpo"]), self.recipe.group_size
         count = int(recipe.revisit * recipe.groups)
         again, self._to_revisit = self._to_revisit[:count], self._to_revisit[count:]
@@ -124,13 +124,13 @@ class Trainer:
             members = rollouts[place * size : (place + 1) * size]
             sound = [rollout for rollout in members if rollout.episode.total is not None]
             credit = advantages([rollout.episode for rollout in sound], recipe)
-            groups.append(Group(self._tasks[index], members, list(map(Scored, sound, credit))))
+            groups.append(RolloutGroup(self._tasks[index], members, list(map(Scored, sound, credit))))
             totals = [rollout.episode.total or 0.0 for rollout in sound]
             if count and totals and totals.count(max(totals)) < _HARD * len(totals):
                 self._to_revisit.append(index)
         return groups
 
-    def _learn(self, groups: list[Group], lr: float) -> Metrics:
+    def _learn(self, groups: list[RolloutGroup], lr: float) -> Metrics:
         """Share the groups out among the step's updates, and go through those `passes` times."""
         count = min(self.recipe.updates, len(groups))
         shares = [[one for group in groups[first::count] for one in group.scored] for first in range(count)]

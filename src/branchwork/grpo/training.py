@@ -12,7 +12,7 @@ import torch
 
 from branchwork.errors import UserError
 from branchwork.grpo.logs import record, write_metrics, write_trajectories
-from branchwork.grpo.metrics import Group, Metrics
+from branchwork.grpo.metrics import Metrics, RolloutGroup
 from branchwork.grpo.models import (
     choose_device,
     load_policy,
@@ -140,7 +140,7 @@ class _Journal:
     def count(self, phase: str) -> int:
         return sum(row["phase"] == phase for row in self._rows)
 
-    def add(self, phase: str, metrics: Metrics, groups: Sequence[Group] = ()) -> None:
+    def add(self, phase: str, metrics: Metrics, groups: Sequence[RolloutGroup] = ()) -> None:
         step, now = self.count(phase) + 1, time.monotonic()
         self._rows.append({"phase": phase, "step": step, **metrics, "seconds": now - self._stepped_at})
         self._stepped_at = now
@@ -170,7 +170,7 @@ class _Journal:
         if self._artifacts:
             write_metrics(self._artifacts, self._rows)
 
-    def _tell_faults(self, groups: Sequence[Group]) -> None:
+    def _tell_faults(self, groups: Sequence[RolloutGroup]) -> None:
         """Print the first faults, and stop a run in which nothing can be scored."""
         episodes = [(group.task, rollout.episode) for group in groups for rollout in group.rollouts]
         for task, episode in episodes:

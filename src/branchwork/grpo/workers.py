@@ -17,7 +17,7 @@ import torch
 from branchwork.grpo.models import choose_device, load_policy, save_policy
 from branchwork.grpo.policy import Policy
 from branchwork.grpo.recipe import Recipe
-from branchwork.grpo.rollouts import Rollout, Start, roll_out
+from branchwork.grpo.rollouts import Start, TokenRollout, roll_out
 from branchwork.grpo.shares import cluster_address, worker_count, worker_share
 from branchwork.grpo.trainer import Sampler
 from branchwork.runtime.cluster import ray_session
@@ -36,7 +36,7 @@ def open_sampler(policy: Policy, recipe: Recipe, *, cpus: float, gpus: float) ->
         import ray
 
         share = worker_share(count, cpus=cpus, gpus=gpus)
-        actor = ray.remote(_Worker).options(
+        actor = ray.remote(_RolloutWorker).options(
             num_cpus=share["cpus"], num_gpus=share["gpus"], scheduling_strategy="SPREAD"
         )
         files = ray.put(_checkpoint_files(policy, recipe) | _source_files(recipe))
@@ -85,7 +85,7 @@ def _source_files(recipe: Recipe) -> dict[str, bytes]:
     return files
 
 
-class _Worker:
+class _RolloutWorker:
     def start(self, files: Mapping[str, bytes], recipe: Recipe, share: Mapping[str, float]) -> None:
         torch.set_num_threads(max(1, int(share["cpus"])))
         self._scratch = TemporaryDirectory()
@@ -97,7 +97,7 @@ class _Worker:
         self._policy = load_policy(folder / "checkpoint", choose_device(share["gpus"]))
         self._recipe, self._version = recipe, -1
 
-    def roll_out(self, starts: Sequence[Start], version: int, weights: list[Any]) -> list[Rollout]:
+    def roll_out(self, starts: Sequence[Start], version: int, weights: list[Any]) -> list[TokenRollout]:
         """`weights` holds a reference, which Ray leaves unread in a list."""
         import ray
 
@@ -170,7 +170,7 @@ class _Pool:
         self._play_here = partial(roll_out, policy, recipe=recipe)
         self._weights: dict[int, Any] = {}
 
-    def __call__(self, starts: Sequence[Start], version: int) -> list[Rollout]:
+    def __call__(self, starts: Sequence[Start], version: int) -> list[TokenRollout]:
         import ray
 
         if version not in self._weights:

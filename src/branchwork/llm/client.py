@@ -42,7 +42,7 @@ class NoUsableReply(UserError):
         self.reasons = reasons
 
 
-class _Call(Stored):
+class _StoredCall(Stored):
     model: str
     messages: tuple[dict[str, str], ...]
     reply: Reply
@@ -158,11 +158,11 @@ class Client:
                 if not view.store.create(key, stored):  # another stage was first, and its reply stands
                     stored = view.store.get(key) or stored
         try:
-            return _Call.model_validate_json(stored).reply
+            return _StoredCall.model_validate_json(stored).reply
         except ValidationError:
             raise StoreError(f"the stored call {view.url}/{key} is damaged") from None
 
-    def _fitted_call(self, messages: Messages, within: Callable[[int], Messages]) -> _Call:
+    def _fitted_call(self, messages: Messages, within: Callable[[int], Messages]) -> _StoredCall:
         """Some servers cut a long prompt without a word, so one that cannot fit is not sent."""
         if (tokens := estimate_prompt(messages)) > self.model.context:
             raise PromptTooLong(
@@ -172,7 +172,7 @@ class Client:
         while True:
             try:
                 reply = self._call(messages)
-                return _Call(model=self._server.name, messages=tuple(messages), reply=reply)
+                return _StoredCall(model=self._server.name, messages=tuple(messages), reply=reply)
             except PromptTooLong:
                 if (shorter := within(int(estimate_prompt(messages) * _SHRINK))) == messages:
                     raise

@@ -19,11 +19,11 @@ from branchwork.config.space import Choice, Params, Space
 from branchwork.errors import UserError
 from branchwork.metabbo.checkpoint import Checkpoint, Provenance, merge
 from branchwork.metabbo.items import FEW_FUNCTIONS
-from branchwork.metabbo.learned.pilot.episodes import Episode, Task, share_of_targets
-from branchwork.metabbo.learned.pilot.policy import VERSION, Policy
+from branchwork.metabbo.learned.pilot.episodes import PilotEpisode, PilotTask, share_of_targets
+from branchwork.metabbo.learned.pilot.policy import VERSION, PilotPolicy
 from branchwork.metabbo.learned.pilot.schedules import SCHEDULES, Schedule
 from branchwork.metabbo.learned.pilot.search import Chooser
-from branchwork.metabbo.learned.pilot.settings import Settings
+from branchwork.metabbo.learned.pilot.settings import PilotSettings
 from branchwork.runtime.drafts import replacing
 from branchwork.runtime.seeds import derive_seed
 from branchwork.workloads.plan import Plan
@@ -107,26 +107,26 @@ class PilotTraining(Frozen):
 
         def scores(choose: Chooser) -> tuple[float, ...]:
             seeds = (derive_seed(request.seed, position) for position in range(len(tasks)))
-            errors = (Episode(task).play(choose, seed) for task, seed in zip(tasks, seeds, strict=True))
+            errors = (PilotEpisode(task).play(choose, seed) for task, seed in zip(tasks, seeds, strict=True))
             return tuple(map(share_of_targets, errors))
 
         baselines = {"schedule": scores(Schedule(SCHEDULES[2]))} if request.split == "test" else {}
         return Evaluation(
-            scores=scores(Policy.load(Checkpoint.load(request.checkpoint))), baselines=baselines
+            scores=scores(PilotPolicy.load(Checkpoint.load(request.checkpoint))), baselines=baselines
         )
 
-    def _settings(self, params: Params, place: str) -> Settings:
+    def _settings(self, params: Params, place: str) -> PilotSettings:
         try:
-            return Settings.model_validate(self.training | params)
+            return PilotSettings.model_validate(self.training | params)
         except ValidationError as error:
             raise explain(error, place) from None
 
 
-def _tasks(items: Sequence[Any]) -> list[Task]:
+def _tasks(items: Sequence[Any]) -> list[PilotTask]:
     tasks = []
     for item in items:
         try:
-            tasks.append(Task.model_validate(item))
+            tasks.append(PilotTask.model_validate(item))
         except ValidationError as error:
             raise UserError(f"item {item!r:.80}: {explain(error)}") from None
     return tasks

@@ -38,7 +38,7 @@ from branchwork.workloads.plan import Plan
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
 
 if TYPE_CHECKING:
-    from branchwork.metabbo.training.trainer import Episode
+    from branchwork.metabbo.training.trainer import EpisodeSummary
 
 _WINNER = "winner"
 _MULTI_OBJECTIVE_SUITES = ("zdt", "dtlz", "wfg")
@@ -136,7 +136,7 @@ class MetaBBO(Frozen):
         from branchwork.metabbo.problems.batch import tasks_of
         from branchwork.metabbo.training.trainer import train
 
-        def report(curve: Sequence["Episode"]) -> None:
+        def report(curve: Sequence["EpisodeSummary"]) -> None:
             episodes = [episode.model_dump() for episode in curve]
             _write_json(request.artifacts / "training.json", curve=episodes, **named)
             words = named.get("measure", "of targets")

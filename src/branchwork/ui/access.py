@@ -20,7 +20,7 @@ _HEADERS = {
 }
 
 
-class Access:
+class AccessControl:
     """Middleware that asks for the password, or without one answers only to the names of loopback.
 
     Any web site can point a name of its own at 127.0.0.1 (DNS rebinding), so listening there is not enough.

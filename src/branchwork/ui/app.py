@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from branchwork.errors import BranchworkError
 from branchwork.store.checkpoints import CheckpointPruned
-from branchwork.ui.access import HEALTH, Access
+from branchwork.ui.access import HEALTH, AccessControl
 from branchwork.ui.ledgers import Ledgers
 from branchwork.ui.pages import benchmarks, campaign, campaigns, compare, experiment, files
 from branchwork.ui.responses import page
@@ -35,7 +35,7 @@ def build_app(ledgers: Ledgers, password: str | None) -> Starlette:
     ]
     app = Starlette(
         routes=routes,
-        middleware=[Middleware(Access, password)],
+        middleware=[Middleware(AccessControl, password)],
         exception_handlers={HTTPException: _error_page, BranchworkError: _error_page},
     )
     app.state.ledgers = ledgers

@@ -13,7 +13,7 @@ from branchwork.store.results import fetch_checkpoint_file, list_checkpoint
 _CHECKPOINTS: dict[str, Stage] = {"checkpoint": "train", "proposal": "propose"}
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     size: int | None
     """None where it is not known without fetching the file."""
     target: str = ""
@@ -30,7 +30,7 @@ class Contents:
         key = self._keys.stage(self.id, stage).log
         return self._store.get(key) if self._is_inside(key) else None
 
-    def listing(self, faults: list[str]) -> dict[str, dict[str, Listed]]:
+    def listing(self, faults: list[str]) -> dict[str, dict[str, ListedFile]]:
         """The groups that have files. Why one cannot be listed is added to `faults`."""
         groups = {}
         for group in (*_CHECKPOINTS, *STAGES):
@@ -40,16 +40,18 @@ class Contents:
                 faults.append(str(error))
         return {group: files for group, files in groups.items() if files}
 
-    def group(self, group: str) -> dict[str, Listed]:
+    def group(self, group: str) -> dict[str, ListedFile]:
         """By path."""
         if stage := _CHECKPOINTS.get(group):
             entries = list_checkpoint(self._store, self.name, self.id, stage).items()
             return {
-                path: Listed(entry.size, entry.target) for path, entry in entries if entry.kind != "folder"
+                path: ListedFile(entry.size, entry.target)
+                for path, entry in entries
+                if entry.kind != "folder"
             }
         prefix = self._artifacts(group)
         keys = filter(self._is_inside, self._store.keys(prefix))
-        return {key.removeprefix(f"{prefix}/"): Listed(None) for key in keys}
+        return {key.removeprefix(f"{prefix}/"): ListedFile(None) for key in keys}
 
     def size(self, group: str, path: str) -> int:
         """Of a file that may be shown or downloaded. Raises a 404 for any other path."""

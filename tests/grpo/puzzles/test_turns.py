@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from branchwork.grpo.puzzles.protocol import DIRECTIONS
-from branchwork.grpo.puzzles.turns import Answer, Call, Fault, read_turn, write_answer, write_call
+from branchwork.grpo.puzzles.turns import Fault, FinalAnswer, MoveCall, read_turn, write_answer, write_call
 
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<answer>", "</answer>"]
 PIECES = st.sampled_from([*TAGS, *'{}[]":, ', "Down", '"name"', '"move"', '"arguments"', '"direction"'])
@@ -24,8 +24,8 @@ def call(content):
 
 @given(st.lists(st.sampled_from(DIRECTIONS), min_size=1).map(tuple))
 def test_what_is_written_reads_back(moves):
-    assert read_turn(write_call(moves[0])) == (Call(moves[0]), True)
-    assert read_turn(write_answer(moves)) == (Answer(moves), True)
+    assert read_turn(write_call(moves[0])) == (MoveCall(moves[0]), True)
+    assert read_turn(write_answer(moves)) == (FinalAnswer(moves), True)
 
 
 @pytest.mark.parametrize(
@@ -63,13 +63,13 @@ def test_each_fault_is_told_apart(text, fault):
     ],
 )
 def test_an_untidy_answer_still_counts_but_is_not_canonical(text, moves, canonical):
-    assert read_turn(text) == (Answer(moves), canonical)
+    assert read_turn(text) == (FinalAnswer(moves), canonical)
 
 
 @settings(max_examples=300)
 @given(st.lists(PIECES | st.text(st.characters(), max_size=3)).map("".join) | JSON.map(json.dumps).map(call))
 def test_reading_is_total(text):
-    assert isinstance(read_turn(text).action, Call | Answer | Fault)
+    assert isinstance(read_turn(text).action, MoveCall | FinalAnswer | Fault)
 
 
 @settings(max_examples=30)

@@ -8,7 +8,15 @@ from typing import Any, Literal
 from branchwork.grpo.environment import Message
 from branchwork.grpo.puzzles.items import puzzle_class, solution
 from branchwork.grpo.puzzles.protocol import Moves, Puzzle
-from branchwork.grpo.puzzles.turns import Answer, Call, Fault, Reading, read_turn, write_answer, write_call
+from branchwork.grpo.puzzles.turns import (
+    Fault,
+    FinalAnswer,
+    MoveCall,
+    Reading,
+    read_turn,
+    write_answer,
+    write_call,
+)
 
 Preset = Literal["strict", "spagent", "outcome"]
 
@@ -54,7 +62,7 @@ class PuzzleEnvironment:
 
     def step(self, text: str) -> Message | None:
         self._readings.append(reading := _read_turn(text))
-        if isinstance(reading.action, Answer):
+        if isinstance(reading.action, FinalAnswer):
             self._answer, self.ending = reading.action.moves, "answer"
             return None
         if self._solved_by_tool:
@@ -94,10 +102,10 @@ class PuzzleEnvironment:
 
     @property
     def _log_notes(self) -> dict[str, Any]:
-        calls = [action.direction if isinstance(action, Call) else None for action, _ in self._readings]
+        calls = [action.direction if isinstance(action, MoveCall) else None for action, _ in self._readings]
         return {"answer": self._answer, "calls": calls}
 
-    def _act(self, action: Call | Fault) -> Message:
+    def _act(self, action: MoveCall | Fault) -> Message:
         if isinstance(action, Fault):
             return Message(action.value)
         after = self._board.step(action.direction)

@@ -28,13 +28,13 @@ class Fault(Enum):
     UNKNOWN_DIRECTION = "The direction must be Up, Down, Left or Right."
 
 
-class Call(NamedTuple):
+class MoveCall(NamedTuple):
     """A valid call of the move tool."""
 
     direction: Direction
 
 
-class Answer(NamedTuple):
+class FinalAnswer(NamedTuple):
     """A final answer. It has no moves unless all of its words are directions."""
 
     moves: Moves
@@ -43,7 +43,7 @@ class Answer(NamedTuple):
 class Reading(NamedTuple):
     """What a turn asks for, and whether it is a thought, then that, and nothing else."""
 
-    action: Call | Answer | Fault
+    action: MoveCall | FinalAnswer | Fault
     canonical: bool
 
 
@@ -75,7 +75,7 @@ def read_turn(text: str) -> Reading:
     return Reading(Fault.NO_CALL, canonical=False)
 
 
-def _read_call(content: str) -> Call | Fault:
+def _read_call(content: str) -> MoveCall | Fault:
     if len(content := content.strip()) > _LONGEST_CALL:
         return Fault.MALFORMED_JSON
     try:
@@ -85,13 +85,13 @@ def _read_call(content: str) -> Call | Fault:
     match call:
         case {"name": "move", "arguments": {"direction": str(name), **others}} if not others:
             direction = _BY_NAME.get(name.strip().lower())
-            return Call(direction) if direction else Fault.UNKNOWN_DIRECTION
+            return MoveCall(direction) if direction else Fault.UNKNOWN_DIRECTION
         case {"name": "move"}:
             return Fault.BAD_ARGUMENTS
     return Fault.UNKNOWN_TOOL if isinstance(call, dict) else Fault.NOT_AN_OBJECT
 
 
-def _read_answer(content: str) -> Answer:
+def _read_answer(content: str) -> FinalAnswer:
     words = content.replace(",", " ").lower().split()
     valid = all(word in _BY_NAME for word in words)
-    return Answer(tuple(_BY_NAME[word] for word in words) if valid else ())
+    return FinalAnswer(tuple(_BY_NAME[word] for word in words) if valid else ())

@@ -12,7 +12,7 @@ from branchwork.metabbo.checkpoint import Provenance
 from branchwork.metabbo.outcomes import Floats, Outcomes, OwnMeasure
 
 
-class Row(NamedTuple):
+class BenchRow(NamedTuple):
     optimizer: str
     function: int
     instance: int
@@ -29,17 +29,17 @@ class BenchResults:
     provenances: Mapping[str, Provenance]
     """For each learned optimizer."""
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[BenchRow]:
         request = self.request
         for name, outcomes in self.outcomes.items():
             places = product(request.functions, request.instances, range(request.runs))
             for place, error in zip(places, outcomes.errors.tolist(), strict=True):
-                yield Row(name, *place, outcomes.evaluations, error)
+                yield BenchRow(name, *place, outcomes.evaluations, error)
 
     def write_csv(self, file: TextIO) -> None:
         """The rows, and after them the columns of a suite's own measure."""
         writer, more = csv.writer(file, lineterminator="\n"), self.own_columns()
-        writer.writerow([*Row._fields, *more])
+        writer.writerow([*BenchRow._fields, *more])
         for row, *values in zip(self.rows(), *(column.tolist() for column in more.values()), strict=True):
             writer.writerow([*row, *("" if math.isnan(value) else value for value in values)])
 

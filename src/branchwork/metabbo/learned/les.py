@@ -26,7 +26,7 @@ _TIMESCALES = (1, 3, 10, 30, 50, 100, 250, 500, 750, 1000, 1250, 1500, 2000)
 
 
 @dataclass
-class Search:
+class LESState:
     arena: Arena
     m: Tensor  # (runs, 1, dim)
     sigma: Tensor
@@ -68,18 +68,18 @@ class LES:
     def policy(self) -> LESPolicy:
         return LESPolicy()
 
-    def start(self, arena: Arena) -> Search:
+    def start(self, arena: Arena) -> LESState:
         m, blank = random_means(arena, arena.runs)[:, None], arena.full(0, 0)
         paths = arena.full(0, arena.runs, 2, len(_PATH_RATES), arena.dim)
         sigma, best = torch.full_like(m, DEFAULT_STEP), arena.full(math.inf, arena.runs, 1)
-        return Search(arena, m, sigma, paths, blank, blank, best)
+        return LESState(arena, m, sigma, paths, blank, blank, best)
 
-    def observe(self, state: Search) -> Tensor:
+    def observe(self, state: LESState) -> Tensor:
         time = (state.generation / state.arena.tensor(_TIMESCALES) - 1).tanh_().expand(state.arena.runs, -1)
         paths = state.paths.flatten(1, 2).mT.flatten(1)
         return torch.cat([state.fitness.flatten(1), time, paths], 1).clamp_(-_LIMIT, _LIMIT).float()
 
-    def steer(self, state: Search, actions: Tensor) -> None:
+    def steer(self, state: LESState, actions: Tensor) -> None:
         actions = actions.double()
         weights = actions[:, None, :SIZE] / actions[:, None, :SIZE].sum(2, keepdim=True).clamp_(min=1e-12)
         rate_m, rate_sigma = actions[:, None, SIZE:].unflatten(2, (-1, 2)).unbind(3)
@@ -89,11 +89,11 @@ class LES:
         state.m = state.m + rate_m * state.sigma * move
         state.sigma = (state.sigma * (1 + rate_sigma * (spread - 1))).clamp_(1e-16, 1)
 
-    def ask(self, state: Search) -> Tensor:
+    def ask(self, state: LESState) -> Tensor:
         state.z = state.arena.normal(state.arena.runs, SIZE, state.arena.dim)
         return fold(state.m.addcmul(state.sigma, state.z))
 
-    def tell(self, state: Search, points: Tensor, values: Tensor) -> None:
+    def tell(self, state: LESState, points: Tensor, values: Tensor) -> None:
         lowest = values.amin(1, keepdim=True)
         scores = nn.functional.layer_norm(relative(values - lowest), (SIZE,), eps=1e-12)
         ranks = (values[:, :, None] - values[:, None]).sign_().mean(2) / 2

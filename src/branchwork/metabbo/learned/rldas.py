@@ -17,7 +17,7 @@ from branchwork.metabbo.learned.networks import perceptron
 from branchwork.metabbo.learned.protocol import Decision
 from branchwork.metabbo.optimizers import adaptive
 from branchwork.metabbo.optimizers.de import Population
-from branchwork.metabbo.optimizers.jde21 import SMALL, Group
+from branchwork.metabbo.optimizers.jde21 import SMALL, Subpopulation
 from branchwork.metabbo.optimizers.madde import MadDEMemory
 from branchwork.metabbo.optimizers.nlshade import NLSHADEMemory, shrunk
 from branchwork.metabbo.optimizers.protocol import Arena
@@ -52,10 +52,10 @@ class _JDEMemory:
     def shrink(self, size: int) -> None:
         """It has no archive."""
 
-    def _groups(self, whole: Population) -> Iterator[Group]:
+    def _groups(self, whole: Population) -> Iterator[Subpopulation]:
         for ranks in (slice(0, SMALL), slice(SMALL, whole.size)):
             part = Population(whole.arena, whole.x[:, ranks], whole.values[:, ranks], whole.evaluations)
-            yield Group(part, self.settings[:, ranks], self.tried[:, ranks], is_big=ranks.start > 0)
+            yield Subpopulation(part, self.settings[:, ranks], self.tried[:, ranks], is_big=ranks.start > 0)
 
 
 _Memory = NLSHADEMemory | MadDEMemory | _JDEMemory
@@ -102,7 +102,7 @@ class RLDAS:
     def start(self, arena: Arena) -> Selection:
         size = max(_LAST_SIZE, adaptive.first_size(arena, _SIZE_PER_DIM * arena.dim))
         population = Population.scatter(arena, size)
-        settings = Group.of(population, is_big=True).settings
+        settings = Subpopulation.of(population, is_big=True).settings
         memories: list[_Memory] = [NLSHADEMemory.empty(arena, size), MadDEMemory.empty(arena, size)]
         memories.append(_JDEMemory(settings, settings.clone()))
         choices = arena.full(0, arena.runs, dtype=torch.long)

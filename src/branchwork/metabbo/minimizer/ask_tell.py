@@ -9,10 +9,10 @@ import numpy as np
 
 from branchwork.errors import UserError
 from branchwork.metabbo.arguments import number, numbers, whole
-from branchwork.metabbo.learned.pilot.search import Search
+from branchwork.metabbo.learned.pilot.search import PilotSearch
 from branchwork.metabbo.minimizer.domain import Domain
 from branchwork.metabbo.minimizer.engines import Engine, TensorEngine, resolve
-from branchwork.metabbo.minimizer.result import FAILED, History, Minimum
+from branchwork.metabbo.minimizer.result import FAILED, EvaluationLog, Minimum
 from branchwork.metabbo.outcomes import Floats
 
 if TYPE_CHECKING:
@@ -68,11 +68,11 @@ class Minimizer:
         )
         dim = len(domain.searched)
         self._engine: Engine = (
-            Search(policy, dim, self._budget, seed, domain.start, domain.grain)
+            PilotSearch(policy, dim, self._budget, seed, domain.start, domain.grain)
             if policy
             else TensorEngine(other, dim, self._budget, seed, domain.start)
         )
-        self._history = History(domain.dim)
+        self._history = EvaluationLog(domain.dim)
         self._known: dict[bytes, float] = {}  # with integer variables, the value of each point so far
         self._waiting: list[int] = []  # the rows of the batch that have no value yet
         self._skipped, self._penalty = 0, 0.0
@@ -164,7 +164,7 @@ class Minimizer:
     def _worth_evaluating(self) -> list[int]:
         """Rounding repeats points, and some cannot be made feasible. Pilot gets those free of charge."""
         rows, engine = list(range(len(self._points))), self._engine
-        if not isinstance(engine, Search) or not engine.portfolio.active or engine.portfolio.noise:
+        if not isinstance(engine, PilotSearch) or not engine.portfolio.active or engine.portfolio.noise:
             return rows
         if self._skipped > _MOST_SKIPPED * self._history.count:
             return rows

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from branchwork.errors import UserError
 from branchwork.metabbo.contenders import Contender
-from branchwork.metabbo.learned.pilot.policy import Policy
+from branchwork.metabbo.learned.pilot.policy import PilotPolicy
 from branchwork.metabbo.learned.pilot.search import Chooser
 from branchwork.metabbo.outcomes import Floats
 from branchwork.runtime.tensors import one_thread
@@ -22,7 +22,7 @@ def resolve(optimizer: Any) -> tuple[Chooser, None] | tuple[None, Any]:
     if optimizer is None or isinstance(optimizer, str):
         contender = Contender.named("pilot" if optimizer is None else optimizer)
         if contender.checkpoint and contender.kind == "pilot" and contender.checkpoint.provenance.version > 1:
-            return Policy.load(contender.checkpoint), None
+            return PilotPolicy.load(contender.checkpoint), None
         return None, contender.build()
     from branchwork.metabbo.learned.pilot.optimizer import Pilot
 

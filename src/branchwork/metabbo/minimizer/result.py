@@ -36,7 +36,7 @@ class Minimum:
         return self.evaluations
 
 
-class History:
+class EvaluationLog:
     def __init__(self, dim: int) -> None:
         self.count = 0
         self.best: tuple[float, float, int] | None = None

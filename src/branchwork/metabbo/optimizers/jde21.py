@@ -19,7 +19,7 @@ _BIG_RANGES, _SMALL_RANGES = ((0.1, 0.0), (_F_SPAN, 1.1)), ((0.17, 0.1), (_F_SPA
 
 
 @dataclass
-class Group:
+class Subpopulation:
     """Individuals that each carry their own F and CR, and hand them on to a trial that succeeds."""
 
     population: Population
@@ -28,7 +28,7 @@ class Group:
     is_big: bool
 
     @classmethod
-    def of(cls, population: Population, *, is_big: bool) -> "Group":
+    def of(cls, population: Population, *, is_big: bool) -> "Subpopulation":
         settings = population.arena.tensor([0.5, 0.9]).repeat(*population.values.shape, 1)
         return cls(population, settings, settings, is_big)
 
@@ -67,8 +67,8 @@ class Group:
 
 @dataclass
 class Groups:
-    big: Group
-    small: Group
+    big: Subpopulation
+    small: Subpopulation
     gained_at: Tensor  # (runs,): when the big group's best last improved
     restarting: Tensor  # (runs, size): the trials now out that are random points, and replace their parents
     small_turns: int = 0
@@ -85,8 +85,8 @@ class JDE21:
     big: int = 160
 
     def start(self, arena: Arena) -> Groups:
-        big = Group.of(Population.scatter(arena, self.big), is_big=True)
-        small = Group.of(Population.scatter(arena, SMALL), is_big=False)
+        big = Subpopulation.of(Population.scatter(arena, self.big), is_big=True)
+        small = Subpopulation.of(Population.scatter(arena, SMALL), is_big=False)
         return Groups(big, small, arena.full(0, arena.runs), arena.full(False, 0, dtype=torch.bool))
 
     def ask(self, state: Groups) -> Tensor:
@@ -121,7 +121,7 @@ class JDE21:
         else:
             state.small_turns -= 1
 
-    def _halve(self, big: Group, quarters: int) -> None:
+    def _halve(self, big: Subpopulation, quarters: int) -> None:
         size = max(SMALL, self.big >> quarters)
         if size < big.population.size:
             big.settings = pick(big.settings, big.population.values.argsort(dim=1, stable=True)[:, :size])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from branchwork.metabbo.optimizers.protocol import Arena
-from branchwork.metabbo.optimizers.shade import History
+from branchwork.metabbo.optimizers.shade import SHADEState
 
 _LAST_SIZE = 4
 
@@ -21,14 +21,14 @@ class LSHADE:
     archive_rate: float = 2.6
     p: float = 0.11
 
-    def start(self, arena: Arena) -> History:
+    def start(self, arena: Arena) -> SHADEState:
         size = self.size_per_dim * arena.dim
-        return History.scatter(arena, size, self.memory, archive=round(self.archive_rate * size))
+        return SHADEState.scatter(arena, size, self.memory, archive=round(self.archive_rate * size))
 
-    def ask(self, state: History) -> Tensor:
+    def ask(self, state: SHADEState) -> Tensor:
         return state.trials(elite=max(2, round(self.p * state.population.size)))
 
-    def tell(self, state: History, points: Tensor, values: Tensor) -> None:
+    def tell(self, state: SHADEState, points: Tensor, values: Tensor) -> None:
         state.select(points, values, lehmer_CR=True)
         population, arena = state.population, state.population.arena
         first = self.size_per_dim * arena.dim

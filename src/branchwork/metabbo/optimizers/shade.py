@@ -34,7 +34,7 @@ class Archive:
 
 
 @dataclass
-class History:
+class SHADEState:
     population: Population
     archive: Archive
     M_F: Tensor  # (runs, memory)
@@ -44,7 +44,7 @@ class History:
     CR: Tensor
 
     @classmethod
-    def scatter(cls, arena: Arena, size: int, memory: int, archive: int) -> "History":
+    def scatter(cls, arena: Arena, size: int, memory: int, archive: int) -> "SHADEState":
         zero = arena.full(0, arena.runs, 1, dtype=torch.long)
         M_F, M_CR = arena.full(0.5, 2, arena.runs, memory)
         F, CR = arena.full(0.5, 2, arena.runs, size)
@@ -89,13 +89,13 @@ class SHADE:
     population: int = 100
     memory: int = 100
 
-    def start(self, arena: Arena) -> History:
-        return History.scatter(arena, self.population, self.memory, archive=self.population)
+    def start(self, arena: Arena) -> SHADEState:
+        return SHADEState.scatter(arena, self.population, self.memory, archive=self.population)
 
-    def ask(self, state: History) -> Tensor:
+    def ask(self, state: SHADEState) -> Tensor:
         most = max(2, self.population // 5)
         return state.trials(elite=2 + state.population.arena.integers(most - 1, *state.F.shape))
 
-    def tell(self, state: History, points: Tensor, values: Tensor) -> None:
+    def tell(self, state: SHADEState, points: Tensor, values: Tensor) -> None:
         state.select(points, values, lehmer_CR=False)
         state.population.keep_best(self.population)

@@ -14,7 +14,7 @@ from branchwork.metabbo.arguments import checked_bounds, number, numbers
 
 
 @dataclass(frozen=True, eq=False)
-class _Function:
+class _WrappedFunction:
     f: Callable[[Any], Any]
     bounds: list[tuple[float, float]]
     optimum: float | None
@@ -39,12 +39,12 @@ def from_function(
     *,
     optimum: float | None = None,
     batched: bool = False,
-) -> _Function:
+) -> _WrappedFunction:
     """`f` takes one NumPy point and returns a number; with `batched`, a tensor `(n, dim)` and n numbers."""
-    return _Function(f, checked_bounds(bounds), optimum, batched)
+    return _WrappedFunction(f, checked_bounds(bounds), optimum, batched)
 
 
-def from_ioh(problem: Any) -> _Function:
+def from_ioh(problem: Any) -> _WrappedFunction:
     """A real-valued problem of IOHexperimenter. One that is to be maximised is negated."""
     sign = -1 if problem.meta_data.optimization_type.name == "MAX" else 1
     optimum = sign * problem.optimum.y

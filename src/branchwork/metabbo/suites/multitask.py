@@ -57,7 +57,7 @@ _SETS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Task(Formula):
+class RotatedFunction(Formula):
     """`base(rotation @ (x - shift))`. A task with fewer variables than its set ignores the last ones."""
 
     base: str
@@ -69,7 +69,7 @@ class Task(Formula):
 class MultitaskProblem:
     """Its points lie in the unit cube, which each task stretches to its own bounds."""
 
-    tasks: tuple[Task, ...]
+    tasks: tuple[RotatedFunction, ...]
     optimum: None = None
 
     @property
@@ -102,7 +102,7 @@ def multitask_problem(function: int, instance: int, dim: int) -> MultitaskProble
     return MultitaskProblem((_task(first, optima[0], dim, rng), _task(second, optima[1, :used], dim, rng)))
 
 
-def _task(name: str, optimum: Array, dim: int, rng: np.random.Generator) -> Task:
+def _task(name: str, optimum: Array, dim: int, rng: np.random.Generator) -> RotatedFunction:
     """`optimum` is in shares of the upper bound."""
     base, bound, lowest_at = _BASES[name]
     used = len(optimum)
@@ -113,7 +113,7 @@ def _task(name: str, optimum: Array, dim: int, rng: np.random.Generator) -> Task
         shift = bound * optimum - rotation.T @ np.full(used, lowest_at)
     lowest = float(base(torch.full((used,), lowest_at, dtype=torch.float64)))
     values = partial(_moved, base, torch.tensor(rotation.T), torch.tensor(shift))
-    return Task(values, [(-bound, bound)] * dim, lowest, name, rotation, shift)
+    return RotatedFunction(values, [(-bound, bound)] * dim, lowest, name, rotation, shift)
 
 
 def _moved(base: Callable[[Tensor], Tensor], matrix: Tensor, shift: Tensor, x: Tensor) -> Tensor:

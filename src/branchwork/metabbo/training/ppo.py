@@ -16,7 +16,7 @@ from branchwork.runtime.seeds import derive_seed
 
 
 @dataclass(frozen=True)
-class Step:
+class Transition:
     """Each field has environments on its first axis."""
 
     observations: Tensor
@@ -42,14 +42,14 @@ class PPO(AdamLearner):
         generator = torch.Generator(observations.device).manual_seed(derive_seed(seed, "actions"))
         memory = observations.new_zeros(env.num_envs, 0)
         returns, done = observations.new_zeros(env.num_envs), False
-        steps: list[Step] = []
+        steps: list[Transition] = []
         while not done:
             decision = self._decide(observations, memory)
             actions = decision.actions.sample(generator)
             following, rewards, terminated, _, info = env.step(actions)
             memory = memory if memory.numel() else torch.zeros_like(decision.memory)
             steps.append(
-                Step(
+                Transition(
                     observations, memory, actions, decision.actions.log_prob(actions), decision.value, rewards
                 )
             )
@@ -66,9 +66,11 @@ class PPO(AdamLearner):
         decision: Decision = self.policy(observations, memory)
         return decision
 
-    def _learn(self, steps: list[Step], last_values: Tensor, generator: torch.Generator) -> None:
+    def _learn(self, steps: list[Transition], last_values: Tensor, generator: torch.Generator) -> None:
         config = self.config
-        played = Step(**{name: torch.cat([getattr(step, name) for step in steps]) for name in vars(steps[0])})
+        played = Transition(
+            **{name: torch.cat([getattr(step, name) for step in steps]) for name in vars(steps[0])}
+        )
         rewards, values = played.rewards.view(len(steps), -1), played.values.view(len(steps), -1)
         gains = advantages(rewards, values, last_values, config.gamma, config.gae_lambda).flatten()
         returns = gains + played.values

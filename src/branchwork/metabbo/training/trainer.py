@@ -21,7 +21,7 @@ from branchwork.metabbo.training.config import Training
 from branchwork.metabbo.training.learner import Learner
 
 
-class Episode(Frozen):
+class EpisodeSummary(Frozen):
     episode: int
     seconds: float
     """CPU time so far."""
@@ -30,10 +30,10 @@ class Episode(Frozen):
     """The mean score: on a suite with its own measure, by that."""
 
 
-class _Position(Frozen):
+class _TrainerProgress(Frozen):
     format: Literal[1] = 1
     planner: dict[str, int]
-    curve: tuple[Episode, ...]
+    curve: tuple[EpisodeSummary, ...]
 
 
 def train(
@@ -45,14 +45,14 @@ def train(
     seed: int,
     resume: Path,
     device: str = "cpu",
-    on_episode: Callable[[Sequence[Episode]], None] = lambda curve: None,
+    on_episode: Callable[[Sequence[EpisodeSummary]], None] = lambda curve: None,
 ) -> Checkpoint:
     """Train on from `start`. The file `resume` is written after each episode, and read if it is there."""
     optimizer = optimizer_class(start.provenance.optimizer)()
     policy = load_policy(optimizer, start).to(device)
     learner: Learner = learner_class(config.learner)(policy, config)
     planner = BatchPlanner(items, batch_size=config.problems, seed=seed)
-    curve: list[Episode] = []
+    curve: list[EpisodeSummary] = []
     if resume.exists():
         position = _restore(policy, learner, resume)
         planner.load_state_dict(position.planner)
@@ -63,7 +63,7 @@ def train(
     while len(curve) < config.episodes:
         returns, scores = _play(learner, config, optimizer, next(planner), budget, device)
         curve.append(
-            Episode(
+            EpisodeSummary(
                 episode=len(curve) + 1,
                 seconds=time.process_time() - began,
                 mean_return=float(returns.mean()),
@@ -73,7 +73,7 @@ def train(
         write_arrays(
             resume,
             _arrays(learner.state_dict() | policy.state_dict()),
-            _Position(planner=planner.state_dict(), curve=tuple(curve)).model_dump_json(),
+            _TrainerProgress(planner=planner.state_dict(), curve=tuple(curve)).model_dump_json(),
         )
         on_episode(curve)
 
@@ -116,9 +116,9 @@ def _arrays(tensors: Mapping[str, torch.Tensor]) -> Arrays:
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 
 
-def _restore(policy: torch.nn.Module, learner: Learner, path: Path) -> _Position:
+def _restore(policy: torch.nn.Module, learner: Learner, path: Path) -> _TrainerProgress:
     arrays, note = read_arrays(path)
     tensors = {key: torch.tensor(array) for key, array in arrays.items()}
     policy.load_state_dict({name: tensors.pop(name) for name in policy.state_dict()})
     learner.load_state_dict(tensors)
-    return _Position.model_validate_json(note)
+    return _TrainerProgress.model_validate_json(note)

@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from branchwork.charts import Chart, Span, categorical, running_time
+from branchwork.charts import Bar, Chart, categorical, running_time
 from branchwork.ledger.history import History
 from branchwork.report.links import Link
 from branchwork.report.markers import MOST_SHOWN, marker_of
@@ -26,7 +26,7 @@ def timeline_of(history: History, link: Link = "#{}".format, *, running: bool = 
         start, end = (recorded.started, recorded.ended) if recorded else (history.in_flight[id], math.inf)
         slot = next((slot for slot, time in enumerate(free_from) if time <= start), len(free_from))
         free_from[slot : slot + 1] = [end]
-        spans.append(Span(start, min(end, now), slot, marker_of(history, id, link(id))))
+        spans.append(Bar(start, min(end, now), slot, marker_of(history, id, link(id))))
     slots = categorical("", [f"slot {slot + 1}" for slot in range(len(free_from))])
     since = spans[0].start if len(spans) < len(ids) else 0
     return Chart(running_time(now, since), slots.flipped(), spans=spans)

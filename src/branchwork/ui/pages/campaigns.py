@@ -12,7 +12,7 @@ from branchwork.report.status import Status, status_of
 from branchwork.ui.responses import ledgers_of, page
 
 
-class Listed(NamedTuple):
+class ListedCampaign(NamedTuple):
     status: Status
     workload: str
     updated: datetime
@@ -26,7 +26,7 @@ def listing(request: Request) -> Response:
             with ledgers.current(name) as history:
                 assert history.last is not None
                 status = status_of(ledgers.store, history)
-                found.append(Listed(status, history.campaign.workload.kind, history.last.time))
+                found.append(ListedCampaign(status, history.campaign.workload.kind, history.last.time))
         except HTTPException as error:
             unreadable[name] = error.detail
         except BranchworkError as error:

@@ -25,7 +25,7 @@ _MOST_CHARTS, _MOST_FEEDBACK, _MOST_FILES = 24, 200, 500
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-class Log(NamedTuple):
+class LogExcerpt(NamedTuple):
     text: str
     cut: bool
     """Whether its start is left out."""
@@ -77,11 +77,11 @@ def details(request: Request) -> Response:
         )
 
 
-def _log(content: bytes) -> Log:
+def _log(content: bytes) -> LogExcerpt:
     """As a terminal would leave it: no colour codes, and only the last state of a progress bar."""
     lines = _TERMINAL_CODES.sub("", content.decode(errors="replace")).split("\n")
     text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).rstrip()
-    return Log(text[-_LOG_BYTES:], len(text) > _LOG_BYTES)
+    return LogExcerpt(text[-_LOG_BYTES:], len(text) > _LOG_BYTES)
 
 
 def _feedback(store: Store, name: str, id: str, faults: list[str]) -> dict[str, list[tuple[int | None, str]]]:

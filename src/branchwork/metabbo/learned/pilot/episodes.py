@@ -9,14 +9,14 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from branchwork.config.base import Frozen
 from branchwork.metabbo.items import Function
-from branchwork.metabbo.learned.pilot.search import Chooser, Search
+from branchwork.metabbo.learned.pilot.search import Chooser, PilotSearch
 from branchwork.metabbo.outcomes import Floats
 from branchwork.metabbo.targets import TARGETS
 
 _OFFSET = 100  # added to generated values, so that differences are lost to rounding as they are in practice
 
 
-class Task(Frozen):
+class PilotTask(Frozen):
     """A generated problem, or with `function` that instance of a BBOB function, and the budget for it."""
 
     instance: NonNegativeInt
@@ -31,10 +31,10 @@ class Task(Frozen):
         return self
 
 
-class Episode:
+class PilotEpisode:
     """`error` gives the true distance from the optimal value, for points in the unit cube."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: PilotTask) -> None:
         from branchwork.metabbo.learned.pilot.generated import TRAITS, Generated
 
         self.task = task
@@ -50,7 +50,7 @@ class Episode:
 
     def play(self, choose: Chooser, seed: int) -> float:
         """The error of the best point. The search ends early once it has met the last target."""
-        search = Search(choose, self.task.dim, self.task.budget, seed)
+        search = PilotSearch(choose, self.task.dim, self.task.budget, seed)
         portfolio = search.portfolio
         while (left := self.task.budget - portfolio.evaluations) > 0:
             values = self._observe(search.points) + _OFFSET
@@ -68,7 +68,7 @@ def share_of_targets(error: float) -> float:
 def _bbob_error(function: int, instance: int, dim: int) -> Callable[[Floats], Floats]:
     import torch
 
-    from branchwork.metabbo import bbob
+    from branchwork.metabbo.suites.lookup import bbob
 
     problem = bbob(function, instance, dim)
     optimum = problem.optimum

@@ -10,7 +10,7 @@ import numpy as np
 
 from branchwork.metabbo.learned.pilot.actions import LAUNCHES, PartName
 from branchwork.metabbo.learned.pilot.parts.bfgs import BFGS
-from branchwork.metabbo.learned.pilot.portfolio import Portfolio, Run
+from branchwork.metabbo.learned.pilot.portfolio import PartRun, Portfolio
 from branchwork.metabbo.outcomes import Floats
 
 _PARTS = get_args(PartName)
@@ -62,7 +62,7 @@ def _size(difference: float, portfolio: Portfolio) -> float:
     return _decades(difference, portfolio) / 5 + 1
 
 
-def _active_run(p: Portfolio, run: Run, left: int) -> list[float]:
+def _active_run(p: Portfolio, run: PartRun, left: int) -> list[float]:
     part, lag = run.part, run.best - run.rival
     gain, spread = _decades(run.gains[-1], p), _decades(part.spread, p)
     earlier_gain = _decades(run.gains[-2], p) if len(run.gains) > 1 else gain
@@ -96,7 +96,7 @@ def _active_run(p: Portfolio, run: Run, left: int) -> list[float]:
     ]
 
 
-def _leader(p: Portfolio, run: Run) -> list[float]:
+def _leader(p: Portfolio, run: PartRun) -> list[float]:
     return [
         float(run.part.finished),
         _size(run.gains[-1], p),
@@ -108,7 +108,7 @@ def _leader(p: Portfolio, run: Run) -> list[float]:
     ]
 
 
-def _descent(p: Portfolio, run: Run) -> list[float]:
+def _descent(p: Portfolio, run: PartRun) -> list[float]:
     """A rugged function has steep slopes and narrow basins, in which BFGS gains little and stays put."""
     part = run.part
     assert isinstance(part, BFGS)
@@ -126,7 +126,7 @@ def _descent(p: Portfolio, run: Run) -> list[float]:
     ]
 
 
-def _travel(run: Run) -> float:
+def _travel(run: PartRun) -> float:
     return 0 if run.origin is None else 10 * math.sqrt(float(np.square(run.x - run.origin).mean())) - 1.5
 
 

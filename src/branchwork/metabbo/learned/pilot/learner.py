@@ -9,7 +9,7 @@ from torch import Tensor
 from branchwork.metabbo.checkpoint import Arrays
 from branchwork.metabbo.learned.pilot.features import FEATURES
 from branchwork.metabbo.learned.pilot.policy import LAYERS, TEMPERATURE
-from branchwork.metabbo.learned.pilot.settings import Settings
+from branchwork.metabbo.learned.pilot.settings import PilotSettings
 from branchwork.metabbo.outcomes import Floats
 
 _MEMORY = 40_000  # decisions; one round's are too few to fit the critic on, or to imitate
@@ -18,7 +18,7 @@ _SMOOTHING = 0.03  # every allowed action keeps some chance, so that PPO can fin
 
 
 @dataclass
-class Trajectory:
+class Experience:
     """One episode, with an entry for each decision."""
 
     seen: list[Floats] = field(default_factory=list)
@@ -31,8 +31,8 @@ class Trajectory:
     """Before each decision, and once more at the end. A reward is their rise."""
 
 
-class Learner:
-    def __init__(self, weights: Arrays, settings: Settings) -> None:
+class PilotLearner:
+    def __init__(self, weights: Arrays, settings: PilotSettings) -> None:
         self._settings = settings
         self._weights = {name: torch.tensor(weights[name], requires_grad=True) for name in sorted(weights)}
         self._adams = {
@@ -67,7 +67,7 @@ class Learner:
                 moments.setdefault(int(index), {})[name] = torch.tensor(arrays[key])
             adam.load_state_dict(adam.state_dict() | {"state": moments})
 
-    def imitate(self, played: list[Trajectory], progress: float, generator: torch.Generator) -> None:
+    def imitate(self, played: list[Experience], progress: float, generator: torch.Generator) -> None:
         """`progress` is the share of the rounds that are over."""
         self._remember(played, generator)
         for _ in range(50 * self._settings.epochs):
@@ -78,7 +78,7 @@ class Learner:
             loss = -(likelihood * rows["importance"]).sum() / rows["importance"].sum()
             self._step("actor", loss, _FITTING_LR * (1 - 0.9 * progress), decay=0.1)
 
-    def improve(self, played: list[Trajectory], progress: float, generator: torch.Generator) -> None:
+    def improve(self, played: list[Experience], progress: float, generator: torch.Generator) -> None:
         settings, latest = self._settings, self._remember(played, generator)
         advantages = latest["advantages"] - latest["advantages"].mean()
         latest["advantages"] = advantages / (advantages.std(correction=0) + 1e-8)
@@ -97,7 +97,7 @@ class Learner:
                 objective = objective - settings.entropy * (log_chances.exp() * log_chances).sum(1)
                 self._step("actor", -objective.mean(), settings.lr * (1 - 0.8 * progress), decay=0)
 
-    def _remember(self, played: list[Trajectory], generator: torch.Generator) -> dict[str, Tensor]:
+    def _remember(self, played: list[Experience], generator: torch.Generator) -> dict[str, Tensor]:
         """Add a round to the memory and fit the critic. Returns the round, as columns."""
         latest = {
             "seen": torch.tensor(np.concatenate([one.seen for one in played]), dtype=torch.float32),
@@ -148,7 +148,7 @@ class Learner:
         adam.step()
 
 
-def _advantages(played: list[Trajectory], values: list[float], decay: float) -> Tensor:
+def _advantages(played: list[Experience], values: list[float], decay: float) -> Tensor:
     """Generalised advantage estimates without discount, for the decisions of all episodes in a row."""
     estimates: list[float] = []
     for one in reversed(played):

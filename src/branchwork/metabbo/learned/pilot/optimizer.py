@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from branchwork.metabbo.checkpoint import Checkpoint
-from branchwork.metabbo.learned.pilot.policy import Policy
-from branchwork.metabbo.learned.pilot.search import Chooser, Search
+from branchwork.metabbo.learned.pilot.policy import PilotPolicy
+from branchwork.metabbo.learned.pilot.search import Chooser, PilotSearch
 from branchwork.metabbo.optimizers.protocol import Arena
 
 
 class Searches:
     """Each search's waiting points lie in one row of a table, and are handed out a few columns at a time."""
 
-    def __init__(self, searches: list[Search], arena: Arena) -> None:
+    def __init__(self, searches: list[PilotSearch], arena: Arena) -> None:
         self.searches, self.device = searches, arena.device
         self.points, self.values = np.empty((arena.runs, 0, arena.dim)), np.empty((arena.runs, 0))
         self.told, self.waiting = np.zeros((2, arena.runs), int)
@@ -38,11 +38,11 @@ class Pilot:
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> Self:
-        return cls(Policy.load(checkpoint))
+        return cls(PilotPolicy.load(checkpoint))
 
     def start(self, arena: Arena) -> Searches:
         seeds = torch.randint(2**62, (arena.runs,), generator=arena.generator, device=arena.device).tolist()
-        return Searches([Search(self.choose, arena.dim, arena.budget, seed) for seed in seeds], arena)
+        return Searches([PilotSearch(self.choose, arena.dim, arena.budget, seed) for seed in seeds], arena)
 
     def ask(self, state: Searches) -> Tensor:
         columns = state.told[:, None] + np.arange(state.waiting.min())

@@ -34,7 +34,7 @@ def new_actor(seed: int) -> Arrays:
 
 
 @dataclass(frozen=True)
-class Policy:
+class PilotPolicy:
     weights: Arrays
 
     def __post_init__(self) -> None:

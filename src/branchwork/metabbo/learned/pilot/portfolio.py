@@ -7,7 +7,7 @@ import numpy as np
 
 from branchwork.metabbo.learned.pilot.actions import CONTINUE, LAUNCHES, RESUME_BEST, RESUME_CMAES, Launch
 from branchwork.metabbo.learned.pilot.parts.bfgs import BFGS
-from branchwork.metabbo.learned.pilot.parts.cmaes import CMAES, default_population
+from branchwork.metabbo.learned.pilot.parts.cmaes import CMAPart, default_population
 from branchwork.metabbo.learned.pilot.parts.coordinates import SeparableSearch, Sweep
 from branchwork.metabbo.learned.pilot.parts.protocol import Part
 from branchwork.metabbo.outcomes import Floats
@@ -16,7 +16,7 @@ _SAME_VALUE = 1e-10  # as a share of the scale
 
 
 @dataclass(eq=False)
-class Run:
+class PartRun:
     """One part, from its launch on. It is advanced a segment at a time, and may be paused in between."""
 
     launch: int
@@ -54,12 +54,12 @@ class Portfolio:
         self.scale, self.noise = 1.0, 0.0
         """How much the first values differed, and how much two values of one point did."""
         self.start_value = math.inf
-        self.active: Run | None = None
-        self.leader: Run | None = None
+        self.active: PartRun | None = None
+        self.leader: PartRun | None = None
         """The run that found the best point."""
-        self.paused: Run | None = None
+        self.paused: PartRun | None = None
         """The latest CMA-ES that was left unfinished."""
-        self.descents: list[Run] = []
+        self.descents: list[PartRun] = []
         """The first and the latest BFGS from a fresh start, which tell most about the landscape."""
         self.tallies = [Tally() for _ in LAUNCHES]
         self.improved_at = 0
@@ -92,7 +92,7 @@ class Portfolio:
         )
         return [*launches, leader not in (None, active), paused not in (None, active, leader), bool(active)]
 
-    def act(self, action: int) -> Run:
+    def act(self, action: int) -> PartRun:
         """Make a run the active one, and return it."""
         earlier = self.active
         if earlier and action == CONTINUE:
@@ -101,19 +101,19 @@ class Portfolio:
         if earlier and abs(earlier.best - earlier.rival) <= _SAME_VALUE * self.scale:
             self.repeats += LAUNCHES[earlier.launch].start != "best"
         if run is None:
-            run = Run(action, self._launch(LAUNCHES[action]), self.best_x, self.best, self.best_x)
+            run = PartRun(action, self._launch(LAUNCHES[action]), self.best_x, self.best, self.best_x)
             if LAUNCHES[action].name == "bfgs":
                 self.descents = [*self.descents[:1], run]
             self.tallies[action].runs += 1
             self.tallies[action].started_at = self.best
         elif run is not self.leader:
             run.rival, run.rival_x = self.best, self.best_x
-        if earlier and isinstance(earlier.part, CMAES) and not earlier.part.finished:
+        if earlier and isinstance(earlier.part, CMAPart) and not earlier.part.finished:
             self.paused = earlier
         self.active = run
         return run
 
-    def segment(self, run: Run) -> int:
+    def segment(self, run: PartRun) -> int:
         """How many evaluations `run` gets before the next decision: more, the longer it has run."""
         launch, iteration = LAUNCHES[run.launch], self.dim + 2
         if launch.part == "cmaes":
@@ -132,7 +132,7 @@ class Portfolio:
         step = launch.step or min(0.03, max(1e-7, 3 * leader.part.step if leader else 1))
         shape = None
         if launch.inherits and leader and leader.part.shape is not None:
-            from_cmaes = isinstance(leader.part, CMAES)
+            from_cmaes = isinstance(leader.part, CMAPart)
             # BFGS's estimate holds near its last point only, and a new BFGS is wanted when it has failed.
             if from_cmaes or (launch.part == "cmaes" and not launch.step):
                 shape = _tempered(leader.part.shape, 1e2 if launch.step else 1e5)
@@ -140,7 +140,7 @@ class Portfolio:
             return BFGS(x, value, step, shape, bold=launch.inherits and shape is None)
         growth = launch.growth ** min(self.tallies[LAUNCHES.index(launch)].runs, 8)
         size = round(launch.population * growth * default_population(self.dim))
-        return CMAES(rng, x, step, size, shape=shape, surrogate=launch.surrogate, grain=self._grain)
+        return CMAPart(rng, x, step, size, shape=shape, surrogate=launch.surrogate, grain=self._grain)
 
     def _starting_point(self, launch: Launch) -> tuple[Floats, float | None]:
         """The point, and its value if that is known."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from branchwork.metabbo.learned.pilot.actions import CONTINUE, LAUNCHES, NAMES, RESUME_BEST
-from branchwork.metabbo.learned.pilot.portfolio import Portfolio, Run
+from branchwork.metabbo.learned.pilot.portfolio import PartRun, Portfolio
 
 SCHEDULES = (
     "bfgs separable surrogate | cma6 bfgs bfgs bfgs bfgs cma-wide bfgs bfgs bfgs bfgs cma-local cma-narrow",
@@ -43,7 +43,7 @@ class Schedule:
         return NAMES.index(name) if allowed[NAMES.index(name)] else NAMES.index("bfgs")
 
 
-def _stalled(run: Run) -> bool:
+def _stalled(run: PartRun) -> bool:
     part, lag = LAUNCHES[run.launch].part, run.best - run.rival
     if part == "separable":
         return run.part.fit < 0.5 or (len(run.gains) > 7 and not any(run.gains[-2:]))

@@ -15,7 +15,7 @@ Chooser = Callable[[Portfolio, np.random.Generator], int]
 _FAILED = 1e300  # the value that an `Optimizer` is told for NaN and the infinities
 
 
-class Search:
+class PilotSearch:
     """`points` are the next to evaluate, `(n, dim)` in the unit cube; `tell` takes their values."""
 
     def __init__(

@@ -5,7 +5,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from branchwork.config.base import Frozen
 
 
-class Settings(Frozen):
+class PilotSettings(Frozen):
     imitation: PositiveInt = 16
     """Rounds of imitation, for an experiment that has no parent."""
     rounds: PositiveInt = 30

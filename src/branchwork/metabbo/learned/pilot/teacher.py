@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from branchwork.metabbo.learned.pilot.actions import CONTINUE, LAUNCHES, NAMES, RESUME_BEST, RESUME_CMAES
 from branchwork.metabbo.learned.pilot.generated import Generated
-from branchwork.metabbo.learned.pilot.portfolio import Portfolio, Run
+from branchwork.metabbo.learned.pilot.portfolio import PartRun, Portfolio
 
 _LAST_SHARE = 0.07  # of the budget, which goes to the run that found the best point
 
@@ -26,7 +26,7 @@ class Teacher:
                 return action
         return next(action for action in map(NAMES.index, self._launches(p)) if allowed[action])
 
-    def _promising(self, p: Portfolio, run: Run) -> bool:
+    def _promising(self, p: Portfolio, run: PartRun) -> bool:
         problem, part, leads = self.problem, LAUNCHES[run.launch].part, run is p.leader
         error, gain = float(problem.error(run.x[None])[0]), sum(run.gains[-2:])
         if part == "sweep":

@@ -18,13 +18,13 @@ import torch
 from branchwork.config.base import Frozen
 from branchwork.metabbo.checkpoint import Checkpoint, read_arrays, write_arrays
 from branchwork.metabbo.learned.pilot.actions import CONTINUE, RESUME_BEST
-from branchwork.metabbo.learned.pilot.episodes import Episode, Task, share_of_targets
+from branchwork.metabbo.learned.pilot.episodes import PilotEpisode, PilotTask, share_of_targets
 from branchwork.metabbo.learned.pilot.features import FEATURES, features
 from branchwork.metabbo.learned.pilot.generated import TRAITS
-from branchwork.metabbo.learned.pilot.learner import Learner, Trajectory
-from branchwork.metabbo.learned.pilot.policy import Policy, new_network
+from branchwork.metabbo.learned.pilot.learner import Experience, PilotLearner
+from branchwork.metabbo.learned.pilot.policy import PilotPolicy, new_network
 from branchwork.metabbo.learned.pilot.portfolio import Portfolio
-from branchwork.metabbo.learned.pilot.settings import Settings
+from branchwork.metabbo.learned.pilot.settings import PilotSettings
 from branchwork.metabbo.learned.pilot.teacher import Teacher
 from branchwork.runtime.seeds import derive_seed
 
@@ -39,20 +39,20 @@ class Round(Frozen):
     targets_reached: float
 
 
-class _Position(Frozen):
+class _PilotProgress(Frozen):
     format: Literal[1] = 1
     curve: tuple[Round, ...]
 
 
 @dataclass
-class _Player:
+class _RecordingChooser:
     """Chooses an episode's actions, and keeps what learning needs."""
 
-    episode: Episode
-    policy: Policy
+    episode: PilotEpisode
+    policy: PilotPolicy
     teacher: Teacher | None
     obeys: bool
-    played: Trajectory = field(default_factory=Trajectory)
+    played: Experience = field(default_factory=Experience)
 
     def __call__(self, portfolio: Portfolio, rng: np.random.Generator) -> int:
         seen, allowed, played = features(portfolio), portfolio.allowed(), self.played
@@ -78,8 +78,8 @@ def _score(error: float) -> float:
 
 def train(
     start: Checkpoint,
-    tasks: Sequence[Task],
-    settings: Settings,
+    tasks: Sequence[PilotTask],
+    settings: PilotSettings,
     *,
     seed: int,
     resume: Path,
@@ -87,23 +87,23 @@ def train(
 ) -> Checkpoint:
     """Train on from `start`. The file `resume` is written after each round, and read if it is there."""
     critic = new_network("critic", FEATURES + _HINTS, 1, start.provenance.origin)
-    learner = Learner(critic | Policy.load(start).weights, settings)
+    learner = PilotLearner(critic | PilotPolicy.load(start).weights, settings)
     curve: list[Round] = []
     if resume.exists():
         arrays, note = read_arrays(resume)
         learner.restore(arrays)
-        curve = list(_Position.model_validate_json(note).curve)
+        curve = list(_PilotProgress.model_validate_json(note).curve)
         on_round(curve)
     imitates = start.weights is None
     rounds = settings.imitation if imitates else settings.rounds
     order = np.random.default_rng(derive_seed(seed, "order")).permutation(len(tasks))
     began = time.process_time() - (curve[-1].seconds if curve else 0)
     while (done := len(curve)) < rounds:
-        policy, played, errors = Policy(learner.weights()), [], []
+        policy, played, errors = PilotPolicy(learner.weights()), [], []
         for number in range(done * settings.episodes, (done + 1) * settings.episodes):
-            episode = Episode(tasks[order[number % len(order)]])
+            episode = PilotEpisode(tasks[order[number % len(order)]])
             teacher = Teacher(episode.generated) if imitates and episode.generated else None
-            player = _Player(episode, policy, teacher, obeys=done < _TAUGHT_ROUNDS)
+            player = _RecordingChooser(episode, policy, teacher, obeys=done < _TAUGHT_ROUNDS)
             errors.append(episode.play(player, derive_seed(seed, number)))
             player.played.scores.append(_score(errors[-1]))
             if player.played.actions and (teacher or not imitates):
@@ -114,7 +114,7 @@ def train(
         reached = float(np.mean([share_of_targets(error) for error in errors]))
         seconds = time.process_time() - began
         curve.append(Round(episode=(done + 1) * settings.episodes, seconds=seconds, targets_reached=reached))
-        write_arrays(resume, learner.snapshot(), _Position(curve=tuple(curve)).model_dump_json())
+        write_arrays(resume, learner.snapshot(), _PilotProgress(curve=tuple(curve)).model_dump_json())
         on_round(curve)
     provenance = start.provenance.replace(
         seconds=start.provenance.seconds + curve[-1].seconds,

@@ -49,7 +49,7 @@ def _rates(n: int, size: int) -> _Rates:
     return _Rates(np.concatenate([good, bad]), mu, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu, chi)
 
 
-class CMAES:
+class CMAPart:
     def __init__(
         self,
         rng: np.random.Generator,

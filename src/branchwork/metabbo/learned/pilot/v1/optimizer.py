@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from branchwork.metabbo.learned.distributions import Categorical
 from branchwork.metabbo.learned.pilot.v1.features import FEATURES, FINISHED, Features
-from branchwork.metabbo.learned.pilot.v1.parts import LAUNCHES, PartName, Portfolio, rounds_per_segment
+from branchwork.metabbo.learned.pilot.v1.parts import LAUNCHES, PartName, PartUsers, rounds_per_segment
 from branchwork.metabbo.learned.protocol import Decision
 from branchwork.metabbo.optimizers.cma_update import default_population
 from branchwork.metabbo.optimizers.protocol import Arena
@@ -33,7 +33,7 @@ def _network(outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(FEATURES, _WIDTH), nn.Tanh(), nn.Linear(_WIDTH, _WIDTH), nn.Tanh(), last)
 
 
-class PilotPolicy(nn.Module):
+class PilotPolicyV1(nn.Module):
     """Whether to give up and what to launch are separate networks, since the one is asked far more often."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class PilotPolicy(nn.Module):
 @dataclass
 class State:
     arena: Arena
-    portfolios: dict[PartName, Portfolio] = field(default_factory=dict)
+    portfolios: dict[PartName, PartUsers] = field(default_factory=dict)
     features: Features | None = None
     segment: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     evaluations: int = 0
@@ -64,8 +64,8 @@ class PilotV1:
     def period(self, dim: int) -> int:
         return rounds_per_segment(dim)
 
-    def policy(self) -> PilotPolicy:
-        return PilotPolicy()
+    def policy(self) -> PilotPolicyV1:
+        return PilotPolicyV1()
 
     def start(self, arena: Arena) -> State:
         return State(arena)
@@ -97,7 +97,7 @@ class PilotV1:
                 if action != CONTINUE and LAUNCHES[action].part == name
             ]
             launches = [LAUNCHES[chosen[row]] for row in rows]
-            portfolio = Portfolio.launch(
+            portfolio = PartUsers.launch(
                 name, state.arena, actions.new_tensor(rows), launches, state.features.best_x
             )
             portfolios[name] = (

@@ -17,7 +17,7 @@ from branchwork.metabbo.optimizers.sweep import Sweeps
 PartName = Literal["cmaes", "bfgs", "sweep"]
 
 
-class Launch(NamedTuple):
+class LaunchV1(NamedTuple):
     part: PartName
     start: Literal["random", "centre", "best"]
     step: float = 0
@@ -27,18 +27,18 @@ class Launch(NamedTuple):
 
 
 LAUNCHES = (
-    Launch("sweep", "best"),
-    Launch("bfgs", "random", 0.2),
-    Launch("bfgs", "best", 0.03),
-    Launch("cmaes", "centre", 0.2, 1),
-    Launch("cmaes", "centre", 0.2, 2),
-    Launch("cmaes", "centre", 0.2, 4),
-    Launch("cmaes", "centre", 0.2, 8),
-    Launch("cmaes", "random", 0.02, 1),
-    Launch("cmaes", "best", 0.002, 1),
-    Launch("cmaes", "best", 0.02, 2),
-    Launch("cmaes", "best", 0.02, 5),
-    Launch("cmaes", "best", 0.08, 5),
+    LaunchV1("sweep", "best"),
+    LaunchV1("bfgs", "random", 0.2),
+    LaunchV1("bfgs", "best", 0.03),
+    LaunchV1("cmaes", "centre", 0.2, 1),
+    LaunchV1("cmaes", "centre", 0.2, 2),
+    LaunchV1("cmaes", "centre", 0.2, 4),
+    LaunchV1("cmaes", "centre", 0.2, 8),
+    LaunchV1("cmaes", "random", 0.02, 1),
+    LaunchV1("cmaes", "best", 0.002, 1),
+    LaunchV1("cmaes", "best", 0.02, 2),
+    LaunchV1("cmaes", "best", 0.02, 5),
+    LaunchV1("cmaes", "best", 0.08, 5),
 )
 _MOST_BLOCKS = max(launch.blocks for launch in LAUNCHES)
 _FEWEST_ROUNDS = 16
@@ -49,7 +49,7 @@ def rounds_per_segment(dim: int) -> int:
     return rounds_per_iteration(dim) * math.ceil(_FEWEST_ROUNDS / rounds_per_iteration(dim))
 
 
-class Part(Protocol):
+class PartV1(Protocol):
     """Runs of one optimizer, as a table. Each round it samples one block of points for each."""
 
     @property
@@ -68,16 +68,16 @@ class Part(Protocol):
 
 
 @dataclass
-class Portfolio:
+class PartUsers:
     """The runs that are now using one part."""
 
     rows: Tensor
-    part: Part
+    part: PartV1
 
     @classmethod
     def launch(
-        cls, name: PartName, arena: Arena, rows: Tensor, launches: list[Launch], best: Tensor
-    ) -> "Portfolio":
+        cls, name: PartName, arena: Arena, rows: Tensor, launches: list[LaunchV1], best: Tensor
+    ) -> "PartUsers":
         from_best, from_centre = (
             arena.tensor([one.start == s for one in launches]) for s in ("best", "centre")
         )
@@ -93,5 +93,5 @@ class Portfolio:
         )
         return cls(rows, Strategies(arena, gaussians, Generations.empty(arena, len(rows), _MOST_BLOCKS)))
 
-    def replaced(self, staying: Tensor, launched: "Portfolio") -> "Portfolio":
+    def replaced(self, staying: Tensor, launched: "PartUsers") -> "PartUsers":
         return concatenate(take(self, torch.nonzero(staying[self.rows]).flatten()), launched)
