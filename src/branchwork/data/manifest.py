@@ -2,14 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
-
 from branchwork.config.base import Frozen
 from branchwork.data.names import SplitName
 
 MANIFEST_FILE = "split_manifest.json"
-
-_ONLY_IF_USED = ("order", "stratify", "val_share", "overlap", "reading", "data_dirs")
 
 
 class Manifest(Frozen):
@@ -34,8 +30,3 @@ class Manifest(Frozen):
     """The hash of each `items.json`, which tells an untouched file from one a user has edited."""
     data_dirs: dict[SplitName, str] | None = None
     """In a split folder: where the files that items name lie, relative to it or as an `s3://` URL."""
-
-    @model_serializer(mode="wrap")
-    def _without_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Earlier releases refuse a manifest with a field that they do not know."""
-        return {k: v for k, v in serialize(self).items() if v is not None or k not in _ONLY_IF_USED}

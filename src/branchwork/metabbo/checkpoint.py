@@ -31,9 +31,9 @@ class Provenance(Frozen):
     functions: tuple[int, ...] = ()
     """Those trained on."""
     suite: str = "bbob"
-    """The one that `functions` belong to. It is stored only if it is not `bbob`."""
+    """The one that `functions` belong to."""
     version: int = 1
-    """Of the optimizer's design. Only `pilot` has a second one. It is stored only if it is not 1."""
+    """The version of the optimizer's design. Only `pilot` has a second one."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,7 @@ class Checkpoint:
             raise UserError(f"{path} is not a policy that this version reads: {explain(error)}") from None
 
     def save(self, folder: Path) -> None:
-        unused = {"suite", "version"} - self.provenance.model_dump(exclude_defaults=True).keys()
-        write_arrays(folder / FILE_NAME, self.weights or {}, self.provenance.model_dump_json(exclude=unused))
+        write_arrays(folder / FILE_NAME, self.weights or {}, self.provenance.model_dump_json())
 
     def untrained(self) -> "Checkpoint":
         return Checkpoint(

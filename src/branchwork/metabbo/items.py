@@ -7,10 +7,8 @@ from typing import Annotated, Any
 from pydantic import (
     AfterValidator,
     Field,
-    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
-    model_serializer,
 )
 
 from branchwork.config.base import Frozen
@@ -76,11 +74,6 @@ class Item(Frozen):
         if value and info.data.get("suite", BBOB) != BBOB:
             raise UserError(f"only the suite {BBOB} has variants")
         return value
-
-    @model_serializer(mode="wrap")
-    def _leave_out_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        unused = (("suite", BBOB), ("objectives", None))
-        return {key: value for key, value in dump(self).items() if (key, value) not in unused}
 
     @property
     def identity(self) -> tuple[str | int, ...]:

@@ -146,7 +146,7 @@ def test_difficult_tests_on_other_functions_and_items_survive_a_dump(suite):
     assert sorted([*trained, *tested]) == list(BUILT_IN[suite].functions)
     assert not set(split["train"]) & set(split["val"])
     assert Item.model_validate_json(item.model_dump_json()) == item
-    assert ("suite" in item.model_dump()) == (suite != "bbob")
+    assert item.model_dump()["suite"] == suite
 
 
 @pytest.mark.parametrize(
