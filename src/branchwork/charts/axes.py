@@ -45,7 +45,7 @@ def linear(title: str, values: Collection[float], *, whole: bool = False) -> Axi
 
 
 def logarithmic(title: str, values: Collection[float], *, whole: bool = False) -> Axis:
-    """For values above 0. Over a narrow range the ticks are those of a linear axis."""
+    """A logarithmic axis for values above 0. Over a narrow range the ticks are those of a linear axis."""
     low, high = math.log10(min(values)), math.log10(max(values))
     if low == high:
         return linear(title, values)

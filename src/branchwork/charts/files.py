@@ -11,7 +11,7 @@ from branchwork.charts.chart import PALETTE, Chart
 from branchwork.charts.templating import environment
 
 _FONT = files("font_source_sans_pro").joinpath("files/SourceSansPro-Regular.ttf")
-"""So that a machine with no fonts, such as a slim container, still draws the text."""
+"""A bundled font, so that text is drawn on a machine that has none, such as a slim container."""
 _ONE_CHART, _ONE_OF_MANY = (640, 400), (300, 220)
 
 

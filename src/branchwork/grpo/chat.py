@@ -28,7 +28,7 @@ class Span(NamedTuple):
     tokens: tuple[int, ...]
     picture: Picture | None = None
     log_probs: tuple[float, ...] | None = None
-    """Of a turn, as sampled. Only spans that have them are trained on."""
+    """The log-probability of each token when it was sampled. Only spans that have them are trained on."""
 
 
 def length(spans: Sequence[Span]) -> int:

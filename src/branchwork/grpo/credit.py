@@ -22,7 +22,7 @@ class _Outlook(NamedTuple):
 
 
 def advantages(episodes: Sequence[Episode], recipe: Recipe) -> list[list[float]]:
-    """For each turn of each episode of one group. All of them must have a reward."""
+    """The advantage of each turn of each episode of one group. Every episode must have a reward."""
     totals = [round(episode.total or 0.0, 9) for episode in episodes]
     if recipe.credit == "turn" and episodes:
         return turn_advantages(episodes, totals, recipe.discount)
@@ -31,7 +31,7 @@ def advantages(episodes: Sequence[Episode], recipe: Recipe) -> list[list[float]]
 
 
 def episode_advantages(totals: Sequence[float], loss: Loss) -> list[float]:
-    """Each reward against its group's. Dr. GRPO does not divide by their spread."""
+    """Each reward less the group's mean, divided by their standard deviation except in Dr. GRPO."""
     if len(set(totals)) < 2:
         return [0.0] * len(totals)
     centred = np.subtract(totals, np.mean(totals))

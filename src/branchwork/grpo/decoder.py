@@ -27,7 +27,7 @@ class CachedPrefix:
 
     slots: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     position: int = 0
-    """Of the next token."""
+    """The position of the next token."""
 
     _shorter: dict[int, "CachedPrefix"] = field(default_factory=dict)
 

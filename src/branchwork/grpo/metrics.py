@@ -27,7 +27,7 @@ class RolloutGroup(NamedTuple):
 
     @property
     def informative(self) -> bool:
-        """Without advantages there is nothing to learn."""
+        """Whether any advantage differs from 0. If none does, the group gives no gradient."""
         return any(any(one.advantages) for one in self.scored)
 
 

@@ -36,7 +36,7 @@ class Muon(torch.optim.AdamW):
         return super().step(closure)
 
     def _take_gradient(self, matrix: Tensor) -> Tensor:
-        """With Nesterov's momentum. AdamW then finds no gradient, and leaves the matrix alone."""
+        """Return the gradient with Nesterov's momentum, and clear it so that AdamW skips this matrix."""
         gradient, matrix.grad = matrix.grad, None
         assert gradient is not None
         momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))

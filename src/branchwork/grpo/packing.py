@@ -16,11 +16,11 @@ from branchwork.grpo.chat import Span, length
 
 
 class PackedPosition(NamedTuple):
-    """Where a conversation lies."""
+    """Where a conversation lies in a packed batch."""
 
     row: int
     columns: NDArray[np.int64]
-    """Of each of its tokens."""
+    """The column of each of its tokens."""
     shared: int
     """How many of its first tokens an earlier conversation put there."""
 

@@ -41,7 +41,7 @@ class Policy:
             weight.copy_(weights[name])
 
     def context_limit(self, wanted: int) -> int:
-        """As many tokens as are wanted, if the model can hold them."""
+        """The smaller of `wanted` and the number of tokens that the model can hold."""
         return min(wanted, getattr(self.config, "max_position_embeddings", wanted))
 
     def tensor(self, rows: Sequence[Sequence[Any]], dtype: DTypeLike) -> Tensor:

@@ -10,7 +10,7 @@ Messages = Sequence[Mapping[str, Any]]
 
 
 class PromptEnvironment:
-    """It has no `step`, so the first turn that calls no tool is the last."""
+    """The environment of a plain prompt. The first turn that calls no tool ends the episode."""
 
     def __init__(self, template: str | Messages | None, tools: Sequence[Callable[..., Any]]) -> None:
         self._template, self.tools = template, tools
@@ -68,7 +68,7 @@ def _fill(template: str, item: Mapping[str, Any]) -> str:
 
 
 def _with_pictures(prompt: str | Messages, pictures: list[Any]) -> Messages:
-    """As in TRL, they fill the image parts that have no source, or else lead the first user message."""
+    """Put pictures in the image parts that have no source, or else first in a user message, as TRL does."""
     messages: list[Any] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     messages = copy.deepcopy(messages)
     for message in messages:

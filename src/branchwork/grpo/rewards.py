@@ -37,7 +37,7 @@ class _RewardFunction(NamedTuple):
 
 
 class RewardFunctions:
-    """Those of a recipe, for these tasks. Raises UserError if one needs a column that no item has."""
+    """A recipe's reward functions. Raises UserError if one needs a column that no task's item has."""
 
     def __init__(self, recipe: Recipe, tasks: Sequence[Task]) -> None:
         self._recipe = recipe
@@ -131,7 +131,7 @@ class RewardFunctions:
         }
 
     def _shown(self, episode: Episode) -> tuple[Any, Any]:
-        """As in TRL: texts for a text prompt, and chat messages for chat messages, tools or many turns."""
+        """The prompt and completion for reward functions: texts for a text prompt, else chat messages."""
         recipe, prompt = self._recipe, episode.prompt
         if isinstance(prompt, Message):
             if not (recipe.tools or recipe.environment or recipe.puzzle):

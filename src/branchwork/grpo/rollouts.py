@@ -39,11 +39,11 @@ class TokenRollout:
 
     @property
     def log_probs(self) -> list[float]:
-        """Of each token that the model wrote."""
+        """The log-probability of each token that the model wrote."""
         return [value for span in self.spans for value in span.log_probs or ()]
 
     def played(self, task: Task) -> Played:
-        """As reward functions get it."""
+        """This rollout in the form that reward functions take."""
         written = [token for span in self.spans if span.log_probs for token in span.tokens]
         return Played(task, self.episode, written)
 

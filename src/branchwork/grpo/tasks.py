@@ -1,4 +1,4 @@
-"""From a recipe and the items of a data set to conversations with their environment."""
+"""Reading a data set's items as tasks, and starting a conversation with each task's environment."""
 
 import copy
 import inspect

@@ -87,7 +87,7 @@ class Toolbox:
             raise UserError(f"two tools have the same name: {', '.join(map(_name, functions))}")
         self._seconds, self._data_dir = seconds, data_dir
         self.schemas = f"[{', '.join(signature.schema for _, signature in self._tools.values())}]"
-        """In the form that chat templates take, as JSON."""
+        """The tools' schemas as JSON, in the form that chat templates take."""
 
     def run(self, call: Call) -> Message:
         """The result. Raises BadCall if the model is at fault, and CallFailed if the tool is."""

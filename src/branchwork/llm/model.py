@@ -19,7 +19,7 @@ CONNECTION_KEYS = ("base_url", "key_env", "concurrency", "price", "patience", "t
 
 
 class Price(Frozen):
-    """For a million tokens, in any unit. One number stands for both."""
+    """The price of a million tokens, in any unit. A single number sets both input and output."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)

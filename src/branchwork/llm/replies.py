@@ -19,7 +19,7 @@ _TOKENS_A_MESSAGE = 8
 
 class Reply(Stored):
     content: str = ""
-    """As the server sent it."""
+    """The reply's text, as the server sent it."""
     finish: str = "stop"
     """The server's reason: `stop`, `length` or `content_filter`."""
     prompt_tokens: int = 0

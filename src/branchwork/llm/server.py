@@ -181,7 +181,7 @@ class Server:
         return StopRun(f"there is no server of language models at {self._address}: {outage}")
 
     def _without_key(self, text: str) -> str:
-        """Also mends half a surrogate pair, which JSON allows and UTF-8 does not."""
+        """Hide the API key in `text`, and replace lone surrogates, which JSON allows and UTF-8 does not."""
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return (
             text.replace(self._key, f"${self._model.key_env}") if len(self._key) >= _SHORTEST_SECRET else text

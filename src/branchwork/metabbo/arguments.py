@@ -46,7 +46,7 @@ def whole(name: str, value: Any, least: float = -math.inf) -> int:
 
 
 def checked_bounds(bounds: Any) -> list[tuple[float, float]]:
-    """From (low, high) pairs or SciPy's `Bounds`."""
+    """Read bounds from (low, high) pairs or SciPy's `Bounds`. Raises a UserError for bad ones."""
     complaint = "bounds should be one (low, high) pair for each variable"
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         bounds = list(zip(bounds.lb, bounds.ub, strict=True))

@@ -29,9 +29,9 @@ class Provenance(Frozen):
     seconds: float = 0
     """CPU time of training, along the line of first parents."""
     functions: tuple[int, ...] = ()
-    """Those trained on."""
+    """The numbers of the functions that it was trained on."""
     suite: str = "bbob"
-    """The one that `functions` belong to."""
+    """The suite that `functions` belong to."""
     version: int = 1
     """The version of the optimizer's design. Only `pilot` has a second one."""
 
@@ -44,7 +44,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, folder: Path) -> "Checkpoint":
-        """From a checkpoint folder, or from what `branchwork export` wrote."""
+        """Read a checkpoint folder, or one that `branchwork export` wrote. Raises a UserError for others."""
         path = folder / "checkpoint" / FILE_NAME if (folder / "checkpoint").is_dir() else folder / FILE_NAME
         if not path.is_file():
             raise UserError(f"{folder} is not a checkpoint folder: there is no {path}")

@@ -1,4 +1,4 @@
-"""From an optimizer as people name it, such as `de`, `lde` or `lde=DIR`, to one that runs."""
+"""Building an optimizer from its name, such as `de`, `lde` or `lde=DIR`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ UNTRAINED = "untrained"
 
 @dataclass(frozen=True)
 class Contender:
-    """It carries its weights, so that a machine which shares no disk with this one can build it."""
+    """An optimizer's name with its weights, so that a machine that shares no disk with ours can build it."""
 
     kind: str
     checkpoint: Checkpoint | None = None

@@ -17,7 +17,7 @@ class ListedFile(NamedTuple):
     size: int | None
     """None where it is not known without fetching the file."""
     target: str = ""
-    """Of a link: where it points. It is never followed."""
+    """Where a symbolic link points. Links are never followed."""
 
 
 class Contents:
@@ -41,7 +41,7 @@ class Contents:
         return {group: files for group, files in groups.items() if files}
 
     def group(self, group: str) -> dict[str, ListedFile]:
-        """By path."""
+        """The files of one checkpoint or folder of artifacts, by path."""
         if stage := _CHECKPOINTS.get(group):
             entries = list_checkpoint(self._store, self.name, self.id, stage).items()
             return {
@@ -54,7 +54,7 @@ class Contents:
         return {key.removeprefix(f"{prefix}/"): ListedFile(None) for key in keys}
 
     def size(self, group: str, path: str) -> int:
-        """Of a file that may be shown or downloaded. Raises a 404 for any other path."""
+        """The size of a file that may be shown or downloaded. Raises a 404 for any other path."""
         if (entry := self.group(group).get(path)) is None or entry.target:
             raise HTTPException(404, f"{self.id} has no file {path}.")
         return (

@@ -54,7 +54,7 @@ class Ledgers:
             yield kept.ledger.read(packed=True).history
 
     def read_all(self) -> None:
-        """Before anyone asks. A fault waits for the page that shows it."""
+        """Read every ledger ahead of the first request. An error is left for the page that meets it."""
         with suppress(BranchworkError):
             for name in self.names():
                 with suppress(BranchworkError, HTTPException), self.current(name):

@@ -1,4 +1,4 @@
-"""From a table's rows of text to items: which row names the columns, and which rows are no items.
+"""Turning a table's rows of text into items: finding the header, and the rows that are not items.
 
 Nothing that could be data is dropped unseen. So a short row, a last row of totals, a filled column with no
 name, and a title that is not clearly marked as one are refused.

@@ -92,7 +92,7 @@ class Generator(Frozen):
         }
 
     def draw(self, name: str, count: int, seed: int) -> list[dict[str, Any]]:
-        """So many different puzzles, each as its `initial_state` and its `shortest` length."""
+        """Generate `count` different puzzles, each as its `initial_state` and its `shortest` length."""
         rng = Random(derive_seed(seed, "puzzles"))
         kind = cast(type[GeneratedPuzzle], puzzle_class(name))
         if not hasattr(kind, "generate"):

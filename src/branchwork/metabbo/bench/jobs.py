@@ -49,7 +49,7 @@ class Job:
 
 
 def plan(request: BenchRequest, contenders: Mapping[str, Contender]) -> list[Job]:
-    """In the order of the result's rows."""
+    """Divide a request into jobs, in the order of the result's rows."""
     items, suite = request.items(), suite_named(request.suite)
     for contender in contenders.values():
         check_objectives(contender.kind, items[0].objective_count)

@@ -25,9 +25,9 @@ class BenchRow(NamedTuple):
 class BenchResults:
     request: BenchRequest
     outcomes: Mapping[str, Outcomes]
-    """For each optimizer; its runs are in the order of function, instance and run."""
+    """Each optimizer's outcomes. Its runs are in the order of function, instance and run."""
     provenances: Mapping[str, Provenance]
-    """For each learned optimizer."""
+    """How each learned optimizer was trained."""
 
     def rows(self) -> Iterator[BenchRow]:
         request = self.request

@@ -22,7 +22,7 @@ class Summary(Frozen):
     targets_reached: float | None
     """The score, where the measure is COCO's targets."""
     interval: tuple[float, float]
-    """Of the score. From 0 to 1 where the runs are too few to tell."""
+    """The score's 95% confidence interval. It is (0, 1) if the runs are too few to estimate one."""
     area: float
     mean_rank: float
     wins: int
@@ -34,7 +34,7 @@ class Summary(Frozen):
     generalisation_gap: float | None
     """Performance on the functions trained on, less that on the others; needs some of each."""
     ert: dict[int, dict[str, float | None]]
-    """By function and target; None where no run met the target."""
+    """Expected running time in evaluations, by function and target; None where no run met the target."""
 
 
 def summarise(results: BenchResults) -> list[Summary]:

@@ -117,7 +117,7 @@ class _NotRandom:
 
 @dataclass(frozen=True)
 class Exact(_NotRandom):
-    """For the learners `es` and `backprop`."""
+    """Actions with no randomness, as the learners `es` and `backprop` need."""
 
     actions: Tensor  # (runs, ...)
 

@@ -50,7 +50,7 @@ class _JDEMemory:
         population.values = torch.cat([small.population.values, big.population.values], 1)
 
     def shrink(self, size: int) -> None:
-        """It has no archive."""
+        """Do nothing: this variant has no archive to shrink."""
 
     def _groups(self, whole: Population) -> Iterator[Subpopulation]:
         for ranks in (slice(0, SMALL), slice(SMALL, whole.size)):
@@ -69,7 +69,7 @@ class Selection:
     choices: Tensor  # (runs,)
     history: Tensor  # (runs, VARIANTS, _OF_A_VARIANT): as of the start of this period
     start: Population
-    """As it was at the start of this period."""
+    """The population as it was at the start of this period."""
     playing: list[tuple[int, Tensor, Population, _Memory]]
     """Between ask and tell: each variant in use, with its runs and their part of the state."""
 
@@ -88,7 +88,7 @@ class RLDASPolicy(nn.Module):
 
 @dataclass(frozen=True)
 class RLDAS:
-    """It chooses every 25 generations. The population shrinks from 17 a variable to 20."""
+    """Chooses a variant of DE every 25 generations. The population shrinks from 17 a variable to 20."""
 
     def spaces(self, dim: int) -> tuple[Box, Discrete]:  # type: ignore[type-arg,unused-ignore]
         return Box(-_LIMIT, _LIMIT, (FEATURES,)), Discrete(VARIANTS)

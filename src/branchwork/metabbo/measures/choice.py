@@ -7,7 +7,7 @@ from branchwork.metabbo.measures.protocol import Measure
 
 
 def measure_for(problems: Sequence[Any], device: str) -> Measure | None:
-    """None stands for COCO's targets."""
+    """The measure that suits this kind of problem, or None if COCO's targets score it."""
     if getattr(problems[0], "objectives", 1) > 1:
         from branchwork.metabbo.measures.hypervolume import Hypervolume
 

@@ -36,7 +36,7 @@ def resolve(optimizer: Any) -> tuple[Chooser, None] | tuple[None, Any]:
 
 
 class TensorEngine:
-    """On one thread: one run gains nothing from more, and they would contend with the function's."""
+    """Runs a torch optimizer on one thread: more would not help, and would slow the user's function."""
 
     def __init__(self, optimizer: Any, dim: int, budget: int, seed: int, start: Floats | None) -> None:
         import torch

@@ -129,7 +129,7 @@ def _rank(values: Floats, size: int, order: _Integers) -> None:
 
 @compiled
 def _cholesky(C: Floats, A: Floats) -> bool:
-    """On the lower triangles. Returns whether C is positive definite."""
+    """Cholesky factorisation that uses only the lower triangles. Returns whether C is positive definite."""
     for j in range(len(C)):
         for i in range(j, len(C)):
             rest = C[i, j]

@@ -60,7 +60,7 @@ def step_over(drawn: _Integers) -> None:
 
 @compiled
 def copy_rows(into: Floats, places: _Integers, rows: Floats) -> None:
-    """Each of `rows` `(runs, n, dim)` to its place in its run, in turn. The place -1 is none."""
+    """Copy `rows` `(runs, n, dim)` to their `places` in `into`, in order. A place of -1 skips the row."""
     runs, count, dim = rows.shape
     for r in range(runs):
         for i in range(count):

@@ -33,7 +33,7 @@ class Subpopulation:
         return cls(population, settings, settings, is_big)
 
     def trials(self, visitors: Tensor) -> Tensor:
-        """By rand/1/bin. The difference vector may also use `visitors`, `(runs, any, dim)`."""
+        """Trial points by rand/1/bin. The difference may also use `visitors`, `(runs, any, dim)`."""
         population, arena = self.population, self.population.arena
         lowest, span = arena.tensor(_BIG_RANGES if self.is_big else _SMALL_RANGES)
         chance, fresh = arena.uniform(2, *self.settings.shape)

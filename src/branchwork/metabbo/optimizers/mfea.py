@@ -17,7 +17,7 @@ from branchwork.metabbo.optimizers.protocol import Arena, pick
 @dataclass(frozen=True)
 class MFEA:
     population: int = 50
-    """For each task."""
+    """The number of individuals for each task."""
     rmp: float = 0.3
     """The random mating probability: that parents from two tasks are crossed."""
     eta_c: float = 2

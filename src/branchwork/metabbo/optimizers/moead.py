@@ -114,7 +114,7 @@ class MOEAD:
     """Tchebycheff's subproblems for two objectives, and boundary intersection for more."""
 
     population: int = 100
-    """At most; the weights are the largest even lattice that fits."""
+    """An upper limit: the weight vectors are the largest evenly spaced lattice that is no larger."""
     neighbours: int = 20
     local: float = 0.9
     eta: float = 20

@@ -20,7 +20,7 @@ class Arena:
     objectives: int = 1
     """Above 1, `tell` gets values `(runs, n, objectives)`."""
     tasks: int = 1
-    """Above 1, each so many consecutive rows are the tasks of one multitask run, and may share points."""
+    """The number of consecutive rows that are the tasks of one multitask run, and may share points."""
 
     @property
     def device(self) -> torch.device:

@@ -79,7 +79,7 @@ class SHADEState:
 
 
 def positive_cauchy(centre: Tensor, uniform: Tensor) -> Tensor:
-    """By the inverse of its distribution function, which spares the paper's redrawing."""
+    """Cauchy samples above 0, by the inverse distribution function. The paper redraws until it gets one."""
     lowest = torch.atan(-centre / _SPREAD)
     return centre + _SPREAD * torch.tan(lowest + uniform * (math.pi / 2 - lowest))
 

@@ -1,4 +1,4 @@
-"""From items to problems."""
+"""Building the problems that items name."""
 
 from collections.abc import Iterable
 from functools import lru_cache

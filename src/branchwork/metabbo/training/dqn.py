@@ -51,7 +51,7 @@ class DQN(AdamLearner):
         return torch.where(at_random, noise.argmax(-1), ActionValues(q).sample(generator))
 
     def _shared(self, rewards: Tensor) -> Tensor:
-        """With repeats, how far each did better than the others on its problem, in standard deviations."""
+        """The rewards, standardised among the repeats of each problem if there are several."""
         if self.config.repeats == 1:
             return rewards[:, None]
         peers = rewards.view(-1, self.config.repeats)

@@ -17,7 +17,7 @@ from branchwork.runtime.seeds import derive_seed
 
 @dataclass(frozen=True)
 class Transition:
-    """Each field has environments on its first axis."""
+    """One step of all the environments, which lie on the first axis of each field."""
 
     observations: Tensor
     memory: Tensor

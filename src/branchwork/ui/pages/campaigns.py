@@ -19,7 +19,7 @@ class ListedCampaign(NamedTuple):
 
 
 def listing(request: Request) -> Response:
-    """Those that run come first, and then the latest. One that cannot be read is named, with the cause."""
+    """List the campaigns: running ones first, then the latest. An unreadable one is shown with its error."""
     ledgers, found, unreadable = ledgers_of(request), [], {}
     for name in ledgers.names():
         try:

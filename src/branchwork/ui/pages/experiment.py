@@ -78,7 +78,7 @@ def details(request: Request) -> Response:
 
 
 def _log(content: bytes) -> LogExcerpt:
-    """As a terminal would leave it: no colour codes, and only the last state of a progress bar."""
+    """A log as a terminal would leave it: no colour codes, and only the last state of a progress bar."""
     lines = _TERMINAL_CODES.sub("", content.decode(errors="replace")).split("\n")
     text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).rstrip()
     return LogExcerpt(text[-_LOG_BYTES:], len(text) > _LOG_BYTES)

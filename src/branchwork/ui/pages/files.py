@@ -82,7 +82,7 @@ def _contents(request: Request) -> Contents:
 
 
 def _path_in(request: Request, group: str) -> str:
-    """From the address as it was sent, since a file's name need not be UTF-8."""
+    """The file's path, read from the raw URL, since a file's name need not be UTF-8."""
     sent = request.scope["raw_path"].decode("latin-1")
     return unquote(sent.partition(f"/files/{group}/")[2], errors="surrogateescape")
 
@@ -97,7 +97,7 @@ def _download(name: str, write: Callable[[Path], Path]) -> Response:
 
 
 def _text(start: bytes) -> str | None:
-    """None unless it is UTF-8 text. It may end within a character."""
+    """The content as text, or None if it is not UTF-8. The last character may be cut off."""
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start)
     except UnicodeDecodeError:

@@ -9,7 +9,7 @@ from branchwork.metabbo.learned.gleet import kernel
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """From and to `(swarms, particles, width)`."""
+    """Scaled dot-product attention. The inputs and the result are `(swarms, particles, width)`."""
     if q.is_cpu and q.dtype == torch.float32 and q.shape == k.shape and q.shape[1] <= kernel.LANES:
         dense = q.contiguous(), k.contiguous(), v.contiguous()
         attended: Tensor = _Compiled.apply(*dense)  # type: ignore[no-untyped-call]

@@ -13,9 +13,9 @@ class Launch(NamedTuple):
     start: Literal["fresh", "random", "best", "near"]
     """`fresh` is the starting point the first time and a random one later; `near` is the best, moved."""
     step: float = 0
-    """As a share of the range; 0 takes over the step of the run that found the best point."""
+    """The first step size, as a share of the range. 0 takes that of the run that found the best point."""
     population: float = 1
-    """As a multiple of CMA-ES's default."""
+    """The population's size, as a multiple of CMA-ES's default."""
     surrogate: bool = False
     inherits: bool = False
     """Whether it takes over what the run that found the best point had learned of the Hessian."""

@@ -16,7 +16,7 @@ from branchwork.metabbo.problems.instances import orthonormal
 from branchwork.runtime.seeds import derive_seed
 
 LANDSCAPES = {"bowl": 0.40, "ripples": 0.16, "rings": 0.12, "fractal": 0.08, "basins": 0.16, "wells": 0.08}
-"""Each one's share of the problems."""
+"""The share of the generated problems that each kind of landscape gets."""
 TRAITS = len(LANDSCAPES) + 12
 
 _BOWL, _RIPPLES, _RINGS, _FRACTAL, _BASINS, _WELLS = range(len(LANDSCAPES))

@@ -28,7 +28,7 @@ class Experience:
     """The policy's, or in imitation the teacher's."""
     importance: list[float] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
-    """Before each decision, and once more at the end. A reward is their rise."""
+    """The score before each decision and at the end. A decision's reward is the rise that follows it."""
 
 
 class PilotLearner:

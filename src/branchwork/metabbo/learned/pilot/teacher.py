@@ -50,7 +50,7 @@ class Teacher:
         return run.part.spread > (0.004 if leads else 0.03) * error and not stagnant
 
     def _launches(self, p: Portfolio) -> list[str]:
-        """In order of preference; the last is always allowed."""
+        """The launches that the teacher would make, best first. The last is always allowed."""
         problem, left = self.problem, (p.budget - p.evaluations) / p.dim
         runs = {name: tally.runs for name, tally in zip(NAMES, p.tallies, strict=True)}
         fresh = "surrogate" if left < 250 else "cma3" if left < 800 else "cma6"

@@ -21,7 +21,7 @@ class LaunchV1(NamedTuple):
     part: PartName
     start: Literal["random", "centre", "best"]
     step: float = 0
-    """As a share of the range."""
+    """The first step size, as a share of the range."""
     blocks: int = 1
     """The population, in default populations."""
 
