@@ -85,7 +85,8 @@ class _Run:
 @cache
 def _inverse_directions(objectives: int) -> Floats:
     """`(objectives, directions)`: 1 over the coordinates of evenly spread positive unit vectors."""
-    spread = norm.ppf(0.5 + qmc.Sobol(objectives, rng=0).random(_DIRECTIONS) / 2)
+    sequence = qmc.Sobol(objectives, seed=np.random.default_rng(0))  # SciPy has `rng` only from 1.15 on
+    spread = norm.ppf(0.5 + sequence.random(_DIRECTIONS) / 2)
     return np.ascontiguousarray((np.linalg.norm(spread, axis=1, keepdims=True) / spread).T)
 
 
