@@ -5,6 +5,7 @@ CONDA := $(firstword $(foreach tool,micromamba conda,$(shell command -v $(tool))
 OLDEST := .tools/oldest
 # The tests that need no other extra, and no package that the tests only compare with.
 OLDEST_TESTS ?= $(addprefix tests/,agents api config data llm search store stores ui test_errors.py test_statistics.py) \
+	$(addprefix tests/,cli/test_agent.py cli/test_daily.py cli/test_split.py execution/test_bundle.py) \
 	$(addprefix --ignore=tests/,agents/test_bluesky.py data/test_assign.py)
 
 .PHONY: setup run test test-all test-oldest stack lint format minio compose constraints

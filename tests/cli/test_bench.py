@@ -244,3 +244,12 @@ def test_a_wrong_name_is_refused_before_torch_or_ray_loads(tmp_path):
     ended = subprocess.run(command, capture_output=True, text=True)
 
     assert (ended.returncode, ended.stdout.strip()) == (2, "set()")
+
+
+def test_without_ray_only_the_serial_mode_runs(bench, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    status, printed = bench(mode="full")
+    assert status == 2
+    assert "every --mode but serial runs on Ray: this needs branchwork[ray]" in printed.err
+    assert not (tmp_path / "rows.csv").exists()
+    assert bench(mode="serial")[0] == 0

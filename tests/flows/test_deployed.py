@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import sys
 from uuid import uuid4
 
 import httpx
@@ -158,3 +159,11 @@ def test_a_benchmark_explains_its_table_and_links_to_its_rows_and_plots(folder_s
     assert len(list(csv.DictReader(run.follow(key, "Download the rows").iter_lines()))) == 2 * 2 * 2
     for plot in ("Score by evaluations", "Convergence"):
         assert run.follow(key, plot).content.startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("module", "extra"), [("numba", "metabbo"), ("ray", "ray")])
+def test_a_benchmark_names_the_extra_that_its_worker_lacks(folder_store, monkeypatch, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    state = Run(benchmark, folder_store).state
+    assert state.is_failed()
+    assert state.message.startswith(f"this needs branchwork[{extra}]")
