@@ -4,8 +4,8 @@ WORKERS ?= --numprocesses 2 --dist loadgroup
 CONDA := $(firstword $(foreach tool,micromamba conda,$(shell command -v $(tool))))
 OLDEST := .tools/oldest
 # The tests that need no other extra, and no package that the tests only compare with.
-OLDEST_TESTS ?= $(addprefix tests/,agents api config data llm search store stores ui test_errors.py test_statistics.py) \
-	$(addprefix tests/,cli/test_agent.py cli/test_daily.py cli/test_split.py execution/test_bundle.py) \
+OLDEST_TESTS ?= $(addprefix tests/,agents api config data ledger llm search store stores study ui test_extras.py test_statistics.py) \
+	$(addprefix tests/,cli/test_agent.py cli/test_ask.py cli/test_daily.py cli/test_split.py execution/test_bundle.py) \
 	$(addprefix --ignore=tests/,agents/test_bluesky.py data/test_assign.py)
 
 .PHONY: setup run test test-all test-oldest stack lint format minio compose constraints
@@ -33,7 +33,7 @@ test-oldest: $(OLDEST)/ready minio
 # The lower bounds of pyproject.toml, exactly. Of the extras it has only the two that need no torch or Ray.
 $(OLDEST)/ready: pyproject.toml images/requirements.py
 	$(PYTHON) -m venv --clear $(OLDEST)
-	$(PYTHON) images/requirements.py pyproject.toml --oldest --extras arrow,llm > $(OLDEST)/oldest.txt
+	$(PYTHON) images/requirements.py pyproject.toml --oldest --extras gp,llm > $(OLDEST)/oldest.txt
 	$(OLDEST)/bin/pip install --quiet --requirement $(OLDEST)/oldest.txt --editable . \
 		event-model hypothesis playwright pytest pytest-timeout pytest-xdist
 	$(OLDEST)/bin/python -m compileall -q src/branchwork src/branchwork/flows/ src/branchwork/tasks/

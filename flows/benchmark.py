@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from branchwork.config.base import explain
 from branchwork.config.settings import Settings
-from branchwork.errors import require_extra
+from branchwork.extras import require_extra
 from branchwork.flows.runs import failing_plainly, name_this_run
 from branchwork.metabbo.bench.request import BenchRequest, Mode
 from branchwork.store import open_store

@@ -11,7 +11,6 @@ import tomllib
 from pathlib import Path
 
 import httpx
-import pyarrow
 import pytest
 from pyarrow import parquet
 
@@ -21,6 +20,15 @@ ROOT = Path(__file__).parents[1]
 TUNE = ["tune", "--metric", "score", "--goal", "maximize", "--experiments", "14"]
 SCRIPT = ["--", "sh", "-c", "echo score=${0#--x=}", "--x=uniform(0,1)"]
 BENCH = ["bench", "--optimizers", "de", "--out", "rows.csv"]
+STUDY = """
+from branchwork import api
+
+study = api.study("lab", {"x": {"low": 0, "high": 1}}, constraints={"size": {"max": 0.5}})
+for _ in range(20):
+    x = (trial := study.ask()).params["x"]
+    study.tell(trial, None if x < 0.15 else {"score": x, "metrics": {"size": x}})
+print(len(api.ledger("lab")), 0.48 < study.status().best_score <= 0.5)
+"""
 TRAINED = {
     "metabbo": {
         "optimizer": "lde",
@@ -113,8 +121,8 @@ def test_it_holds_nothing_heavy_and_is_under_600_mb(branchwork, home):
     listed = json.loads(branchwork.attempt("pip", "list", "--format=json").stdout)
     names = {package["name"].lower() for package in listed}
     assert {"prefect", "prefect-docker", "docker", "boto3", "optuna"} <= names
-    assert not names & {"torch", "ray", "numba", "llvmlite", "botorch", "transformers", "pyarrow"}
-    assert any(home.glob("lib/*/site-packages/scipy/__pycache__/*.pyc"))  # these count too
+    assert not names & {"torch", "ray", "numba", "llvmlite", "botorch", "transformers", "scipy"}
+    assert any(home.glob("lib/*/site-packages/numpy/__pycache__/*.pyc"))  # these count too
     files = (file for file in home.rglob("*") if file.is_file() and not file.is_symlink())
     assert sum(file.stat().st_size for file in files) < 600e6
 
@@ -147,7 +155,11 @@ def test_the_command_example_learns_and_can_be_exported_and_shown(branchwork, tm
     assert status["winner"] in branchwork.page("/campaigns/command")
 
     branchwork.refusal("mlflow", "export", "command", "--mlflow", "sqlite:///mlflow.db")
-    branchwork.refusal("arrow", "agent", "command", "--parquet", "streams")
+
+
+def test_a_study_with_constraints_and_failures_runs_and_gives_its_table(branchwork):
+    done = branchwork.attempt("python", "-c", STUDY)
+    assert (done.stdout, done.stderr) == ("20 True\n", "")
 
 
 def test_a_campaign_runs_as_a_prefect_flow(branchwork):
@@ -167,13 +179,13 @@ def test_a_campaign_runs_as_a_prefect_flow(branchwork):
         ("llm", ["run", "example:helpdesk"]),
         ("ray", ["run", "example:command", "--executor", "ray"]),
         ("ray", [*TUNE, "--executor", "ray", *SCRIPT]),
-        ("arrow", ["split", "items.parquet", "--out", "splits"]),
+        ("gp", ["ask", "lab", "--file", "observed.yaml"]),
     ],
     ids=lambda value: value if isinstance(value, str) else " ".join(value[:2]),
 )
 def test_a_missing_extra_is_named_before_anything_is_written(branchwork, tmp_path, extra, arguments):
     (tmp_path / "pilot.yaml").write_text("{name: pilot, workload: {kind: pilot}, budget: {experiments: 1}}")
-    (tmp_path / "items.parquet").write_bytes(b"PAR1")
+    (tmp_path / "observed.yaml").write_text("{space: {x: {low: 0, high: 1}}, observers: [cluster]}")
     assert branchwork.refusal(extra, *arguments)[-1].startswith(f"branchwork[{extra}] @ git+file://")
 
 
@@ -212,13 +224,10 @@ def test_a_campaign_that_was_trained_elsewhere_can_be_read(branchwork, tmp_path,
 
 
 def test_the_command_in_a_refusal_installs_the_extra(branchwork, tmp_path):
-    parquet.write_table(pyarrow.table({"x": range(20)}), tmp_path / "items.parquet")
-    split = ["split", "items.parquet", "--out", "splits"]
-    python, *arguments = branchwork.refusal("arrow", *split)
+    python, *arguments = branchwork.refusal("llm", "run", "example:helpdesk", "--dry-run")
     try:
         done = branchwork.attempt(python, *arguments, PATH=os.environ["PATH"])
         assert done.returncode == 0, done.stderr[-3000:]
-        branchwork(*split)
-        assert any((tmp_path / "splits").iterdir())
+        assert "It would" in branchwork("run", "example:helpdesk", "--dry-run")
     finally:
-        branchwork.attempt("pip", "uninstall", "--yes", "pyarrow")  # the other tests share the environment
+        branchwork.attempt("pip", "uninstall", "--yes", "openai")  # the other tests share the environment

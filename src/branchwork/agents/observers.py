@@ -10,7 +10,7 @@ from branchwork.agents.protocol import NO_CONTEXT, Context, Document
 from branchwork.agents.scaling import bounded
 from branchwork.config.campaign import Count, Goal
 from branchwork.config.space import Params, Space
-from branchwork.errors import require_extra
+from branchwork.extras import require_extra
 
 
 class _ItemScores:

@@ -82,7 +82,7 @@ def run_stage(
 
 
 @dataclass
-class _Progress:
+class _Underway:
     stages: list[Stage]
     """Those that have not started."""
     is_new: bool
@@ -95,7 +95,7 @@ class InFlight:
 
     def __init__(self, driver: Driver, runner: StageRunner) -> None:
         self._driver, self._runner = driver, runner
-        self._unfinished: dict[str, _Progress] = {}
+        self._unfinished: dict[str, _Underway] = {}
         self._next_look = time.monotonic() + WAKE_SECONDS
         self.ended: dict[str, StageResult] = {}
         """Experiments whose last stage has ended, or that have failed, in that order."""
@@ -111,7 +111,7 @@ class InFlight:
             if m != "propose" or id not in self._driver.history.reruns
         ]
         usual: list[Stage] = ["val" if method == "evaluate" else method for method in methods]
-        self._unfinished[id] = _Progress(list(stages) or usual, is_new)
+        self._unfinished[id] = _Underway(list(stages) or usual, is_new)
         self._submit_next(id)
 
     def resume(self, id: str) -> None:

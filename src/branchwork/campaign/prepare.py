@@ -11,8 +11,9 @@ from branchwork.config.campaign import Budget, Campaign, WorkloadSpec
 from branchwork.config.settings import MethodName, Settings
 from branchwork.data import Splits
 from branchwork.data.loading import load_splits
-from branchwork.errors import UserError, require_extra
+from branchwork.errors import UserError
 from branchwork.execution.protocol import Executor, load_executor
+from branchwork.extras import require_extra
 from branchwork.ledger.events import FinalTest
 from branchwork.llm.model import Model
 from branchwork.runtime.machine import available_cpus, has_gpu

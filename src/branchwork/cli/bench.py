@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from branchwork.errors import MissingExtra, UserError, require_extra
+from branchwork.errors import MissingExtra, UserError
+from branchwork.extras import require_extra
 
 if TYPE_CHECKING:
     from branchwork.metabbo.bench.request import BenchRequest

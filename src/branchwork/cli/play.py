@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from branchwork.cli.options import StoreOption
-from branchwork.errors import UserError, require_extra
+from branchwork.errors import UserError
+from branchwork.extras import require_extra
 
 if TYPE_CHECKING:
     from branchwork.grpo import Trajectory

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from branchwork.built_in import BuiltIn
 from branchwork.config.base import explain
 from branchwork.config.campaign import Plugin
-from branchwork.errors import UserError, require_extra, suggestion
+from branchwork.errors import UserError, suggestion
+from branchwork.extras import require_extra
 
 
 def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, place: str) -> type[Any]:

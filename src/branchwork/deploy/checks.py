@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 from branchwork.config.settings import USUAL_METHODS, Settings
-from branchwork.errors import BranchworkError, StoreError, UserError, require_extra
+from branchwork.errors import BranchworkError, StoreError, UserError
+from branchwork.extras import require_extra
 from branchwork.runtime.cluster import ray_session
 from branchwork.runtime.machine import gpu_devices, has_gpu
 from branchwork.store.urls import open_store, probe

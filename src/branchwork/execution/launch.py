@@ -12,7 +12,7 @@ from typing import Protocol
 from branchwork.config.units import size_in_bytes
 from branchwork.execution.protocol import WorkerLost
 from branchwork.execution.workspace import Workspace
-from branchwork.runtime.forks import Child, ForkServers
+from branchwork.runtime.forks import ForkServers, GuardedProcess
 from branchwork.runtime.machine import thread_limits
 from branchwork.runtime.processes import describe_exit, on_this_machine
 
@@ -76,7 +76,7 @@ def _program(workspace: Workspace) -> list[str]:
 class Process:
     """A stage that is a child of a fork server, held to its limit of memory."""
 
-    def __init__(self, child: Child, memory: str | None) -> None:
+    def __init__(self, child: GuardedProcess, memory: str | None) -> None:
         self.fault: str | None = None
         self.signalled = False
         self._child, self._memory = child, memory

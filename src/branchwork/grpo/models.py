@@ -9,7 +9,8 @@ import torch
 import transformers
 from torch import Tensor
 
-from branchwork.errors import MissingExtra, UserError, install_advice
+from branchwork.errors import MissingExtra, UserError
+from branchwork.extras import install_advice
 from branchwork.grpo.chat import Chat
 from branchwork.grpo.policy import Policy, Weights
 from branchwork.grpo.puzzles.protocol import Puzzle

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import ValidationError
 
 from branchwork.config.base import Stored
-from branchwork.errors import StoreError, UserError, require_extra
+from branchwork.errors import StoreError, UserError
+from branchwork.extras import require_extra
 from branchwork.ledger.view import CampaignView
 from branchwork.llm.account import Account
 from branchwork.llm.model import CONNECTION_KEYS, Model

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from branchwork.errors import require_extra
+from branchwork.extras import require_extra
 
 # The exports are listed in __init__.pyi, and load on first use so that light commands stay light.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -20,7 +20,7 @@ class Anytime(NamedTuple):
     """A suite's own, where it is not COCO's targets."""
 
 
-class Optimizer(NamedTuple):
+class OptimizerSection(NamedTuple):
     training: Chart | None
     anytime: Anytime | None
 
@@ -43,7 +43,7 @@ class _AnytimeLog(BaseModel):
     measure: str | None = None
 
 
-def optimizer_of(history: History, artifacts: Artifacts) -> Optimizer:
+def optimizer_of(history: History, artifacts: Artifacts) -> OptimizerSection:
     measures: list[str] = []
 
     def episodes(content: bytes) -> list[_Episode]:
@@ -52,7 +52,7 @@ def optimizer_of(history: History, artifacts: Artifacts) -> Optimizer:
         return log.curve
 
     logs, test = artifacts.along_training("training.json", episodes), history.test
-    return Optimizer(
+    return OptimizerSection(
         training_curve(logs, "episode", measures[-1], lambda e: e.targets_reached) if logs else None,
         artifacts.read(test.winner, "test", "anytime.json", _anytime) if test else None,
     )

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from branchwork.errors import BranchworkError, UserError, require_extra
+from branchwork.errors import BranchworkError, UserError
+from branchwork.extras import require_extra
 from branchwork.ledger.events import Entry, Proposed, Recorded
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History

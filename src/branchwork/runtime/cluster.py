@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from branchwork.errors import BranchworkError, UserError, require_extra
+from branchwork.errors import BranchworkError, UserError
+from branchwork.extras import require_extra
 from branchwork.runtime.environment import variables
 from branchwork.runtime.machine import available_cpus
 from branchwork.runtime.processes import bound_to_this_process

@@ -18,7 +18,7 @@ from typing import Self
 import psutil
 
 
-class Child:
+class GuardedProcess:
     """A process below a guard, with a thread that reads its output."""
 
     def __init__(self, output: int, status: int, on_output: Callable[[bytes], object]) -> None:
@@ -100,7 +100,7 @@ class ForkServer:
         scratch: Path,
         on_output: Callable[[bytes], object],
         module: str | None = None,
-    ) -> Iterator[Child]:
+    ) -> Iterator[GuardedProcess]:
         """Run `command` in `folder` until it exits or the block ends.
 
         If it is `python -m MODULE ...`, name the `module`, and it runs in a fork of the server where that is
@@ -108,7 +108,7 @@ class ForkServer:
         """
         job = {"command": list(command), "folder": str(folder), "scratch": str(scratch), "module": module}
         (hear, control), (output, speak), (status, tell) = os.pipe(), os.pipe(), os.pipe()
-        child = Child(output, status, on_output)
+        child = GuardedProcess(output, status, on_output)
         try:
             try:
                 self._send(job, hear, speak, tell)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import boto3
@@ -54,6 +54,12 @@ _CHECK_KEYS = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 _RENEW = "renew them and run again, which resumes the campaign"
 
 
+def _send_empty_body_at_once(request: Any, **_: Any) -> None:
+    """If MinIO answers `Expect: 100-continue` for an empty body, older botocore hangs on the next request."""
+    if request.headers.get("Content-Length") == "0":
+        request.headers.pop("Expect", None)
+
+
 class S3Store:
     def __init__(self, url: str) -> None:
         self._bucket, _, prefix = url.removeprefix("s3://").rstrip("/").partition("/")
@@ -67,6 +73,7 @@ class S3Store:
             region = os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None
             self._session = boto3.Session(botocore_session=session, region_name=region)
             self._client = self._session.client("s3", config=_CONFIG)
+            self._client.meta.events.register("before-send.s3.PutObject", _send_empty_body_at_once)
         except (BotoCoreError, ValueError) as error:
             raise UserError(f"cannot open {url}: {error}") from None
 

@@ -11,7 +11,7 @@ from skillopt.optimizer import scheduler, skill
 from branchwork.llm import Unusable
 from branchwork.workloads.skill.document import Document, Edit, apply_edit, with_guidance
 from branchwork.workloads.skill.labels import choose_labels, describing
-from branchwork.workloads.skill.options import Options
+from branchwork.workloads.skill.options import SkillOptions
 from branchwork.workloads.skill.replies import Rules
 from branchwork.workloads.skill.schedule import edit_budget, place_of, progress_of
 from branchwork.workloads.skill.scoring import build_scorer, fill
@@ -74,7 +74,7 @@ def test_the_gate_agrees_with_skillopt():
 def test_an_epoch_covers_the_items_and_ends_in_a_slow_update():
     with Simulation(MemoryStore(), search={"traces": 1}) as simulation:
         ids = [simulation.propose().id for _ in range(9)][1:]
-        places = [place_of(simulation.history, id, list(range(12)), Options(batch=4)) for id in ids]
+        places = [place_of(simulation.history, id, list(range(12)), SkillOptions(batch=4)) for id in ids]
     began = [place.epoch_began and place.epoch_began.id for place in places]
     assert began == [None, None, None, "e0002", None, None, None, "e0006"]
     for epoch in (places[:3], places[4:7]):
@@ -175,7 +175,7 @@ def test_good_edits_survive_prose_and_bad_neighbours():
     ],
 )
 def test_built_in_scorers(scorer, answer, right, wrong):
-    score = build_scorer(Options(score=scorer))
+    score = build_scorer(SkillOptions(score=scorer))
     scores = [score(reply, {"answer": answer})[0] for reply in right + wrong]
     assert scores == [1] * len(right) + [0] * len(wrong)
 

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from branchwork.agents.streams.fields import Row
-from branchwork.agents.streams.models import Start, Stream
+from branchwork.agents.streams.models import RunStart, Stream
 from branchwork.config.base import Frozen
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
@@ -21,7 +21,7 @@ class Beliefs(Frozen):
     agent: str
     rows: dict[Stream, Row]
     """The latest report. For the asynchronous agent, the latest row of each stream."""
-    run: Start | None = None
+    run: RunStart | None = None
     """The run that the asynchronous agent's next answer may continue."""
 
 

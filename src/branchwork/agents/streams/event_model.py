@@ -6,12 +6,12 @@ from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from branchwork.agents.streams.fields import Columns, Form
-from branchwork.agents.streams.models import STREAMS, Start, Stop, Stream, TimedRow
+from branchwork.agents.streams.models import STREAMS, RunStart, RunStop, Stream, TimedRow
 
 Named = tuple[str, dict[str, Any]]
 
 
-def documents_of(start: Start, rows: list[TimedRow], stop: Stop | None) -> Iterator[Named]:
+def documents_of(start: RunStart, rows: list[TimedRow], stop: RunStop | None) -> Iterator[Named]:
     """The named documents of the run that has these parts. Exporting twice gives the same uids."""
     about = {"uid": _uid(start), **start.model_dump(include={"time", "agent", "goal", "seed"})}
     # A parameter's name may hold a dot, which no key of a start document may.
@@ -28,7 +28,7 @@ def documents_of(start: Start, rows: list[TimedRow], stop: Stop | None) -> Itera
     yield "stop", _stop(start, rows, stop) | {"num_events": counts}
 
 
-def _descriptor(start: Start, entries: list[TimedRow], keys: dict[str, str]) -> dict[str, Any]:
+def _descriptor(start: RunStart, entries: list[TimedRow], keys: dict[str, str]) -> dict[str, Any]:
     columns = Columns()
     for entry in entries:
         columns.admit(entry.data)
@@ -46,7 +46,7 @@ def _data_key(name: str, form: Form | None) -> dict[str, Any]:
     return {"source": name, "dtype": "array" if shape else kind or "number", "shape": list(shape)}
 
 
-def _event(start: Start, entry: TimedRow, number: int, keys: dict[str, str]) -> dict[str, Any]:
+def _event(start: RunStart, entry: TimedRow, number: int, keys: dict[str, str]) -> dict[str, Any]:
     return {
         "uid": _uid(start, entry.stream, str(number)),
         "descriptor": _uid(start, entry.stream),
@@ -57,7 +57,7 @@ def _event(start: Start, entry: TimedRow, number: int, keys: dict[str, str]) -> 
     }
 
 
-def _stop(start: Start, rows: list[TimedRow], stop: Stop | None) -> dict[str, Any]:
+def _stop(start: RunStart, rows: list[TimedRow], stop: RunStop | None) -> dict[str, Any]:
     return {
         "uid": _uid(start, "stop"),
         "run_start": _uid(start),
@@ -78,5 +78,5 @@ def _legal_keys(names: Iterable[str]) -> dict[str, str]:
     return keys
 
 
-def _uid(start: Start, *parts: str) -> str:
+def _uid(start: RunStart, *parts: str) -> str:
     return str(uuid5(NAMESPACE_OID, "/".join([start.id, *parts])))

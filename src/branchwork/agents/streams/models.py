@@ -15,7 +15,7 @@ Stream = Literal["tell", "ask", "report"]
 STREAMS: tuple[Stream, ...] = get_args(Stream)
 
 
-class Start(Frozen):
+class RunStart(Frozen):
     """Which agent a run belongs to, and how the agent was built."""
 
     id: str = Field(default_factory=lambda: f"{time.time_ns()}-{uuid4().hex[:8]}")
@@ -35,7 +35,7 @@ class TimedRow(Frozen):
     data: Row
 
 
-class Stop(Frozen):
+class RunStop(Frozen):
     """When and why a run ended."""
 
     time: float = Field(default_factory=time.time)
@@ -46,6 +46,6 @@ class Chunk(Frozen):
     """The rows of one write to the store. Each chunk can be read without the others."""
 
     format: Literal[1] = 1
-    start: Start
+    start: RunStart
     entries: list[TimedRow]
-    stop: Stop | None = None
+    stop: RunStop | None = None

@@ -8,7 +8,7 @@ from typing import Any
 from branchwork.agents.arguments import as_count, as_point, checked_arguments, copied, score_or_none
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document
 from branchwork.agents.streams.fields import Columns, Row, checked_point, flatten, point_fields
-from branchwork.agents.streams.models import STREAMS, Start, Stop, Stream, TimedRow
+from branchwork.agents.streams.models import STREAMS, RunStart, RunStop, Stream, TimedRow
 from branchwork.agents.streams.run import Run, experiment_fields, outcome_field
 from branchwork.config.campaign import Goal
 from branchwork.config.space import Params, Space
@@ -39,7 +39,7 @@ class Recorder:
             UserError: An argument is not valid.
         """
         self.agent = agent
-        self.runs = [Run(Start(agent=name or type(agent).__name__, space=space, seed=seed, goal=goal))]
+        self.runs = [Run(RunStart(agent=name or type(agent).__name__, space=space, seed=seed, goal=goal))]
         self._space = space
         self._columns = {stream: Columns() for stream in STREAMS}
         self._layout = getattr(agent, "layout", None)
@@ -89,7 +89,7 @@ class Recorder:
 
     def close(self, reason: str = "finished") -> None:
         """Mark the current run as ended, for this `reason`."""
-        self.runs[-1].stop = Stop(reason=reason)
+        self.runs[-1].stop = RunStop(reason=reason)
 
     def _call(self, method: str, *args: Any, context: Context) -> Any:
         given = {"context": context} if method in self._aware else {}
@@ -119,7 +119,7 @@ class Recorder:
     def _restart(self, layout: object) -> None:
         self.close(f"the layout changed from {self._layout} to {layout}")
         ended = self.runs[-1]
-        start = Start(**ended.start.model_dump(exclude={"id", "time"}))
+        start = RunStart(**ended.start.model_dump(exclude={"id", "time"}))
         self.runs.append(Run(start, [TimedRow(stream="tell", data=row) for row in ended.rows("tell")]))
         self._columns |= {"ask": Columns(), "report": Columns()}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from branchwork.agents.protocol import Context, Observation, Parent
 from branchwork.agents.streams.event_model import documents_of
 from branchwork.agents.streams.fields import Row, point_of
-from branchwork.agents.streams.models import Start, Stop, Stream, TimedRow
+from branchwork.agents.streams.models import RunStart, RunStop, Stream, TimedRow
 from branchwork.errors import StoreError
 
 if TYPE_CHECKING:
@@ -21,9 +21,9 @@ _OF_PARENT = tuple(Parent.model_fields)
 class Run:
     """All that one agent was told, proposed and believed, from its start with no knowledge."""
 
-    start: Start
+    start: RunStart
     entries: list[TimedRow] = field(default_factory=list)
-    stop: Stop | None = None
+    stop: RunStop | None = None
     """None while the run goes on, and if a crash ended it."""
 
     def rows(self, stream: Stream) -> list[Row]:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from branchwork.agents.streams.beliefs import Beliefs, load_beliefs, save_beliefs
 from branchwork.agents.streams.fields import Columns, Row
-from branchwork.agents.streams.models import Chunk, Stop, Stream
+from branchwork.agents.streams.models import Chunk, RunStop, Stream
 from branchwork.agents.streams.run import Run
 from branchwork.errors import UserError
 from branchwork.store import Store
@@ -25,7 +25,7 @@ class StreamWriter:
 
     def __init__(self, store: Store, campaign: str) -> None:
         self._store, self._root = store, CampaignKeys(campaign).agents
-        self._written: dict[str, tuple[int, Stop | None]] = {}
+        self._written: dict[str, tuple[int, RunStop | None]] = {}
         self._shared: dict[str, int] = {}
         """For each shared run, how many observations others had stored when this writer joined it."""
 

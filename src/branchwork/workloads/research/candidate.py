@@ -18,7 +18,7 @@ from branchwork.workloads.command import Command
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
 from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.limits import Crash, run_limited
-from branchwork.workloads.research.options import Options
+from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project, place_file
 from branchwork.workloads.research.sandbox import Access, Sandbox
 
@@ -30,7 +30,9 @@ _PASSED_ON = {"experiment", "params", "seed", "root_seed", "cpus", "gpus"}
 class Runner:
     """Runs candidates for one stage. Every method raises Crash for a fault of the candidate."""
 
-    def __init__(self, options: Options, project: Project, request: TrainRequest | EvaluateRequest) -> None:
+    def __init__(
+        self, options: ResearchOptions, project: Project, request: TrainRequest | EvaluateRequest
+    ) -> None:
         self._options, self._project, self._request = options, project, request
         self._sandbox = Sandbox(options, project)
         assert request.campaign is not None

@@ -6,13 +6,13 @@ from posixpath import normpath
 
 from branchwork.llm import Unusable
 from branchwork.workloads.research.code import Code, digest, plain, styled_like, syntax_fault
-from branchwork.workloads.research.reply import Edit
+from branchwork.workloads.research.reply import CodeEdit
 
 START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
 _MARKER_LINE = re.compile(rf"(^.*(?:{START}|{END}).*\n?)", re.MULTILINE)
 
 
-def apply_edits(code: Code, edits: Sequence[Edit], may_create: Callable[[str], bool]) -> Code:
+def apply_edits(code: Code, edits: Sequence[CodeEdit], may_create: Callable[[str], bool]) -> Code:
     """Raises Unusable, with a message for the model."""
     texts = {name: plain(text) for name, text in code.items()}
     changed: list[str] = []
@@ -46,7 +46,7 @@ def marker_fault(text: str) -> str | None:
     return None if found == [START, END] * (len(found) // 2) else f"each {START} needs one {END} after it"
 
 
-def _target(edit: Edit, texts: Code, may_create: Callable[[str], bool]) -> str:
+def _target(edit: CodeEdit, texts: Code, may_create: Callable[[str], bool]) -> str:
     if edit.file is None:
         found = [name for name in texts if len(texts) == 1 or _occurs(edit.search or "", texts[name])]
         if len(found) != 1:

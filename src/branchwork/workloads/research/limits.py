@@ -14,7 +14,7 @@ import psutil
 from branchwork.config.units import seconds, size_in_bytes
 from branchwork.errors import UserError
 from branchwork.runtime.processes import describe_exit, guarded
-from branchwork.workloads.research.options import Options
+from branchwork.workloads.research.options import ResearchOptions
 
 _TAIL_BYTES = 4000
 _TICK = 0.1
@@ -28,7 +28,7 @@ class Crash(UserError):
         self.cause, self.output = cause, output
 
 
-def memory_limit(options: Options) -> int:
+def memory_limit(options: ResearchOptions) -> int:
     return size_in_bytes(options.memory) if options.memory else psutil.virtual_memory().total // 2
 
 
@@ -38,7 +38,7 @@ def run_limited(
     folder: Path,
     variables: Mapping[str, str],
     scratch: Path,
-    options: Options,
+    options: ResearchOptions,
 ) -> None:
     """Its output goes to the stage's log, and nothing that it started outlives it. Raises Crash."""
     tail = bytearray()

@@ -17,7 +17,7 @@ def _as_list(value: Any) -> Any:
 _Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
-class Options(Frozen):
+class ResearchOptions(Frozen):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     task: str = Field(description="A file that states the aim in words.")

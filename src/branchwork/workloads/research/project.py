@@ -14,14 +14,14 @@ from branchwork.errors import UserError
 from branchwork.runtime.processes import SOURCE_SUFFIXES
 from branchwork.workloads.research.code import Code, write_code
 from branchwork.workloads.research.edits import marker_fault
-from branchwork.workloads.research.options import Options
+from branchwork.workloads.research.options import ResearchOptions
 
 _NEVER = ("__pycache__", "node_modules")
 _LONGEST_NAME = 200
 
 
 class Project:
-    def __init__(self, options: Options, folder: Path, private: Iterable[str | Path]) -> None:
+    def __init__(self, options: ResearchOptions, folder: Path, private: Iterable[str | Path]) -> None:
         """`private` are the paths of the data and the store."""
         self.folder, self._options = folder.resolve(), options
         self._editable, self._for_the_judge = _patterns(options.edit), _patterns(options.private)

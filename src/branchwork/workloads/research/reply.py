@@ -27,7 +27,7 @@ _FORM = "An edit is <<<<<<< SEARCH, old lines, =======, new lines, >>>>>>> REPLA
 
 
 @dataclass(frozen=True)
-class Edit:
+class CodeEdit:
     file: str | None
     """None if the reply does not name it."""
     search: str | None
@@ -35,7 +35,7 @@ class Edit:
     text: str
 
 
-def split_reply(reply: str, files: Collection[str]) -> tuple[str, list[Edit]]:
+def split_reply(reply: str, files: Collection[str]) -> tuple[str, list[CodeEdit]]:
     """The prose and the edits. `files` are the editable ones that exist. Raises Unusable."""
     reader = _Reader(reply, files)
     reader.read()
@@ -50,7 +50,7 @@ class _Reader:
     def __init__(self, reply: str, files: Collection[str]) -> None:
         self._lines, self._files = deque(reply.replace("\r\n", "\n").split("\n")), files
         self.prose: list[str] = []
-        self.edits: list[Edit] = []
+        self.edits: list[CodeEdit] = []
         self._before = ""
         """The last line of prose, if no block has come since."""
 
@@ -105,7 +105,7 @@ class _Reader:
             name = name or self._label(body[0])
         elif (label := self._label(body[0])) in self._files:
             name, body = label, body[1:]
-        self.edits.append(Edit(name, None, "\n".join(body) + "\n"))
+        self.edits.append(CodeEdit(name, None, "\n".join(body) + "\n"))
 
     def _replacement(self, name: str | None) -> None:
         lines = []
@@ -117,7 +117,7 @@ class _Reader:
         if len(dividers) != 1:
             raise Unusable(f"an edit has {len(dividers)} lines of ======= and needs exactly one. {_FORM}")
         old, new = lines[: dividers[0]], lines[dividers[0] + 1 :]
-        self.edits.append(Edit(name, "".join(f"{x}\n" for x in old), "".join(f"{x}\n" for x in new)))
+        self.edits.append(CodeEdit(name, "".join(f"{x}\n" for x in old), "".join(f"{x}\n" for x in new)))
 
     def _next(self, otherwise: str) -> str:
         if not self._lines:

@@ -16,7 +16,7 @@ from branchwork.errors import StopRun
 from branchwork.runtime.processes import OWN_PYTHON
 from branchwork.workloads.command import Command
 from branchwork.workloads.research.limits import memory_limit
-from branchwork.workloads.research.options import Options
+from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
 
 Kind = Literal["bubblewrap", "docker", "none"]
@@ -56,7 +56,7 @@ class Access:
 
 
 class Sandbox:
-    def __init__(self, options: Options, project: Project) -> None:
+    def __init__(self, options: ResearchOptions, project: Project) -> None:
         """Raises StopRun if the campaign file's `sandbox` cannot be had on this machine."""
         self._options, self._project = options, project
         self._image = options.sandbox_image or Settings.load().image

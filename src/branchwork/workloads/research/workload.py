@@ -26,7 +26,7 @@ from branchwork.workloads.research.candidate import Runner
 from branchwork.workloads.research.code import Code, digest, patch, read_code, write_code
 from branchwork.workloads.research.edits import START, apply_edits
 from branchwork.workloads.research.limits import Crash
-from branchwork.workloads.research.options import Options
+from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
 from branchwork.workloads.research.reply import split_reply
 from branchwork.workloads.research.sandbox import Sandbox
@@ -41,7 +41,7 @@ _CHANGEABLE = (
 )
 
 
-class Research(Options):
+class Research(ResearchOptions):
     def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
         return Plan(
             stages=("propose", "train", "evaluate"),
@@ -247,7 +247,7 @@ class Research(Options):
 
 
 def _surroundings(
-    options: Options, request: ProposeRequest | TrainRequest | EvaluateRequest
+    options: ResearchOptions, request: ProposeRequest | TrainRequest | EvaluateRequest
 ) -> tuple[CampaignView, Project]:
     if request.campaign is None:
         raise UserError("kind: research runs only within a campaign")

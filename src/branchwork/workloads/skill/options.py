@@ -12,7 +12,7 @@ from branchwork.llm import Model
 Schedule = Literal["cosine", "linear", "constant"]
 
 
-class Options(Frozen):
+class SkillOptions(Frozen):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     skill: str = Field("SKILL.md", description="The document to start from. It may be empty.")

@@ -18,7 +18,7 @@ from branchwork.runtime.processes import describe_exit
 from branchwork.workloads.command import Command
 from branchwork.workloads.protocol import EvaluateRequest, ProposeRequest
 from branchwork.workloads.skill.document import Document
-from branchwork.workloads.skill.options import Options
+from branchwork.workloads.skill.options import SkillOptions
 from branchwork.workloads.skill.scoring import answers_of, as_text, build_scorer, fill
 
 
@@ -44,7 +44,7 @@ def _own_sample(view: CampaignView) -> str:
 
 
 class Target:
-    def __init__(self, options: Options, view: CampaignView, client: Client) -> None:
+    def __init__(self, options: SkillOptions, view: CampaignView, client: Client) -> None:
         self._options, self._score = options, build_scorer(options)
         self._client = client.for_model(options.target)
         self._sample = "" if options.target.temperature == 0 else _own_sample(view)
@@ -82,11 +82,11 @@ class _AgentResult(Frozen):
     transcripts: list[JsonValue] | None = None
 
 
-class Agent:
+class UsersAgent:
     """Runs `RUN... REQUEST.json`. During the search, each item's result is stored and used again."""
 
     def __init__(
-        self, options: Options, view: CampaignView, request: ProposeRequest | EvaluateRequest
+        self, options: SkillOptions, view: CampaignView, request: ProposeRequest | EvaluateRequest
     ) -> None:
         self._options, self._view, self._request = options, view, request
         self._code, self._stores = view.history.proposal(view.experiment).code, not _own_sample(view)

@@ -9,7 +9,7 @@ from branchwork.data.batches import BatchPlanner
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
-from branchwork.workloads.skill.options import Options, Schedule
+from branchwork.workloads.skill.options import Schedule, SkillOptions
 
 
 def edit_budget(schedule: Schedule, first: int, last: int, progress: float) -> int:
@@ -41,7 +41,7 @@ class Place:
     """The first experiment of the epoch, if this one is to end it with a slow update."""
 
 
-def place_of(history: History, id: str, items: list[Any], options: Options) -> Place:
+def place_of(history: History, id: str, items: list[Any], options: SkillOptions) -> Place:
     """Each trace goes through the items in an order of its own, one batch for each of its experiments."""
     trace, size = history.proposals[id].trace, min(options.batch, len(items))
     steps = [each for each in list(history.proposals.values())[1:] if each.trace == trace]

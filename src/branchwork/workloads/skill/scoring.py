@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from branchwork.errors import UserError, suggestion
-from branchwork.workloads.skill.options import Options
+from branchwork.workloads.skill.options import SkillOptions
 
 Scorer = Callable[[str, Any], tuple[float, str]]
 
@@ -61,7 +61,7 @@ def answers_of(item: Mapping[str, Any], field: str) -> list[str]:
     return [text for value in values if value is not None and (text := as_text(value)).strip()]
 
 
-def build_scorer(options: Options) -> Scorer:
+def build_scorer(options: SkillOptions) -> Scorer:
     """Raises a UserError if `score` is unknown or cannot be imported."""
     name = options.score
     if matches := BUILT_IN.get(name):
@@ -88,7 +88,7 @@ def _checked(name: str, result: Any) -> tuple[float, str]:
     return float(score), str(feedback or "")
 
 
-def check_items(options: Options, items: Sequence[Any]) -> None:
+def check_items(options: SkillOptions, items: Sequence[Any]) -> None:
     """Raises a UserError for an item that could not be asked or scored."""
     if not (fields := fields_of(options.prompt)):
         raise UserError('workload.prompt: it names no field of the items, as "{question}" would')

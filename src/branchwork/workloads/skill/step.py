@@ -30,7 +30,7 @@ from branchwork.workloads.research.code import patch, plain
 from branchwork.workloads.skill.document import Document, Edit, apply_edit, with_guidance
 from branchwork.workloads.skill.labels import choose_labels, describing
 from branchwork.workloads.skill.notes import Change, Note, rejected_edits
-from branchwork.workloads.skill.options import Options
+from branchwork.workloads.skill.options import SkillOptions
 from branchwork.workloads.skill.replies import Rules, read_ranking
 from branchwork.workloads.skill.rollouts import RollOut, Rollout
 from branchwork.workloads.skill.scoring import answers_of, as_text, fields_of
@@ -44,7 +44,7 @@ class Step:
 
     def __init__(
         self,
-        options: Options,
+        options: SkillOptions,
         view: CampaignView,
         llm: Client,
         roll_out: RollOut,

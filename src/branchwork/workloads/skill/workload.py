@@ -19,9 +19,9 @@ from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRe
 from branchwork.workloads.skill import scoring
 from branchwork.workloads.skill.document import Document
 from branchwork.workloads.skill.notes import Note, note_of
-from branchwork.workloads.skill.options import Options
+from branchwork.workloads.skill.options import SkillOptions
 from branchwork.workloads.skill.replies import Rules
-from branchwork.workloads.skill.rollouts import Agent, RollOut, Target
+from branchwork.workloads.skill.rollouts import RollOut, Target, UsersAgent
 from branchwork.workloads.skill.schedule import edit_budget, place_of, progress_of
 from branchwork.workloads.skill.step import PROMPTS, Step
 
@@ -31,7 +31,7 @@ _CHANGEABLE = (
 )
 
 
-class Skill(Options):
+class Skill(SkillOptions):
     def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
         if campaign.data is None:
             raise UserError("kind: skill needs items to train on, such as data: {path: items.jsonl}")
@@ -113,7 +113,7 @@ class Skill(Options):
     def _roll_out(
         self, request: ProposeRequest | EvaluateRequest, view: CampaignView, llm: Client
     ) -> RollOut:
-        return Agent(self, view, request) if self.run else Target(self, view, llm)
+        return UsersAgent(self, view, request) if self.run else Target(self, view, llm)
 
     def _initial(self, view: CampaignView) -> Document:
         """As the campaign first read it, even if the file has been overwritten with a winner since."""

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from branchwork.errors import EXTRAS, MissingExtra, require_extra
+from branchwork.errors import MissingExtra
+from branchwork.extras import EXTRAS, require_extra
 
 PIP = [sys.executable, "-m", "pip", "install"]
 GIT = {"url": "https://example.org/branchwork.git", "vcs_info": {"vcs": "git", "commit_id": "c0ffee"}}
