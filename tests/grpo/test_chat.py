@@ -114,5 +114,5 @@ def test_a_raw_prompt_skips_the_template():
 def test_a_package_that_a_processor_lacks_is_named_with_its_extra(picture_model):
     missing = ImportError("\nSmolVLMProcessor requires the num2words library")
     with patch.object(transformers.AutoProcessor, "from_pretrained", side_effect=missing):  # noqa: SIM117
-        with pytest.raises(UserError, match=r"\[vision\].*num2words"):
+        with pytest.raises(UserError, match=r"num2words.*branchwork\[vision\]"):
             new_policy(RECIPE.replace(model=picture_model), (), seed=0)
