@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from branchwork.errors import require
 from branchwork.grpo.episode import Conversation, Episode
 from branchwork.grpo.tasks import Task, environment_factory
 from branchwork.grpo.user_code import CallFailed
@@ -34,7 +35,7 @@ def check_environment(
         UserError: A tool's arguments cannot be described to a model.
     """
     tasks = [Task(str(number), item, data_dir) for number, item in enumerate(items, start=1)]
-    _require(bool(tasks), "at least one item is needed")
+    require(bool(tasks), "at least one item is needed")
     for task in tasks:
         _EnvironmentCheck(environment, task, seconds).check(turns)
 
@@ -56,11 +57,11 @@ class _EnvironmentCheck:
         for script in scripts:
             (alone,) = self._play(script, copies=1)
             self._require_sound(alone, script)
-            _require(
+            require(
                 alone.total is not None or not hasattr(instance, "reward"),
                 f"reward must return a number however the episode ends, and did not after {script!r:.80}",
             )
-            _require(
+            require(
                 self._play(script, copies=2) == [alone, alone],
                 "the same item and turns must give the same episode, also beside another one: keep all "
                 "state in the instance, and seed any randomness from the item",
@@ -71,7 +72,7 @@ class _EnvironmentCheck:
                 raise AssertionError(
                     f"states and pictures must be picklable, for workers: {error}"
                 ) from error
-            _require(sent == alone, "states and pictures must compare by value, as tuples and texts do")
+            require(sent == alone, "states and pictures must compare by value, as tuples and texts do")
 
     def _start(self, max_turns: int) -> Conversation:
         item = pickle.loads(pickle.dumps(self._task.item))
@@ -90,9 +91,4 @@ class _EnvironmentCheck:
 
     def _require_sound(self, episode: Episode, script: Sequence[str]) -> None:
         after = f", on the turns {script!r:.80}" if script else ""
-        _require(not episode.fault, f"item {self._task.task_id}{after}: {episode.fault}")
-
-
-def _require(holds: bool, rule: str) -> None:
-    if not holds:
-        raise AssertionError(rule)
+        require(not episode.fault, f"item {self._task.task_id}{after}: {episode.fault}")

@@ -10,6 +10,7 @@ from branchwork.config.base import explain
 from branchwork.config.campaign import Campaign, StageResources
 from branchwork.config.space import Choice, Params, Space
 from branchwork.errors import UserError, suggestion
+from branchwork.extras import require_extra
 from branchwork.grpo.puzzles.items import Generator
 from branchwork.grpo.recipe import FIXED, Recipe
 from branchwork.grpo.rewards import RewardFunctions
@@ -29,6 +30,8 @@ class GRPO(Recipe):
 
     def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
         self.check_space(campaign.space)
+        if self.split_training({}, campaign.resources.train)[0] > 1:
+            require_extra("ray")  # for the rollout workers
         return Plan(
             make_splits=self.make_splits,
             check_items=self.check_items,

@@ -88,7 +88,7 @@ class GivenUp(Stored):
 
 
 class Stopped(Stored):
-    """The decision to end an experiment early. Written before its step is asked to end."""
+    """The decision to end an experiment early. Written before its stage is asked to end."""
 
     kind: Literal["stopped"] = "stopped"
     id: str

@@ -109,7 +109,7 @@ class History:
 
     @property
     def passes_parents(self) -> bool:
-        """Whether a step is given the checkpoints of its parents."""
+        """Whether a stage is given the checkpoints of its parents."""
         inherit = self.campaign.search.inherit
         return self.opened.inherits is not False if inherit == "auto" else inherit
 
@@ -152,7 +152,7 @@ class History:
 
     @property
     def winner(self) -> str | None:
-        """A study has no last step that chooses one, so there it is the best so far."""
+        """A study never ends, so its winner is the best so far."""
         if self.campaign.is_study:
             return self.best.id if self.best else None
         return self.chosen.winner if self.chosen else None
