@@ -3,6 +3,8 @@
 import json
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,6 +23,18 @@ from support.clients import SPACE, Slow, loss
 
 SPAWN = multiprocessing.get_context("spawn")
 POINT = {"x": 0.2, "y": 0.4}
+FORKING = """
+import multiprocessing, sys
+from branchwork import api
+
+study = api.study("shared", {"x": {"low": 0, "high": 1}}, agent="random", store=sys.argv[1])
+
+def work(_):
+    study.tell(trial := study.ask(), trial.params["x"])
+
+with multiprocessing.get_context("fork").Pool(3) as pool:
+    pool.map(work, range(30), chunksize=1)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +75,11 @@ def test_three_processes_share_one_study_and_learn_from_each_other(store):
     for mine in told:
         known = {observation.context.id for observation in run.behind(asks.index(mine[-1]))[0]}
         assert known >= {id for theirs in told for id in theirs[:-1]}
+
+
+def test_forked_processes_can_use_the_client_that_they_inherit(s3_url):
+    subprocess.run([sys.executable, "-c", FORKING, s3_url], check=True, timeout=300)
+    assert len({row["params.x"] for row in rows(s3_url)}) == 30
 
 
 def test_a_client_killed_between_ask_and_tell_harms_nothing(store):

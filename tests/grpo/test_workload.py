@@ -173,7 +173,7 @@ def test_on_a_cluster_the_trainer_holds_one_workers_share(workload, params, gpus
 def test_a_missing_extra_is_refused_at_once(monkeypatch):
     monkeypatch.setitem(sys.modules, "peft", None)
     with pytest.raises(ValueError, match=r"branchwork\[grpo\] \(missing: peft\)"):
-        GRPO()
+        build_workload(WorkloadSpec(kind="grpo"), None)
 
 
 def test_checking_a_campaign_and_reading_its_logs_load_nothing_heavy():

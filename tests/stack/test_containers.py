@@ -213,7 +213,7 @@ def test_a_missing_image_is_named_before_anything_starts(bench, minio):
 
 def test_a_program_that_the_image_lacks_stops_the_run(bench):
     request = bench.request(image=PLAIN_IMAGE)
-    request = request.replace(workload={"kind": "command", "run": ["julia"], "image": PLAIN_IMAGE})
+    request = request.replace(command=["julia"])
 
     with pytest.raises(BranchworkError, match=r"julia.*not found"):
         bench.open().run(request)

@@ -5,6 +5,7 @@ import sys
 
 from branchwork.api import session
 from branchwork.report.wording import narrate
+from branchwork.store import open_store
 
 STEP = """
 import json, os, sys, time
@@ -46,6 +47,7 @@ class Trial:
 
     def run(self, experiments=None):
         session.drive(self.setup(experiments), lambda *entry: self.said.append(narrate(*entry) or ""))
+        open_store(self.store).delete("campaigns/trial/report.html")  # so that sizes are those of the record
         return self.history
 
     @property

@@ -21,7 +21,7 @@ from branchwork.execution.log import Log
 from branchwork.execution.workspace import Workspace
 from branchwork.runtime.forks import ForkServer, ForkServers
 
-_HOST = "branchwork.execution.function_host"
+_HOST = "branchwork.workloads.function_host"
 
 
 def pickled(function: Callable[..., object]) -> bytes:

@@ -62,9 +62,7 @@ class Workspace:
         )
         self._unsaved_progress = False
         self._show_curves()
-        self._curve_pace, self._log_pace, self._file_pace, self._stop_pace = (
-            Pace(store, SYNC_SECONDS) for _ in range(4)
-        )
+        self._curve_pace, self._log_pace, self._stop_pace = (Pace(store, SYNC_SECONDS) for _ in range(3))
         self.earlier_seconds = self._saved_seconds = (
             0 if request.is_new else float(store.get(place.elapsed) or 0)
         )
@@ -114,9 +112,8 @@ class Workspace:
 
     def sync_files(self) -> None:
         """Save the periodic checkpoints and the artifacts."""
-        if self._file_pace.take_turn():
-            for mirror in filter(None, (self._artifacts, self._resume)):
-                mirror.push()
+        for mirror in filter(None, (self._artifacts, self._resume)):
+            mirror.push()
 
     def sync_reports(self, *, last: bool = False) -> None:
         """Save the curves, the log and the time so far. These are small, and others watch them."""

@@ -64,6 +64,7 @@ class S3Store:
     def __init__(self, url: str) -> None:
         self._bucket, _, prefix = url.removeprefix("s3://").rstrip("/").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
+        self._process = os.getpid()
         if not self._bucket:
             raise UserError(f"{url!r} names no bucket; write s3://bucket/prefix")
         try:
@@ -177,6 +178,9 @@ class S3Store:
 
     @contextmanager
     def _reaching(self, key: str) -> Iterator[str]:
+        if self._process != os.getpid():  # after a fork, or both processes would read from one connection
+            self._process = os.getpid()
+            self._client.close()
         try:
             yield self._prefix + (check_key(key) if key else "")
         except NoCredentialsError:

@@ -1,6 +1,6 @@
 """A worker process that calls one pickled function again and again.
 
-python -m branchwork.execution.function_host FOLDER MARK
+python -m branchwork.workloads.function_host FOLDER MARK
 
 FOLDER holds the pickled function and a named pipe, on which each line is the path of a request. After each
 call the worker prints MARK and one character: 0 if the function returned, and 1 if it raised.
