@@ -4,7 +4,7 @@ WORKERS ?= --numprocesses 2 --dist loadgroup
 CONDA := $(firstword $(foreach tool,micromamba conda,$(shell command -v $(tool))))
 OLDEST := .tools/oldest
 # The tests that need no other extra, and no package that the tests only compare with.
-OLDEST_TESTS ?= $(addprefix tests/,agents api config data ledger llm search store stores study ui test_extras.py test_statistics.py) \
+OLDEST_TESTS ?= $(addprefix tests/,agents api config data ledger llm search store stores study ui test_extras.py) \
 	$(addprefix tests/,cli/test_agent.py cli/test_ask.py cli/test_daily.py cli/test_split.py execution/test_bundle.py) \
 	$(addprefix --ignore=tests/,agents/test_bluesky.py data/test_assign.py)
 

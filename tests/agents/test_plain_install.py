@@ -24,7 +24,8 @@ def test_every_module_outside_the_extras_can_be_imported(output_of):
     imported = output_of("""
         import importlib, pkgutil
 
-        SKIPPED = {f"branchwork.{name}" for name in ("metabbo", "grpo", "tasks.benchmark", "__main__")}
+        OF_EXTRAS = ("metabbo", "grpo", "tasks.benchmark", "charts.files", "execution.ray.workers")
+        SKIPPED = {f"branchwork.{name}" for name in (*OF_EXTRAS, "__main__")}
 
         def walk(name):
             print(name)
