@@ -135,7 +135,7 @@ def test_a_run_whose_heartbeat_ends_is_crashed_and_worth_another_attempt(pool, w
 
 def test_a_pending_run_is_waited_for_only_while_its_worker_is_online(pool, waiting, monkeypatch):
     _, future, run = waiting
-    monkeypatch.setattr("branchwork.execution.pool.heartbeat.BEAT_SECONDS", 0.5)
+    monkeypatch.setattr("branchwork.execution.pool.heartbeat.BEAT_SECONDS", 0.2)
     monkeypatch.setattr("branchwork.execution.pool.workers.SILENCE_SECONDS", 0)
     pool.client.send_worker_heartbeat(pool.name, "pulling")
     pool.client.update_flow_run_labels(run.id, {"prefect.worker.name": "pulling"})

@@ -10,6 +10,8 @@ from branchwork.errors import BranchworkError, StoreError
 from branchwork.store import Store
 
 BEAT_SECONDS = 10.0
+_BEATS_A_READ = 3
+"""The driver reads the heartbeat of every running stage, so it skips some to keep its requests few."""
 
 
 @contextmanager
@@ -43,7 +45,7 @@ class Silence:
 
     def seconds(self) -> float:
         """Time in which the store could not be read does not count, since it could not be written either."""
-        if (now := time.monotonic()) - self._looked >= BEAT_SECONDS:
+        if (now := time.monotonic()) - self._looked >= _BEATS_A_READ * BEAT_SECONDS:
             try:
                 seen = self._store.get(self._key)
             except StoreError:
