@@ -69,6 +69,13 @@ Dimension = Annotated[Range | Choice, WrapValidator(_one_kind)]
 Space = Annotated[dict[Annotated[str, Field(min_length=1)], Dimension], AfterValidator(_check_conditions)]
 
 
+def example_values(dimension: Range | Choice) -> list[JsonValue]:
+    """Values to try a check on: every choice, or a range's ends and one between that is seldom round."""
+    if isinstance(dimension, Choice):
+        return list(dimension.choices)
+    return [dimension.from_unit(unit) for unit in (0, 0.371, 1)]
+
+
 def conditions(space: _Space, name: str) -> Iterator[tuple[str, list[JsonValue]]]:
     """Each parameter that `name` depends on, with the values under which `name` is active."""
     for other, written in space[name].when.items():

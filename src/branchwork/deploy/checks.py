@@ -11,6 +11,7 @@ from branchwork.errors import BranchworkError, StoreError, UserError
 from branchwork.extras import require_extra
 from branchwork.runtime.cluster import ray_session
 from branchwork.runtime.machine import gpu_devices, has_gpu
+from branchwork.store.requests import is_remote
 from branchwork.store.urls import open_store, probe
 
 
@@ -47,7 +48,7 @@ def _store(settings: Settings) -> str:
     try:
         probe(store)
     except StoreError as error:
-        advice = "see that S3 is up at AWS_ENDPOINT_URL" if "://" in store.url else "name a writable folder"
+        advice = "see that S3 is up at AWS_ENDPOINT_URL" if is_remote(store) else "name a writable folder"
         raise StoreError(f"{error}; {advice}") from None
     return f"{store.url} honours conditional creates"
 

@@ -15,7 +15,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_v
 
 from branchwork.config.base import Frozen, explain
 from branchwork.config.campaign import Campaign
-from branchwork.config.space import Choice, Params, Space
+from branchwork.config.space import Params, Space, example_values
 from branchwork.errors import UserError
 from branchwork.metabbo.checkpoint import Checkpoint, Provenance, merge
 from branchwork.metabbo.items import FEW_FUNCTIONS
@@ -61,12 +61,7 @@ class PilotTraining(Frozen):
         for name, dimension in space.items():
             if name in self.training:
                 raise UserError(f"space.{name}: is also fixed under workload.training; keep one of the two")
-            some = (
-                dimension.choices
-                if isinstance(dimension, Choice)
-                else map(dimension.from_unit, (0, 0.371, 1))
-            )
-            for value in some:
+            for value in example_values(dimension):
                 self._settings({name: value}, "space")
 
     def check_items(self, items: Sequence[Any]) -> None:

@@ -21,7 +21,7 @@ from pydantic import AfterValidator, Field, PositiveInt, ValidationError, field_
 
 from branchwork.config.base import Frozen, explain
 from branchwork.config.campaign import Campaign
-from branchwork.config.space import Choice, Params, Space
+from branchwork.config.space import Params, Space, example_values
 from branchwork.errors import UserError
 from branchwork.metabbo.checkpoint import Checkpoint, Provenance, merge
 from branchwork.metabbo.contenders import UNTRAINED, Contender
@@ -108,12 +108,7 @@ class MetaBBO(Frozen):
 
     def check_space(self, space: Space) -> None:
         for name, dimension in space.items():
-            ends = (
-                dimension.choices
-                if isinstance(dimension, Choice)
-                else map(dimension.from_unit, (0, 0.371, 1))
-            )
-            for value in ends:
+            for value in example_values(dimension):
                 self._config({name: value}, "space")
             if name in self.training:
                 raise UserError(f"space.{name}: is also fixed under workload.training; keep one of the two")
