@@ -45,6 +45,7 @@ def stage_request(
         inactive=tuple(name for name in campaign.space if name not in proposal.params),
         inputs={name: str(path) for name, path in (setup.plan.inputs or {}).items()},
         code=setup.code(),
+        named=setup.plan.code,
         resources=getattr(campaign.resources, method),
         stoppable=stage == "train" and campaign.search.stop is not None,
         is_new=is_new,

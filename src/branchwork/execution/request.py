@@ -56,6 +56,8 @@ class StageRequest(Stored):
     """The absolute paths of a script's large files, by their names in its folder."""
     code: str = ""
     """A hash of the workload's code."""
+    named: tuple[str, ...] = ()
+    """The plan's `code`: a command line, whose files count as read."""
     resources: StageResources
     share: StageResources | None = None
     """If the stage spreads over several machines: the part of `resources` that its own process reserves."""

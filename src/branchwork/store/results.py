@@ -7,6 +7,7 @@ from pydantic_core import from_json, to_json
 
 from branchwork.config.base import Stored
 from branchwork.errors import StoreError
+from branchwork.reads.model import Reads
 from branchwork.runtime.disks import naming_a_full_disk
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints
@@ -22,6 +23,8 @@ class StageResult(Stored):
     """The digest of the request that this answers. Format 1 has none."""
     code: str = ""
     """A hash of the code that ran."""
+    reads: Reads = Reads()
+    """What the workload read or loaded."""
     error: str | None = None
     """Why the workload failed, with the tail of its log."""
     stopped: bool = False
