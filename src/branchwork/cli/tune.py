@@ -31,6 +31,17 @@ def tune(
         int | None, typer.Option(metavar="N", help="The budget.", show_default="20")
     ] = None,
     time: Annotated[str | None, typer.Option(metavar="T", help="A budget of time, such as 1h30m.")] = None,
+    confirm: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Extra runs that choose the winner and give its score.",
+            show_default="a quarter of the budget",
+        ),
+    ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(metavar="N", help="Run every experiment N times, on the same N seeds.")
+    ] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="A large file or folder that it reads. Repeatable."),
@@ -71,6 +82,8 @@ def tune(
         agent=agent,
         search=_given(parallel=parallel) or None,
         budget=_given(experiments=experiments, time=time) or {"experiments": 20},
+        confirm=confirm,
+        repeats=repeats,
     )
     if write:
         write_campaign(keys, write)

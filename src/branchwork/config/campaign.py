@@ -224,6 +224,10 @@ class Campaign(Frozen):
     )
     search: Search = Search()
     budget: Budget
+    confirm: Annotated[int, Field(ge=0, strict=True)] | None = Field(
+        None, description="Extra runs that choose the winner and give its score; a quarter of the budget."
+    )
+    repeats: Count = Field(1, description="How many times each experiment runs, on the same seeds for all.")
     resources: Resources = Resources()
     keep: Annotated[Literal["all", "needed"] | int, BeforeValidator(_check_keep)] = Field(
         "all", description="Checkpoints to keep: all, the needed ones, or those and a number of the best."
