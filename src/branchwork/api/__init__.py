@@ -174,6 +174,6 @@ def export_mlflow(name: str, uri: str, *, store: Location | None = None) -> tupl
 
 def delete(name: str, *, store: Location | None = None) -> None:
     """Remove a campaign that is not running, even a damaged one."""
-    from branchwork.study.cleanup import remove_campaign
+    from branchwork.study.deletion import remove_campaign
 
     remove_campaign(resolve_store(store), name)

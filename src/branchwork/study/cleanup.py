@@ -1,18 +1,15 @@
-"""Freeing space: pruning the checkpoints that a campaign can no longer use, and deleting a campaign."""
+"""Freeing space: pruning the checkpoints that a campaign can no longer use."""
 
 from collections import defaultdict
 from heapq import nlargest
 from itertools import islice
 
-from branchwork.errors import DiskFull
 from branchwork.ledger.events import Freed
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
 from branchwork.search.planning import STRATEGIES
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints, Pruned
-from branchwork.store.layout import CampaignKeys, check_exists
-from branchwork.store.lease import AlreadyRunning, current_driver, hold
 from branchwork.study.study import Study
 from branchwork.study.winner import FINALISTS
 
@@ -90,23 +87,3 @@ class Keeper:
         self._done |= ids
         if pruned.experiments:
             self._study.write(lambda _: Freed(experiments=pruned.experiments, size=pruned.bytes))
-
-
-def remove_campaign(store: Store, name: str) -> None:
-    """Splits and bundles stay, since other campaigns may share them."""
-    keys = CampaignKeys(name)
-    check_exists(store, name)
-    try:
-        _remove(store, keys)
-    except DiskFull:  # no room for the lease
-        if holder := current_driver(store, name):
-            raise AlreadyRunning(f"the campaign {name} is being run by {holder}") from None
-        for part in (keys.experiments, keys.root):
-            store.delete(part)
-
-
-def _remove(store: Store, keys: CampaignKeys) -> None:
-    with hold(store, keys.name):
-        # Results go first: a new campaign of this name would take any that were left for its own.
-        store.delete(keys.experiments)
-        store.delete(keys.root)
