@@ -54,7 +54,7 @@ FLAT = [[level] * STEPS for level in (0.1, 0.2, 0.3, 0.4, 0.5)]
         (fields(grace=4), [0.0] * 5, (4, 0.0, 0.4)),
         (fields(grace=STEPS), [0.0] * STEPS, None),  # it has all but ended
         (fields(goal="minimize"), [0.39], (1, 0.39, 0.2)),
-        (fields() | {"goal": "minimize"}, [0.15], None),
+        (fields() | {"goal": "minimize"}, [0.15], (1, 0.15, 0.4)),  # acc is not the score
         (fields("median"), [0.29], (1, 0.29, 0.3)),
         (fields("median"), [0.3, 0.1, 0.1], None),  # its best so far counts
         (fields("median"), [0.3, None], (2, None, 0.3)),

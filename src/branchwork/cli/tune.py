@@ -11,10 +11,6 @@ import typer
 
 from branchwork.cli.options import StoreOption
 
-_LOWER_IS_BETTER = re.compile(
-    r"loss|err|(?<![a-z])(r?mse|mae|mape|nll|ppl|perplexity)(?![a-z])", re.IGNORECASE
-)
-
 
 def tune(
     command: Annotated[
@@ -25,7 +21,7 @@ def tune(
     ],
     goal: Annotated[
         str | None,
-        typer.Option(metavar="G", help="maximize, or minimize: the default for a loss or an error."),
+        typer.Option(metavar="G", help="maximize or minimize; needed unless the metric is well known."),
     ] = None,
     experiments: Annotated[
         int | None, typer.Option(metavar="N", help="The budget.", show_default="20")
@@ -67,13 +63,19 @@ def tune(
     from branchwork.api import session
     from branchwork.cli.output import say
     from branchwork.cli.run import run_and_show
+    from branchwork.config.campaign import unknown_direction
     from branchwork.config.loading import write_campaign
+    from branchwork.config.metric_names import known_goal
     from branchwork.workloads.script.inline_space import split_command
 
     run, space = split_command(command)
+    if not (direction := goal or known_goal(metric)):
+        raise unknown_direction(metric, "--goal maximize or --goal minimize")
+    if not goal:
+        say(f"The goal is to {direction} {metric}; --goal changes that.")
     meaning = {
         "workload": _given(kind="script", run=run, metric=metric, inputs=inputs or None),
-        "goal": goal or ("minimize" if _LOWER_IS_BETTER.search(metric) else "maximize"),
+        "goal": direction,
         "space": space,
     }
     keys = _given(
@@ -89,8 +91,6 @@ def tune(
         write_campaign(keys, write)
         say(f"Wrote {write}. With the script beside it: branchwork run {shlex.quote(str(write))}")
         return
-    if not goal:
-        say(f"The goal is to {meaning['goal']} {metric}; --goal changes that.")
     run_and_show(session.prepare_file(keys, store, None, executor))
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,6 +23,8 @@ from pydantic import (
 from branchwork.config.base import Frozen, without_numpy
 from branchwork.config.constraints import Constraint
 from branchwork.config.data import Data
+from branchwork.config.metric_names import Goal as Goal
+from branchwork.config.metric_names import known_goal
 from branchwork.config.space import Params, Space, check_some_params
 from branchwork.config.units import Duration, Size
 from branchwork.errors import UserError
@@ -40,6 +43,11 @@ def name_from(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", unaccented).strip("-")[:100]
 
 
+def unknown_direction(metric: str, remedy: str) -> UserError:
+    """The refusal of a metric that has no goal and no well-known name. `remedy` is what to add."""
+    return UserError(f"the name {metric!r:.60} does not say whether higher or lower is better; add {remedy}")
+
+
 def _check_keep(value: Any) -> Any:
     if value not in ("all", "needed") and not (type(value) is int and value >= 0):
         raise UserError(f"should be all, needed or a number of best checkpoints, not {value!r:.60}")
@@ -53,7 +61,6 @@ def _check_inherit(value: Any) -> Any:
         raise UserError(f"should be true, false or auto, not {value!r:.60}") from None
 
 
-Goal = Literal["maximize", "minimize"]
 SIGN: dict[Goal, float] = {"maximize": 1.0, "minimize": -1.0}
 """The factor that makes higher better."""
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -85,13 +92,20 @@ class WorkloadSpec(Plugin):
     env: tuple[str, ...] = Field((), description="Names of variables to forward to a container or cluster.")
     image: str | None = Field(None, description="Your own image, for a command on the docker executor.")
 
+    @property
+    def score_name(self) -> str | None:
+        """The metric that is the score, if the workload names one."""
+        return metric if isinstance(metric := self.options.get("metric"), str) else None
+
 
 class Stop(Frozen):
     """When to end an experiment early, by its learning curve."""
 
     kind: Literal["asha", "median"]
     metric: str | None = Field(None, description="The curve to read; by default the workload's `metric`.")
-    goal: Goal | None = Field(None, description="Whether higher or lower is better; by default as the score.")
+    goal: Goal | None = Field(
+        None, description="Whether higher or lower is better; by default the metric's own."
+    )
     grace: float | None = Field(None, gt=0, description="The first step at which one may be stopped.")
     reduction: float = Field(3, ge=1.5, description="asha: one in this many goes on at each rung.")
     startup: Count = Field(5, description="median: how many run to their end before any is stopped.")
@@ -210,7 +224,7 @@ class Campaign(Frozen):
     seed: int = Field(0, description="Every other seed derives from this one.")
     data: Data | None = None
     workload: WorkloadSpec
-    goal: Goal = "maximize"
+    goal: Goal = Field("maximize", description="If the workload has a `metric`, its name gives the default.")
     space: Space = Field({}, description="The parameters open to search.")
     start: tuple[Params, ...] = Field((), description="Points to run first, each with no parent.")
     constraints: dict[str, Constraint] = Field({}, description="Limits on metrics, which a winner keeps.")
@@ -238,6 +252,22 @@ class Campaign(Frozen):
     def _accept_numpy(cls, data: Any) -> Any:
         return without_numpy(data)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_goal_from_the_metric(cls, data: Any) -> Any:
+        """It then counts as written, so the ledger keeps it whatever becomes of the table of names."""
+        if isinstance(data, Mapping) and isinstance(workload := data.get("workload"), Mapping | WorkloadSpec):
+            metric = dict(workload).get("metric")
+            if isinstance(metric, str) and (goal := known_goal(metric)):
+                return {"goal": goal, **data}
+        return data
+
+    @model_validator(mode="after")
+    def _require_a_goal(self) -> Self:
+        if (metric := self.workload.score_name) and "goal" not in self.model_fields_set:
+            raise unknown_direction(metric, "`goal: maximize` or `goal: minimize`")
+        return self
+
     @field_validator("start")
     @classmethod
     def _check_start(cls, points: tuple[Params, ...], info: ValidationInfo) -> tuple[Params, ...]:
@@ -253,12 +283,17 @@ class Campaign(Frozen):
 
     @field_validator("search")
     @classmethod
-    def _name_the_stop_metric(cls, search: Search, info: ValidationInfo) -> Search:
-        if search.stop is None or search.stop.metric or "workload" not in info.data:
+    def _complete_the_stop(cls, search: Search, info: ValidationInfo) -> Search:
+        """Name its metric and its goal."""
+        if search.stop is None or not {"workload", "goal", "objectives"} <= info.data.keys():
             return search
-        if not isinstance(metric := info.data["workload"].options.get("metric"), str):
+        score = info.data["workload"].score_name
+        if not (metric := search.stop.metric or score):
             raise UserError("stop needs a metric that train reports, as in {kind: asha, metric: val_loss}")
-        return search.replace(stop=search.stop.replace(metric=metric))
+        declared = info.data["goal"] if metric == score else info.data["objectives"].get(metric)
+        if not (goal := search.stop.goal or declared or known_goal(metric)):
+            raise unknown_direction(metric, "`goal: maximize` or `goal: minimize` under `stop`")
+        return search.replace(stop=search.stop.replace(metric=metric, goal=goal))
 
     @field_validator("budget")
     @classmethod
@@ -270,6 +305,14 @@ class Campaign(Frozen):
         ):
             raise UserError("give experiments, time, tokens or cost")
         return budget
+
+    @classmethod
+    def from_stored(cls, keys: Mapping[str, Any]) -> Self:
+        """As it ran. In a ledger, no `goal` means to maximize, and no `stop.goal` means the campaign's."""
+        keys = {"goal": "maximize", **keys}
+        if stop := keys.get("search", {}).get("stop"):
+            keys["search"] = keys["search"] | {"stop": stop | {"goal": stop.get("goal") or keys["goal"]}}
+        return cls.model_validate(keys)
 
     @property
     def is_study(self) -> bool:

@@ -40,7 +40,7 @@ class StoredCampaign(Stored):
 
     def restore(self) -> Campaign:
         """Raises a ValidationError if it has a key that this release does not know."""
-        return Campaign.model_validate(self.model_dump())
+        return Campaign.from_stored(self.model_dump())
 
 
 def kept_its_baseline(campaign: StoredCampaign) -> bool:

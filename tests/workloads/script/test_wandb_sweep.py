@@ -38,6 +38,11 @@ def test_any_name_becomes_a_campaigns(written, name):
     assert convert_sweep(SWEEP | {"name": written}, "file")[0]["name"] == name
 
 
+def test_a_sweep_with_no_goal_takes_that_of_its_metrics_name():
+    keys, notes = convert_sweep(SWEEP | {"metric": {"name": "val/accuracy"}}, "s")
+    assert (keys["goal"], "to maximize val/accuracy" in notes[0]) == ("maximize", True)
+
+
 def test_a_grid_gets_its_size_as_its_budget_and_hydra_its_arguments():
     command = ["${env}", "python", "${program}", "${args_no_hyphens}"]
     keys, _ = convert_sweep(SWEEP | {"method": "grid", "command": command}, "s")
@@ -49,6 +54,7 @@ def test_a_grid_gets_its_size_as_its_budget_and_hydra_its_arguments():
     ("change", "cause"),
     [
         ({"metric": None}, "needs `metric"),
+        ({"metric": {"name": "quality"}}, "add `goal: maximize` or `goal: minimize` under `metric`"),
         ({"parameters": []}, "not a W&B sweep file"),
         ({"program": None}, "names no `program`"),
         ({"parameters": {"x": 3}}, "parameters.x"),

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from branchwork.config.campaign import name_from
+from branchwork.config.campaign import name_from, unknown_direction
+from branchwork.config.metric_names import known_goal
 from branchwork.errors import UserError
 
 _AGENTS = {"grid": "sequential", "random": "random", "bayes": "gp"}
@@ -26,11 +27,15 @@ def convert_sweep(sweep: Any, fallback_name: str) -> tuple[dict[str, Any], list[
         raise UserError("the sweep needs `metric: {name: ...}`, since a campaign must know what to optimize")
     notes = [f"Not carried over: {key}." for key in sweep if key not in _CARRIED]
     notes += [f"Not carried over: metric.{key}." for key in metric if key not in ("name", "goal")]
+    if not (goal := metric.get("goal") or known_goal(str(metric["name"]))):
+        raise unknown_direction(metric["name"], "`goal: maximize` or `goal: minimize` under `metric`")
+    if not metric.get("goal"):
+        notes.append(f"The sweep has no metric.goal, so the goal is to {goal} {metric['name']}, by its name.")
     space = dict(_parameters(sweep["parameters"], "", notes))
     keys = {
         "name": name_from(str(sweep.get("name") or "")) or name_from(fallback_name) or "sweep",
         "workload": {"kind": "script", "run": _command(sweep, space, notes), "metric": metric["name"]},
-        "goal": metric.get("goal", "minimize"),
+        "goal": goal,
         "space": space,
         "budget": {"experiments": sweep.get("run_cap") or _budget(sweep, space, notes)},
     }
