@@ -1,6 +1,7 @@
 """A store in a folder."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,9 +10,12 @@ from uuid import uuid4
 
 from branchwork.errors import DiskFull, StoreError
 from branchwork.runtime.disks import NO_ROOM
+from branchwork.store.git_ignore import is_own_ignore_file, keep_out_of_git
 from branchwork.store.protocol import check_key
 
 _DRAFT = ".branchwork-draft-"
+_PRIVATE = re.compile(r"(campaigns/[^/]+/)?bundles/")
+"""A bundle may hold files that only their owner can read."""
 
 
 class FolderStore:
@@ -56,7 +60,7 @@ class FolderStore:
                 for name in names
                 if not name.startswith(_DRAFT)
             )
-            return sorted(key for key in found if key > after)
+            return sorted(key for key in found if key > after and not is_own_ignore_file(key))
 
     def folders(self, prefix: str) -> list[str]:
         with self._reaching(prefix) as top:
@@ -94,10 +98,13 @@ class FolderStore:
     def _drafting(self, key: str, write: Callable[[Path], object]) -> Iterator[tuple[Path, Path]]:
         with self._reaching(check_key(key)) as path:
             path.parent.mkdir(parents=True, exist_ok=True)
+            keep_out_of_git(self._root, key)
             if path.is_dir() and not self.keys(key):  # left empty by the keys that were below it
                 shutil.rmtree(path)
             draft = path.with_name(_DRAFT + uuid4().hex)
             try:
+                if _PRIVATE.match(key):
+                    draft.touch(0o600)
                 write(draft)
                 _flush(draft)
                 yield draft, path
