@@ -15,6 +15,16 @@ Stage = Literal["propose", "train", "val", "reval", "test"]
 """What one experiment can go through. `reval` is the second validation of a finalist."""
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
+_DELETED = "deleted"
+"""It sorts after every entry, so whoever lists the newer entries of a ledger sees it."""
+
+
+class PartlyDeleted(UserError):
+    """A campaign's deletion has begun and has not ended."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is partly deleted; run `branchwork delete {name}` to finish that")
+
 
 def newer_format(place: str, version: object) -> UserError:
     """The error for anything that a later release has stored."""
@@ -36,8 +46,14 @@ def check_exists(store: Store, name: str) -> None:
 
 
 def numbered(store: Store, prefix: str, after: str = "") -> list[int]:
-    """The numbers of the ledger entries or leases below `prefix`."""
-    stems = (key.rpartition("/")[2].removesuffix(".json") for key in store.keys(prefix, after))
+    """The numbers of the ledger entries or leases below `prefix`.
+
+    Raises:
+        PartlyDeleted: It is the ledger of such a campaign.
+    """
+    stems = [key.rpartition("/")[2].removesuffix(".json") for key in store.keys(prefix, after)]
+    if _DELETED in stems:
+        raise PartlyDeleted(prefix.split("/")[1])
     return [int(stem) for stem in stems if stem.isdecimal()]
 
 
@@ -129,6 +145,15 @@ class CampaignKeys:
         return f"{self.root}/ledger"
 
     @property
+    def deleted(self) -> str:
+        """Its presence says that the campaign is being deleted."""
+        return f"{self.ledger}/{_DELETED}"
+
+    @property
+    def packs(self) -> str:
+        return f"{self.root}/packs"
+
+    @property
     def experiments(self) -> str:
         return f"{self.root}/experiments"
 
@@ -193,7 +218,7 @@ class CampaignKeys:
         return f"{self.ledger}/{number:08}.json"
 
     def pack(self, last: int) -> str:
-        return f"{self.root}/packs/{last:08}.jsonl"
+        return f"{self.packs}/{last:08}.jsonl"
 
     def lease(self, number: int) -> str:
         return f"{self.leases}/{number:08}.json"

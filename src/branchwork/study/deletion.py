@@ -1,26 +1,94 @@
-"""Deleting a campaign."""
+"""Deleting a campaign, in an order that may be interrupted at any point."""
 
-from branchwork.errors import DiskFull
+import re
+from contextlib import suppress
+
+from branchwork.errors import BranchworkError, DiskFull
+from branchwork.ledger.log import Ledger
 from branchwork.store import Store
-from branchwork.store.layout import CampaignKeys, check_exists
+from branchwork.store.layout import (
+    CampaignKeys,
+    PartlyDeleted,
+    campaign_names,
+    check_exists,
+    split_manifest_key,
+)
 from branchwork.store.lease import AlreadyRunning, current_driver, hold
+
+_HASH = re.compile(r"[0-9a-f]{64}")
+_NAMES_A_BUNDLE = re.compile(rb'"bundle": ?"([0-9a-f]{64})"')
 
 
 def remove_campaign(store: Store, name: str) -> None:
-    """Splits and bundles stay, since other campaigns may share them."""
-    keys = CampaignKeys(name)
+    """Remove a campaign, and the splits and bundles that no other campaign uses.
+
+    The first write marks its ledger as deleted, and that mark goes last. In between, nothing can read or
+    start a campaign of this name, and another call goes on with the work.
+
+    Raises:
+        UserError: There is no such campaign, or it is running.
+        StoreError: The store is unreachable.
+    """
     check_exists(store, name)
+    keys = CampaignKeys(name)
     try:
-        _remove(store, keys)
+        with hold(store, name):
+            _remove(store, keys)
     except DiskFull:  # no room for the lease
         if holder := current_driver(store, name):
             raise AlreadyRunning(f"the campaign {name} is being run by {holder}") from None
-        for part in (keys.experiments, keys.root):
-            store.delete(part)
+        _remove(store, keys)
 
 
 def _remove(store: Store, keys: CampaignKeys) -> None:
-    with hold(store, keys.name):
-        # Results go first: a new campaign of this name would take any that were left for its own.
-        store.delete(keys.experiments)
-        store.delete(keys.root)
+    try:
+        store.put(keys.deleted, b"")
+    except DiskFull:  # a ledger without its first entry cannot be read either
+        for key in (keys.packs, keys.entry(1), keys.experiments, keys.checkpoints):
+            store.delete(key)
+        with suppress(DiskFull):
+            store.put(keys.deleted, b"")
+    # The newest entry goes first, since a study's open clients look for it before they write.
+    for key in reversed(store.keys(keys.ledger)):
+        if key != keys.deleted:
+            store.delete(key)
+    for folder in store.folders(keys.root):
+        if (part := f"{keys.root}/{folder}") not in (keys.ledger, keys.leases):
+            store.delete(part)
+    others = [other for other in campaign_names(store) if other != keys.name]
+    _remove_unused_splits(store, others)
+    _remove_unused_bundles(store, others)
+    for key in store.keys(keys.root):
+        if key != keys.deleted:
+            store.delete(key)
+    store.delete(keys.root)
+
+
+def _remove_unused_splits(store: Store, campaigns: list[str]) -> None:
+    unused = set(filter(_HASH.fullmatch, store.folders("splits")))
+    for name in campaigns:
+        if not unused:
+            return
+        try:
+            history = Ledger(store, name).read(packed=True).history
+        except PartlyDeleted:
+            continue
+        except BranchworkError:  # it is damaged or from a newer release, and may need any of them
+            return
+        if history.exists and history.opened.splits:
+            unused.discard(history.opened.splits)
+    for digest in unused:
+        # A run stores its splits again unless their manifest is there, so that must never outlast them.
+        for key in (split_manifest_key(digest), f"splits/{digest}", split_manifest_key(digest)):
+            store.delete(key)
+
+
+def _remove_unused_bundles(store: Store, campaigns: list[str]) -> None:
+    """Formats 1 and 2 keep bundles outside the campaigns, where only a stage's request names them."""
+    unused = set(filter(_HASH.fullmatch, (key.removeprefix("bundles/") for key in store.keys("bundles"))))
+    for name in campaigns:
+        for key in store.keys(f"campaigns/{name}/experiments") if unused else ():
+            if unused and key.endswith("/request.json"):
+                unused -= {digest.decode() for digest in _NAMES_A_BUNDLE.findall(store.get(key) or b"")}
+    for digest in unused:
+        store.delete(f"bundles/{digest}")

@@ -11,7 +11,7 @@ from branchwork.errors import BranchworkError, UserError
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
 from branchwork.store import Store
-from branchwork.store.layout import CampaignKeys, campaign_names
+from branchwork.store.layout import CampaignKeys, PartlyDeleted, campaign_names
 
 
 @dataclass
@@ -42,7 +42,9 @@ class Ledgers:
             HTTPException: 404, if there is no such campaign.
         """
         try:
-            first_entry = self.store.get(CampaignKeys(name).entry(1))
+            first_entry = self.store.get((keys := CampaignKeys(name)).entry(1))
+            if first_entry is None and self.store.size(keys.deleted) is not None:
+                raise PartlyDeleted(name)
         except UserError as error:
             raise HTTPException(404, str(error)) from None
         if first_entry is None:
