@@ -27,7 +27,7 @@ class EncodedItem(NamedTuple):
     identity: bytes
     """The same for identical items, whatever the order of their fields or the encoding of accents."""
     group: bytes
-    """Rows with the same value stay in one split. Without a group field, it is `identity`."""
+    """Rows with the same value stay in one split. Without a group field, it is `identity` or a repeat's."""
     key: Any = None
     """The item's class for a stratified split, or its date or number for a split by order."""
 
@@ -57,9 +57,14 @@ def _make_row(item: Item, group: str | None, key: RowKey | None) -> EncodedItem:
     # Counting brackets spares nearly every item the walk.
     if line.count(b"{") + line.count(b"[") > MAX_DEPTH and _depth(item) > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
-    identity = _hash(_CANONICAL.encode(item))
+    identity = identity_of(item)
     together = identity if group is None else _hash(field_label(item, group, "group"))
     return EncodedItem(line, identity, together, key(item) if key else None)
+
+
+def identity_of(item: Item) -> bytes:
+    """The hash that `EncodedItem.identity` holds."""
+    return _hash(_CANONICAL.encode(item))
 
 
 def field_label(item: Item, field: str, purpose: str) -> str:

@@ -28,6 +28,7 @@ from branchwork.data.keys import row_key
 from branchwork.data.names import SPLIT_NAMES, SplitName
 from branchwork.data.overlap import settle_overlap
 from branchwork.data.reading import RowReader
+from branchwork.data.repeats import join_repeats
 from branchwork.data.sources import DataFile, find_files
 from branchwork.data.split_folders import are_split, files_by_split, item_files_of, manifest_in
 from branchwork.data.splits import Splits
@@ -67,7 +68,7 @@ def split_dataset(
     order: str | None = None,
     **reading: Any,
 ) -> Splits:
-    """Split a data set into train, val and test. Identical items land in one split.
+    """Split a data set into train, val and test. Items that differ at most in their id land in one split.
 
     Args:
         source: A file or a folder of shards, on disk or at an `s3://` address.
@@ -141,6 +142,8 @@ def _split(source: str | Path, options: SplitOptions) -> Splits:
             "no --ratio on the command line), which cuts val from train if there is none"
         )
     rows, sha256 = reader.read(files, row_key(options))
+    if options.group is None:
+        [rows] = join_repeats([rows])
     parts = _divide(rows, parse_ratio(options.ratio), options, source, f"at {options.ratio}")
     return Splits(
         parts,
@@ -163,6 +166,8 @@ def _read_split(source: str | Path, options: SplitOptions) -> Splits:
     }
     if "test" in rows and not rows["test"] and not (manifest and manifest.counts["test"] == 0):
         raise UserError(f"{source} has no test items; remove its empty test file if it is to have no test")
+    if options.group is None:
+        rows = dict(zip(rows, join_repeats(list(rows.values())), strict=True))
     rows = settle_overlap(rows, options.overlap, options.group)
     if cuts_val:
         share = Fraction(str(options.val_share))
