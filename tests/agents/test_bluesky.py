@@ -6,7 +6,8 @@ from bluesky_adaptive import acquire_baseline, optimize
 from bluesky_adaptive.protocols import OptimizationProblem
 from ophyd.sim import SynAxis, SynGauss
 
-from branchwork.agents import GP, BlueskyOptimizer, Sequential
+from branchwork.agents import GP, BlueskyOptimizer, Recorder, Sequential
+from branchwork.errors import UserError
 
 SPACE = {"motor": {"low": -5, "high": 5}}
 
@@ -53,3 +54,18 @@ def test_a_measurement_that_raises_is_told_as_a_failure():
     with pytest.raises(ZeroDivisionError):
         beamline.engine(optimize(beamline.problem(agent)))
     assert agent.report()["failures"] == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, lambda agent: Recorder(agent, agent._space)])
+def test_the_best_point_is_by_the_agent_s_goal(wrap):
+    agent = wrap(Sequential(SPACE, grid={"motor": [-1, 0, 1]}, goal="minimize"))
+    optimizer = BlueskyOptimizer(agent, "loss")
+    optimizer.ingest([{"_id": x["_id"], "loss": x["motor"]} for x in optimizer.suggest(3)])
+    assert optimizer.get_best_points()[0][1] == {"motor": -1}
+    with pytest.raises(UserError, match="was built to minimize"):
+        BlueskyOptimizer(agent, "loss", goal="maximize")
+
+
+def test_the_goal_of_an_agent_that_names_none_is_not_guessed():
+    with pytest.raises(UserError, match="pass goal="):
+        BlueskyOptimizer(object(), "loss").get_best_points()

@@ -16,16 +16,22 @@ _ID = "_id"
 class BlueskyOptimizer:
     """Any agent as the `Optimizer` of bluesky-adaptive 1.0. Name its parameters after the actuators."""
 
-    def __init__(self, agent: Agent, objective: str, *, goal: Goal = "maximize") -> None:
+    def __init__(self, agent: Agent, objective: str, *, goal: Goal | None = None) -> None:
         """Wrap an agent.
 
         Args:
             agent: Proposes the points, and is told their scores.
             objective: The key of the score in what the problem's evaluation function returns.
-            goal: The same as the agent's. It is used only by `get_best_points`.
+            goal: Which points `get_best_points` calls best. By default, the agent's attribute `goal`.
+
+        Raises:
+            UserError: `goal` contradicts the agent's.
         """
+        agents = getattr(agent, "goal", None)
+        if goal and agents and goal != agents:
+            raise UserError(f"goal is {goal}, but the agent was built to {agents}; give the agent the goal")
         self._agent, self._objective = agent, objective
-        self._choose = max if goal == "maximize" else min
+        self._goal = goal or agents
         self._ids = count()
         self._points: dict[Any, Params] = {}
         self._scores: dict[Any, float] = {}
@@ -80,8 +86,14 @@ class BlueskyOptimizer:
             self._agent.tell(self._points[failed[_ID]], None)
 
     def get_best_points(self) -> list[tuple[Any, Params, dict[str, float]]]:
-        """A list of the best point's id, params and score. It is empty until there is a score."""
+        """A list of the best point's id, params and score. It is empty until there is a score.
+
+        Raises:
+            UserError: Neither the agent nor this adapter has a `goal`.
+        """
+        if self._goal not in ("maximize", "minimize"):
+            raise UserError('the agent has no attribute `goal`, so pass goal="maximize" or goal="minimize"')
         if not self._scores:
             return []
-        id = self._choose(self._scores, key=self._scores.__getitem__)
+        id = (max if self._goal == "maximize" else min)(self._scores, key=self._scores.__getitem__)
         return [(id, self._points[id], {self._objective: self._scores[id]})]

@@ -50,7 +50,7 @@ class Sampler(ABC):
         Raises:
             UserError: An argument is not valid.
         """
-        self._space, self._seed = space, seed
+        self._space, self._seed, self.goal = space, seed, goal
         self._goals = Goals(SIGN[goal], constraints or {}, objectives or {})
         self._known = self._failures = 0
         self._last = NO_CONTEXT

@@ -24,7 +24,7 @@ class Recorder:
 
     @checked_arguments
     def __init__(
-        self, agent: Any, space: Space, *, name: str = "", seed: int = 0, goal: Goal = "maximize"
+        self, agent: Any, space: Space, *, name: str = "", seed: int = 0, goal: Goal | None = None
     ) -> None:
         """Start the first run.
 
@@ -33,12 +33,13 @@ class Recorder:
             space: The agent's space, against which its points are checked.
             name: The agent's name in its runs. By default that of its class.
             seed: The seed that the agent was built with, for the record.
-            goal: The goal that the agent was built with, for the record.
+            goal: The goal that the agent was built with, for the record. By default its attribute `goal`.
 
         Raises:
             UserError: An argument is not valid.
         """
-        self.agent = agent
+        self.agent, self.goal = agent, goal or getattr(agent, "goal", None)
+        goal = self.goal if self.goal in ("maximize", "minimize") else "maximize"
         self.runs = [Run(RunStart(agent=name or type(agent).__name__, space=space, seed=seed, goal=goal))]
         self._space = space
         self._columns = {stream: Columns() for stream in STREAMS}
