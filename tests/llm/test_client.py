@@ -221,3 +221,12 @@ def test_a_prompt_beyond_the_budget_is_refused_where_replies_are_free(server, cl
         client(cost=1e-6, price={"input": 3, "output": 0}).ask("a long question " * 20)
     assert spent(folder_store).out_of_budget
     assert server.tokens == 0
+
+
+def test_a_reply_to_a_prompt_that_ollama_has_cut_is_neither_used_nor_stored(server, client):
+    server.script, server.ollama_context = ["short", "to half of it", "to all of it"], 512
+    assert client().ask("word " * 100).text == "short"
+    with pytest.raises(StopRun, match="OLLAMA_CONTEXT_LENGTH=32000, or give the model `context: 512`"):
+        client().ask("word " * 900)
+    server.ollama_context = 32000
+    assert client().ask("word " * 900).text == "to all of it"

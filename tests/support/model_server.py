@@ -56,6 +56,8 @@ class ModelServer(ThreadingHTTPServer):
     def __init__(self, script=(), models=(MODEL,)):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.models, self.calls = script, models, []
+        self.ollama_context = None
+        """With a number, it cuts prompts to that many tokens and answers as Ollama 0.24 does."""
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.variables = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": KEY}
 
@@ -77,7 +79,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        if self._admitted():
+        if self.path == "/api/ps":
+            loaded = {"name": f"{MODEL}:latest", "context_length": self.server.ollama_context}
+            self._json(200, {"models": [loaded]})
+        elif self._admitted():
             self._json(200, {"data": [{"id": name, "object": "model"} for name in self.server.models]})
 
     def do_POST(self):
@@ -106,12 +111,15 @@ class _Handler(BaseHTTPRequestHandler):
         limit = 4 * (call.body.get("max_tokens") or call.body["max_completion_tokens"])
         text, finish = answer.text[:limit], "length" if len(answer.text) > limit else answer.finish
         usage = {"prompt_tokens": len(call.prompt) // 4 + 1, "completion_tokens": -(-len(text) // 4)}
-        call.tokens = sum(usage.values())
+        if context := self.server.ollama_context:
+            usage["prompt_tokens"] = min(usage["prompt_tokens"], context)
+        call.tokens = usage["total_tokens"] = sum(usage.values())
         if not (answer.streamed and call.body.get("stream")):
             choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish}
             self._json(200, {"choices": [choice], "usage": usage})
             return
         events = [{"choices": [{"delta": {"content": text[: len(text) // 2]}}]}]
+        events[0] |= {"system_fingerprint": "fp_ollama"} if context else {}
         if answer.cut == "with an error":
             events.append({"error": {"message": "The server had an error", "type": "server_error"}})
         elif not answer.cut:

@@ -27,6 +27,8 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _SHORTEST_SECRET = 8
+_OLLAMA = "fp_ollama"
+"""The `system_fingerprint` of its replies."""
 
 
 class Outage(Exception):
@@ -51,6 +53,7 @@ class Server:
             timeout=openai.Timeout(seconds(model.timeout), connect=10),
         )
         self._limit_field, self._asks_for_usage = "max_tokens", True
+        self._ollama_context: int | None = None
         self.name = model.model or variables.get(NAME_VARIABLE, "").strip() or self._only_model()
 
     def check(self) -> None:
@@ -83,10 +86,11 @@ class Server:
         """One attempt, whose tokens are added to `call`. Raises Outage, PromptTooLong or StopRun."""
         parts: list[str] = []
         usage: dict[str, int] = {}
-        finish, began = None, False
+        finish, began, is_ollama = None, False, False
         try:
             for chunk in self._chunks(messages, call.max_tokens):
                 began, usage = True, chunk.get("usage") or usage
+                is_ollama |= chunk.get("system_fingerprint") == _OLLAMA
                 for choice in (chunk.get("choices") or ())[:1]:
                     parts.append(_text((choice.get("delta") or choice.get("message") or {}).get("content")))
                     finish = choice.get("finish_reason") or finish
@@ -105,9 +109,34 @@ class Server:
                 call.reply_tokens += usage.get("completion_tokens") or estimate_tokens(content)
         if not finish:
             raise Outage("its reply broke off")
+        if is_ollama:
+            self._refuse_a_cut_prompt(messages, usage)
         return Reply(
             content=content, finish=finish, prompt_tokens=call.prompt_tokens, reply_tokens=call.reply_tokens
         )
+
+    def _refuse_a_cut_prompt(self, messages: Messages, usage: Mapping[str, int]) -> None:
+        """Ollama drops what does not fit its own context, and answers the rest as if it were all."""
+        self._ollama_context = context = self._ollama_context or self._loaded_context()
+        # It drops whole messages before it counts the tokens, so its count alone can miss a cut.
+        if not context or max(usage.get("total_tokens", 0), estimate_prompt(messages)) <= context:
+            return
+        cause = f"Ollama runs {self.name} with a context of {context} tokens, and cuts what is longer"
+        if context >= self._model.context:
+            raise PromptTooLong(cause)
+        raise StopRun(
+            f"{cause}. Start it with OLLAMA_CONTEXT_LENGTH={self._model.context}, "
+            f"or give the model `context: {context}` in the campaign file"
+        )
+
+    def _loaded_context(self) -> int | None:
+        """From Ollama's list of loaded models, or None if it does not tell."""
+        address = f"{self._address.rstrip('/').removesuffix('/v1')}/api/ps"
+        with suppress(openai.APIError, LookupError, TypeError, ValueError):
+            for each in self._api.get(address, cast_to=httpx.Response).json()["models"]:
+                if each["name"].lower() in (self.name.lower(), f"{self.name.lower()}:latest"):
+                    return int(each["context_length"])
+        return None
 
     def _listed(self) -> list[str] | None:
         """The server's models, or None if it does not tell."""
