@@ -28,6 +28,8 @@ Loss = Literal["grpo", "dapo", "dr_grpo"]
 _FILE = "recipe.json"
 _PRESETS = get_args(Preset)
 TINY, MICRO = "tiny", "micro"
+_PRETRAINED_RATES = {"lr": 1e-6, "warm_lr": 2e-5}
+_LORA_RATES = {"warm_lr": 2e-4}
 FIXED = ("puzzle", "model", "view", "lora_rank")
 """What a checkpoint is made of, and so cannot change along a trace."""
 
@@ -120,6 +122,14 @@ class Recipe(Frozen):
         """Sokoban is the task only where nothing names another."""
         if isinstance(given, Mapping) and names_own_task(given):
             return {"puzzle": None, **given}
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choose_the_rates(cls, given: Any) -> Any:
+        """The fields' defaults suit random weights, and would undo what a pretrained model has learned."""
+        if isinstance(given, Mapping) and given.get("model", TINY) not in (TINY, MICRO):
+            return {**(_LORA_RATES if given.get("lora_rank") else _PRETRAINED_RATES), **given}
         return given
 
     @field_validator("prompt", mode="before")
