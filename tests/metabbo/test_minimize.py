@@ -318,3 +318,10 @@ def test_the_default_optimizer_loads_no_torch():
         "import sys, branchwork.metabbo as m; m.minimize(sum, [(0, 1)], 50); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("optimizer", ["cmaes", "bipop"])
+def test_cma_es_draws_its_first_generation_around_x0(optimizer):
+    for x0 in (-7, 7):
+        found = minimize(lambda x: x @ x, [(-10, 10)] * 10, budget=10, x0=[x0] * 10, optimizer=optimizer)
+        assert found.history.x[1:].mean() == pytest.approx(x0, abs=2)

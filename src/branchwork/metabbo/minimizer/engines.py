@@ -44,7 +44,8 @@ class TensorEngine:
         from branchwork.metabbo.optimizers.protocol import Arena
 
         self._optimizer, self._dim = optimizer, dim
-        self._state = optimizer.start(Arena(1, dim, budget, torch.Generator().manual_seed(seed)))
+        generator, first = torch.Generator().manual_seed(seed), None if start is None else torch.tensor(start)
+        self._state = optimizer.start(Arena(1, dim, budget, generator, start=first))
         with one_thread():
             self._ask()
         if start is not None:  # it replaces the first individual, as in SciPy's differential_evolution

@@ -43,7 +43,7 @@ def minimize(
         bounds: one finite (low, high) pair for each variable, or SciPy's `Bounds`.
         budget: how many times `f` is evaluated, unless `target` or `callback` ends the search sooner.
         args: further arguments for `f`.
-        x0: the first point to evaluate, and where pilot starts. By default that is the centre.
+        x0: the first point, where pilot, cmaes and bipop start. By default pilot starts at the centre.
         integrality: for each variable, or for all at once, whether it takes only whole numbers.
         constraints: one or a list of SciPy's `LinearConstraint`, `NonlinearConstraint` and `Bounds`, or of
             dicts with `type` and `fun`. They should be cheap: they are called many times for each point.

@@ -45,7 +45,8 @@ class Strategies:
     def scatter(cls, arena: Arena, most_blocks: int = 1) -> "Strategies":
         runs = arena.runs
         sigma, blocks = arena.full(DEFAULT_STEP, runs), arena.full(1, runs, dtype=torch.long)
-        gaussians = Gaussians.around(arena, random_means(arena, runs), sigma, blocks)
+        means = random_means(arena, runs) if arena.start is None else arena.start.repeat(runs, 1)
+        gaussians = Gaussians.around(arena, means, sigma, blocks)
         return cls(arena, gaussians, Generations.empty(arena, runs, most_blocks))
 
     @property

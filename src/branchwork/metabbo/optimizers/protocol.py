@@ -21,6 +21,8 @@ class Arena:
     """Above 1, `tell` gets values `(runs, n, objectives)`."""
     tasks: int = 1
     """The number of consecutive rows that are the tasks of one multitask run, and may share points."""
+    start: Tensor | None = None
+    """The user's first point `(dim,)`, if any, for an optimizer that searches around one point."""
 
     @property
     def device(self) -> torch.device:
