@@ -17,6 +17,7 @@ from branchwork.workloads.answers import read_answer
 from branchwork.workloads.command import Command
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
 from branchwork.workloads.research.code import Code
+from branchwork.workloads.research.leaks import item_files_within
 from branchwork.workloads.research.limits import Crash, run_limited
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project, place_file
@@ -36,6 +37,7 @@ class Runner:
         self._options, self._project, self._request = options, project, request
         self._sandbox = Sandbox(options, project)
         assert request.campaign is not None
+        self._item_files = item_files_within(project.folder, request.campaign, request.data_dir)
         secrets = {name for name in os.environ if name.startswith(_SECRET_PREFIXES)} | {options.llm.key_env}
         self._for_the_judge = {name: value for name, value in os.environ.items() if name not in secrets}
         named = (*request.campaign.history.campaign.workload.env, "CUDA_VISIBLE_DEVICES")
@@ -93,8 +95,8 @@ class Runner:
             {k: v for k, v in each.items() if k not in hidden} if hidden else each for each in items
         ]
         named = self._files_of(items)
-        data_folders = {name.partition("/")[0] for name in named}
-        self._project.copy(code, scratch / "code", without=data_folders, read_only=isolated)
+        data = self._item_files | {self._project.folder / name.partition("/")[0] for name in named}
+        self._project.copy(code, scratch / "code", without=data, read_only=isolated)
         fields = {**fields, **outputs, "artifacts": out / "artifacts", "result": out / "result.json"}
         if (data_dir := self._request.data_dir) is not None:
             (given / "data").mkdir()

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
@@ -91,12 +91,13 @@ class Project:
         inside = [each for each in (path, target) if each.is_relative_to(self.folder)]
         return any(self._for_the_judge.match_file(self._name(each)) for each in inside)
 
-    def copy(self, code: Code, to: Path, *, without: Collection[str], read_only: bool) -> None:
-        """Make a folder of `code` and the other files, but for those below the top-level names `without`."""
+    def copy(self, code: Code, to: Path, *, without: Set[Path], read_only: bool) -> None:
+        """Make a folder of `code` and the other files, but for those in or below `without`."""
         to.mkdir()
         for name in self.files:
-            if name in code or name.partition("/")[0] not in without:
-                place_file(self.folder / name, to / name, link=read_only and name not in code)
+            path = self.folder / name
+            if name in code or without.isdisjoint((path, *path.parents)):
+                place_file(path, to / name, link=read_only and name not in code)
         for name in code.keys() & set(self.files):
             (to / name).chmod((to / name).stat().st_mode | 0o200)
         write_code(code, to)

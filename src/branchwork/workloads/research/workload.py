@@ -25,6 +25,7 @@ from branchwork.workloads.research.briefing import Briefing, listing, trial_item
 from branchwork.workloads.research.candidate import Runner
 from branchwork.workloads.research.code import Code, digest, patch, read_code, write_code
 from branchwork.workloads.research.edits import START, apply_edits
+from branchwork.workloads.research.leaks import refuse_labels_in_paths
 from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
@@ -69,7 +70,7 @@ class Research(ResearchOptions):
             Command(run=self.run).check_runnable(folder)
 
     def check_items(self, items: Sequence[Any]) -> None:
-        """Raises a UserError for a hidden field that no item has, since a typo would hide nothing."""
+        """Raises a UserError for a hidden field that no item has, or that the items' paths give away."""
         if self.hidden and not all(isinstance(item, dict) for item in items):
             raise UserError("workload.hidden: not all items have named fields")
         for field in self.hidden:
@@ -77,6 +78,7 @@ class Research(ResearchOptions):
                 raise UserError(
                     f"workload.hidden: no item has a field {field!r}; {suggestion(field, items[0])}"
                 )
+        refuse_labels_in_paths(items, self.hidden)
 
     def propose(self, request: ProposeRequest) -> None:
         view, project = _surroundings(self, request)
