@@ -1,6 +1,7 @@
 import hashlib
 
 import pytest
+from openpyxl import Workbook
 
 from branchwork.data import read_split_dir, split_dataset
 from branchwork.errors import UserError
@@ -56,3 +57,15 @@ def test_files_shards_and_split_folders_are_read_from_s3(s3_url, items, save):
     assert read_split_dir(f"{s3_url}/split").digest == local.digest
     with pytest.raises(UserError, match="there is no file or folder"):
         split_dataset(f"{s3_url}/absent.jsonl")
+
+
+def test_a_workbook_with_the_columns_of_the_other_shards_is_not_lost(items, save, read, tmp_path):
+    book = Workbook()
+    for row in (items[0], *(item.values() for item in items[10:])):
+        book.active.append(list(row))
+    save("january.jsonl", items[:10])
+    book.save(tmp_path / "february.xlsx")
+    with pytest.raises(UserError, match=r"february\.xlsx has the columns of .*january\.jsonl"):
+        read(tmp_path)
+    save("february.jsonl", items[10:])
+    assert read(tmp_path) == items[10:] + items[:10]

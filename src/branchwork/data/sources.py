@@ -5,15 +5,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from logging import getLogger
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from branchwork.data.compression import uncompressed_path
+from branchwork.config.data import ReadOptions
+from branchwork.data.compression import decompressed, uncompressed_path
 from branchwork.data.formats import READERS
-from branchwork.data.formats.opened import EMBEDDED_FOLDER
+from branchwork.data.formats.opened import EMBEDDED_FOLDER, OpenedFile
 from branchwork.data.manifest import MANIFEST_FILE
 from branchwork.errors import UserError
 
@@ -50,6 +52,7 @@ def find_files(source: str | Path) -> list[DataFile]:
     for file in files:
         if file.format not in READERS:
             raise UserError(f"{file.location}: unpack it or save it as one of {_FORMATS}")
+    files = _without_workbooks(files)
     [(path, copies)] = Counter(uncompressed_path(file.path) for file in files).most_common(1)
     if copies > 1:
         raise UserError(
@@ -123,13 +126,37 @@ def _data_paths(paths: list[PurePosixPath]) -> list[PurePosixPath]:
             and not (path.parent.name == EMBEDDED_FOLDER and re.fullmatch(r"[0-9a-f]{64}", path.stem))
         )
 
-    found = sorted(filter(is_data, paths), key=_natural_order)
-    # Beside files of other formats, a workbook is more often their description or their source.
-    others = [path for path in found if _format(path) != ".xlsx"]
-    if 0 < len(others) < len(found):
-        workbook = next(path for path in found if _format(path) == ".xlsx")
-        getLogger(__name__).warning("%s is left out, since its folder has data in other formats", workbook)
-    return others or found
+    return sorted(filter(is_data, paths), key=_natural_order)
+
+
+def _without_workbooks(files: list[DataFile]) -> list[DataFile]:
+    """Beside files of other formats, a workbook is left out if it describes them or is the source of one.
+
+    Raises `UserError` for one that may hold more of their items.
+    """
+    others = [file for file in files if file.format != ".xlsx"]
+    names = {uncompressed_path(file.path).with_suffix("") for file in others}
+    for book in (file for file in files if others and file.format == ".xlsx"):
+        is_a_source = uncompressed_path(book.path).with_suffix("") in names
+        if not is_a_source and (fields := _fields(book)) and fields == _fields(others[0]):
+            raise UserError(
+                f"{book.location} has the columns of {others[0].location}; save it in that format if it "
+                "holds more items, or move it out of the folder if it is a copy"
+            )
+        getLogger(__name__).warning("%s is left out, since its folder has data in other formats", book.path)
+    return others or files
+
+
+def _fields(file: DataFile) -> set[str]:
+    """Those of the first item. Empty for a file that cannot be read without options."""
+    with (
+        suppress(UserError, UnicodeError, OSError),
+        file.open() as stream,
+        decompressed(stream, file.path, file.location) as content,
+    ):
+        for _, item in READERS[file.format](OpenedFile(content, file.location, ReadOptions(), {})):
+            return set(item) if isinstance(item, dict) else set()
+    return set()
 
 
 def _format(path: PurePosixPath) -> str:
