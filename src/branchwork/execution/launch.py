@@ -11,7 +11,9 @@ from typing import Protocol
 
 from branchwork.config.units import size_in_bytes
 from branchwork.execution.protocol import WorkerLost
+from branchwork.execution.reads import measuring_reads
 from branchwork.execution.workspace import Workspace
+from branchwork.reads.trace import tracing_variables
 from branchwork.runtime.forks import ForkServers, GuardedProcess
 from branchwork.runtime.machine import thread_limits
 from branchwork.runtime.processes import describe_exit, on_this_machine
@@ -47,6 +49,8 @@ class ProcessLauncher:
     variables: Mapping[str, str]
     servers: ForkServers | None = None
     """Servers that outlast the stage. They import what one Python stage has imported, for the next ones."""
+    in_a_bundle: bool = False
+    """Whether `folder` is a copy that was sent to this machine."""
 
     @contextmanager
     def launch(self, workspace: Workspace) -> Iterator[Running]:
@@ -55,7 +59,12 @@ class ProcessLauncher:
         env = stage_variables(self.variables, request.resources.cpus)
         # A library may touch CUDA as it loads, and only Linux can fork safely once libraries are loaded.
         warm = not request.command and not request.resources.gpus and sys.platform == "linux"
-        with nullcontext(self.servers) if self.servers else ForkServers() as servers:
+        if request.command:
+            command = ["env", *map("=".join, tracing_variables(root, env).items()), *command]
+        with (
+            nullcontext(self.servers) if self.servers else ForkServers() as servers,
+            measuring_reads(workspace, self.folder, env, in_a_bundle=self.in_a_bundle),
+        ):
             server = servers.get(request.workload.kind, env)
             with server.start(
                 command, self.folder, root, workspace.log.write, _HOST if warm else None

@@ -102,4 +102,4 @@ def perform_in_bundle(
     """Do the stage as a process of this machine, in a copy of the campaign's folder."""
     assert request.bundle is not None
     with unpacked_bundle(open_store(request.store), request.bundle) as folder:
-        return perform(request, ProcessLauncher(folder, variables), variables, echo)
+        return perform(request, ProcessLauncher(folder, variables, in_a_bundle=True), variables, echo)

@@ -12,6 +12,8 @@ from branchwork.execution.log import Log, is_due
 from branchwork.execution.parent_use import ParentUse
 from branchwork.execution.progress import ProgressReader
 from branchwork.execution.request import StageRequest
+from branchwork.reads.model import Reads
+from branchwork.reads.trace import load_reads
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.files import TreeStore
@@ -31,6 +33,9 @@ _WORKSPACES: WeakSet["Workspace"] = WeakSet()
 
 
 class Workspace:
+    reads: Reads | None = None
+    """What the workload read, once its launcher has measured that."""
+
     def __init__(
         self,
         store: Store,
@@ -133,6 +138,7 @@ class Workspace:
         """The result of a workload that has ended, with all that it refers to saved."""
         request = self.request
         result = StageResult(request=request.digest, code=request.code, seconds=self.seconds)
+        result = result.replace(reads=self.reads or load_reads(self.root))
         self._artifacts.push(ended=True)  # not `resume`, since an ended stage is never resumed
         self._save_output(ended=True)
         if fault and (cause := self.root / STOP_RUN_FILE).exists():

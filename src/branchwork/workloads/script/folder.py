@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from branchwork.errors import UserError
+from branchwork.reads.copies import begin_copy
+from branchwork.reads.trace import tracing_variables
+from branchwork.runtime.environment import variables
 
 
 @contextmanager
@@ -16,6 +19,7 @@ def working_copy(code: Path, inputs: Mapping[str, Path], folder: Path) -> Iterat
     A file that `folder` already holds stays, since it is what an earlier stage wrote.
     """
     added = [*_copy(code, folder)]
+    copy = begin_copy(folder.parent, folder, added)
     for name, target in inputs.items():
         if not target.exists():
             raise UserError(f"the input {target} is not on the machine that runs the step; mount it there")
@@ -24,7 +28,10 @@ def working_copy(code: Path, inputs: Mapping[str, Path], folder: Path) -> Iterat
             link.symlink_to(target)
             added.append(link)
     before = {path: _version(path) for path in added}
-    yield
+    with variables(tracing_variables(folder.parent, os.environ)):
+        yield
+    copy.look()
+    copy.save(folder.parent)
     for top, folders, _ in os.walk(folder):
         if "__pycache__" in folders:
             shutil.rmtree(Path(top, "__pycache__"), ignore_errors=True)

@@ -1,0 +1,159 @@
+"""Fingerprints of files and libraries. One is equal to an earlier one of its kind if nothing has changed.
+
+A key names a file, a folder (`data/`), the files with one suffix in a folder (`data/*.csv`) or at any depth
+below it (`data/**/*.jpg`), or the folders in a folder (`data/*/`). A fingerprint is `KIND:VALUE`.
+"""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from branchwork.reads.libraries import installed_in
+from branchwork.reads.places import is_private, is_skipped_folder, suffix_of
+from branchwork.reads.watch import open_unnoticed
+
+CONTENT, SIZE_AND_TIME, NAMES = "content", "size-and-time", "names"
+ABSENT = "absent"
+EDITED = "edited during the run"
+"""Equal to no present fingerprint."""
+
+_LARGEST_BY_CONTENT = 16 * 2**20
+_MOST_BY_CONTENT = 1000
+_CLOCK_TICK_NS = 20 * 10**6
+_SLOW_SCAN_SECONDS = 0.05
+_REUSE_FOR = 10
+"""A slow scan of a folder is reused for this many times as long as it took."""
+
+
+def file_now(key: str, recorded: str, folder: Path) -> str:
+    """The present fingerprint of a key of `Reads.files`, which equals `recorded` if nothing has changed.
+
+    A relative key is taken from `folder`. It never raises.
+    """
+    kind, path = recorded.partition(":")[0], os.path.join(folder, key)
+    if is_group(key) and not os.path.isfile(path):
+        return scan(path).fingerprint(kind)
+    return of_file(path, kind)
+
+
+def library_now(name: str, folders: Sequence[str]) -> str:
+    """The present fingerprint of a key of `Reads.libraries`, from the first of `folders` that has it."""
+    return next(filter(None, (installed_in(folder).get(name) for folder in folders)), ABSENT)
+
+
+def is_group(key: str) -> bool:
+    return key.endswith("/") or key.rpartition("/")[2].startswith("*")
+
+
+def of_file(path: str, kind: str = "") -> str:
+    """With no `kind`, a small file goes by its content, and a large one by its size and time."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ABSENT
+    if not stat.S_ISREG(status.st_mode):
+        return ABSENT
+    if kind == SIZE_AND_TIME or (kind != CONTENT and status.st_size > _LARGEST_BY_CONTENT):
+        return f"{SIZE_AND_TIME}:{status.st_size}:{status.st_mtime_ns}"
+    return f"{CONTENT}:{_content(path, status)}"
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The files that a key stands for, by their paths from `top`."""
+
+    top: str
+    files: dict[str, os.stat_result]
+    _known: dict[str, str]
+
+    def fingerprint(self, kind: str = "") -> str:
+        """With no `kind`, a few small files go by their content, and others by their sizes and times."""
+        if kind not in (CONTENT, SIZE_AND_TIME, NAMES):
+            few = len(self.files) <= _MOST_BY_CONTENT
+            small = few and sum(status.st_size for status in self.files.values()) <= _LARGEST_BY_CONTENT
+            kind = CONTENT if small else SIZE_AND_TIME
+        if kind not in self._known:
+            lines = sorted(f"{name}\0{self._value(name, kind)}" for name in self.files)
+            self._known[kind] = hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()[:16]
+        return f"{kind}:{self._known[kind]}"
+
+    def _value(self, name: str, kind: str) -> str:
+        status = self.files[name]
+        if kind == SIZE_AND_TIME:
+            return f"{status.st_size}:{status.st_mtime_ns}"
+        return _content(self.top + name, status) if kind == CONTENT else ""
+
+
+_slow_scans: dict[str, tuple[float, Scan]] = {}
+
+
+def scan(pattern: str) -> Scan:
+    """`pattern` is a key of several files, as an absolute path."""
+    began = time.monotonic()
+    for other, (until, _) in list(_slow_scans.items()):
+        if until < began:
+            _slow_scans.pop(other, None)
+    if recent := _slow_scans.get(pattern):
+        return recent[1]
+    top, _, last = pattern.rpartition("/")
+    if top.endswith("/*") and not last:
+        top = top.removesuffix("*")
+        files = {entry.name: entry.stat() for entry in _entries(top) if _is_data_folder(entry)}
+    else:
+        deep, top = not last or top.endswith("/**"), top.removesuffix("/**") + "/"
+        files = dict(_files(top, "", last[1:] if last else None, {os.path.realpath(top)} if deep else None))
+    found, ended = Scan(top, files, {}), time.monotonic()
+    if ended - began > _SLOW_SCAN_SECONDS and len(files) > _MOST_BY_CONTENT:
+        _slow_scans[pattern] = (ended + _REUSE_FOR * (ended - began), found)
+    return found
+
+
+def _files(
+    top: str, within: str, suffix: str | None, visited: set[str] | None
+) -> Iterator[tuple[str, os.stat_result]]:
+    """With `visited`, which holds the targets of the links followed so far, it goes into folders."""
+    for entry in _entries(top + within):
+        try:
+            if entry.is_file():
+                name = entry.name
+                if suffix in (None, suffix_of(name)) and not name.startswith(".") and not is_private(name):
+                    yield within + name, entry.stat()
+            elif visited is not None and _is_data_folder(entry):
+                if entry.is_symlink():
+                    if (target := os.path.realpath(entry.path)) in visited or top.startswith(f"{target}/"):
+                        continue
+                    visited.add(target)
+                yield from _files(top, f"{within}{entry.name}/", suffix, visited)
+        except OSError:
+            continue
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError, ValueError), open_unnoticed(folder, os.scandir) as entries:
+        return sorted(entries, key=lambda entry: entry.name)
+    return []
+
+
+def _is_data_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path) and not is_skipped_folder(entry.path)
+
+
+def _content(path: str, status: os.stat_result) -> str:
+    may_change_unseen = abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NS
+    hash_of = _hash.__wrapped__ if may_change_unseen else _hash
+    try:
+        return hash_of(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return "unreadable"
+
+
+@lru_cache(maxsize=200_000)
+def _hash(path: str, *_version: int) -> str:
+    with open_unnoticed(path, lambda name: open(name, "rb")) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]

@@ -1,0 +1,86 @@
+"""From the paths that a stage has used to the keys of `Reads`, and back."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from branchwork.reads.libraries import split_library
+from branchwork.reads.places import OWN_FILES, belongs_to_the_machine, holds_tools, is_private
+
+
+@dataclass
+class Keys:
+    """All its folders are absolute paths without a slash at the end."""
+
+    folder: str
+    """The campaign's folder, or the copy of it that was sent to this machine."""
+    scratch: str
+    store: str
+    inputs: Mapping[str, str]
+    """The paths of a script's inputs, by their names in its folder."""
+    copy: str | None = None
+    """A script's private copy, which is within `scratch`."""
+    standard_libraries: Iterable[str] = ()
+    _folders: dict[tuple[str, bool], str | None] = field(default_factory=dict)
+
+    def key(self, path: str, *, is_code: bool = False) -> str | None:
+        """None for a file that is no part of a version. One among the installed packages has its own rule."""
+        folder, _, name = path.rpartition("/")
+        if (within := self.folder_key(folder, is_code=is_code)) is None or is_private(name):
+            return None
+        if name.startswith("<") or (name.endswith(".pyc") and not is_code):
+            return None
+        if name.startswith(".") and within.startswith("/") and belongs_to_the_machine(path, is_code=is_code):
+            return None
+        return within + name
+
+    def folder_key(self, folder: str, *, is_code: bool = False) -> str | None:
+        """What the keys of a folder's files begin with."""
+        if (folder, is_code) not in self._folders:
+            self._folders[folder, is_code] = self._folder_key(f"{folder}/", is_code)
+        return self._folders[folder, is_code]
+
+    def path(self, key: str) -> str:
+        """Where the file is that outlasts the stage."""
+        if name := self.input_of(key):
+            return self.inputs[name] + key[len(name) :]
+        return os.path.join(self.folder, key)
+
+    def input_of(self, key: str) -> str | None:
+        return next((name for name in self.inputs if f"{key}/".startswith(f"{name}/")), None)
+
+    def is_too_wide(self, folder: str) -> bool:
+        """Whether the folder of that key holds the campaign, its store or its scratch folders."""
+        real = os.path.realpath(self.path(folder)).rstrip("/") + "/"
+        held = (self.folder, self.scratch, self.store, os.path.expanduser("~"))
+        return any(f"{other}/".startswith(real) for other in held)
+
+    def _folder_key(self, given: str, is_code: bool) -> str | None:
+        real = os.path.realpath(given).rstrip("/") + "/"
+        if real.startswith(f"{self.store}/") and not self.folder.startswith(self.store):
+            return None
+        if real.startswith(OWN_FILES) and not self.folder.startswith(OWN_FILES):
+            return None
+        if holds_tools(real) or "/__pycache__/" in real or "/.git/" in real:
+            return None
+        if split_library(f"{real}name"):
+            return real
+        if any(real.startswith(f"{standard}/") for standard in self.standard_libraries):
+            return None
+        for folder in (given, real):
+            for top in filter(None, (self.copy, self.folder)):
+                if folder.startswith(f"{top}/") and (top == self.copy or not self._in_scratch(folder)):
+                    return folder[len(top) + 1 :]
+        for name, target in self.inputs.items():
+            if real.startswith(top := f"{os.path.realpath(target)}/"):
+                return f"{name}/{real[len(top) :]}"
+        if (
+            self._in_scratch(given)
+            or self._in_scratch(real)
+            or belongs_to_the_machine(given, is_code=is_code)
+        ):
+            return None
+        return given
+
+    def _in_scratch(self, folder: str) -> bool:
+        return folder.startswith(f"{self.scratch}/")
