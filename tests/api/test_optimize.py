@@ -27,7 +27,7 @@ def test_a_closure_is_optimized_in_parallel_inside_an_event_loop(tmp_path):
     (meet := tmp_path / "meet").mkdir()
 
     def objective(params, trial):
-        (meet / str(os.getpid())).touch()
+        (meet / str(os.getppid())).touch()
         while len(list(meet.iterdir())) < 2 and secret:
             time.sleep(0.01)
         trial.report(1, loss=np.float32(2))

@@ -1,5 +1,6 @@
 """The `local` executor and its fork servers, with real processes."""
 
+import itertools
 import json
 import os
 import textwrap
@@ -119,3 +120,55 @@ def test_a_result_answers_only_the_request_that_it_names(tmp_path, executor, ask
     for x in (1, 1, 2):
         local.run(ask("e1", "echo ran >> runs", {"x": x}))
     assert (tmp_path / "runs").read_text() == "ran\nran\n"
+
+
+LIBRARIES = {
+    "levels": "import os, settings\nLEVEL = int(os.getenv('LEVEL', settings.level))",
+    "settings": "level = 0\ndef load():\n    import levels\n    return levels",
+    "patches": "import settings\nsettings.level = 2",
+}
+
+
+@pytest.fixture
+def levels_used(tmp_path, executor, ask):
+    """Runs a class whose train has the lines `body`, for each `x`. They load `levels`, a library."""
+    (library := tmp_path / "site-packages").mkdir()
+    for name, text in LIBRARIES.items():
+        (library / f"{name}.py").write_text(text)
+    (tmp_path / "sets.py").write_text("import os\nos.environ['LEVEL'] = '2'")
+    local, numbers = executor(PYTHONPATH=str(library)), itertools.count()
+
+    def run(top, body, values, folder=tmp_path):
+        lines = ["x = request.params['x']", *body, "print(levels.LEVEL, file=open('used', 'a'))"]
+        train = "".join(f"\n        {line}" for line in lines)
+        (folder / "owned.py").write_text(f"{top}\nclass W:\n    def train(self, request):{train}")
+        for x in values:
+            assert local.run(ask(f"e{next(numbers)}", {"kind": "owned:W"}, {"x": x})).error is None
+        return list(map(int, (tmp_path / "used").read_text().split()))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("top", "body", "used"),
+    [
+        ("import os, settings", ["if x: os.environ['LEVEL'] = '2'", "levels = settings.load()"], [0, 2]),
+        ("import settings", ["if x: import sets", "levels = settings.load()"], [0, 2]),
+        ("import settings", ["settings.level = x", "import levels"], [0, 2]),
+        ("import settings as levels", ["if not x: import patches", "levels.LEVEL = levels.level"], [2, 0]),
+        ("import sets, levels", [], [2, 2]),
+        ("import levels, sets", [], [0, 0]),
+    ],
+)
+def test_a_library_loads_in_every_step_as_it_would_in_a_new_python(levels_used, top, body, used):
+    assert levels_used(top, body, [0, 2]) == used
+
+
+def test_an_installed_workload_is_still_the_users_own(tmp_path, levels_used):
+    body = ["os.environ['LEVEL'] = str(x)", "import levels"]
+    assert levels_used("import os", body, [1, 2], tmp_path / "site-packages") == [1, 2]
+
+
+def test_an_edit_that_sets_a_variable_reaches_a_library_that_was_loaded_ahead(levels_used):
+    levels_used("import levels", [], [0, 0])
+    assert levels_used("import sets\nimport levels", [], [0]) == [0, 0, 2]

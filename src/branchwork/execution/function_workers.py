@@ -1,124 +1,134 @@
-"""Worker processes that call one Python function again and again, so that a cheap call stays cheap."""
+"""Calling a Python function, each time in a new process. A fork server keeps a cheap call cheap."""
 
-import os
+import inspect
+import io
+import json
+import marshal
 import pickle
 import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
-from uuid import uuid4
+from types import CodeType
+from typing import Any, Self
 
 import cloudpickle
 
 from branchwork.errors import UserError
 from branchwork.execution.launch import Launcher, Process, Running, stage_variables
-from branchwork.execution.log import Log
 from branchwork.execution.workspace import Workspace
-from branchwork.runtime.forks import ForkServer, ForkServers
+from branchwork.runtime.forks import ForkServer, GuardedProcess
+from branchwork.workloads.answers import RAISED_FILE
 
 _HOST = "branchwork.workloads.function_host"
+_ALIGNMENT = 64
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also keeps the code that it sends by value, and sets the content of arrays aside."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        self.code: list[bytes] = []
+        self.arrays: list[pickle.PickleBuffer] = []
+        super().__init__(file, buffer_callback=self.arrays.append)
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):
+            self.code.append(marshal.dumps(value))
+        return super().reducer_override(value)
 
 
 def pickled(function: Callable[..., object]) -> bytes:
-    """The function with all that it refers to, and where to find its modules.
+    """The function with all that it refers to, and where to find its modules, for `function_host`.
 
     Raises:
         UserError: It refers to something that cannot be sent to another process.
     """
+    pickler = _Pickler(stream := io.BytesIO())
     try:
-        return pickle.dumps(sys.path) + bytes(cloudpickle.dumps(function))
+        pickler.dump(function)
     except Exception as error:
         raise UserError(
             f"the objective runs in other processes, and cannot be sent there: {error}; "
             "open files, locks and connections inside it"
         ) from error
+    arrays: list[bytes | memoryview] = []
+    spans, before_end = [], 0
+    for array in (each.raw() for each in pickler.arrays):
+        arrays += [padding := bytes(-array.nbytes % _ALIGNMENT), array]
+        spans.append((before_end := before_end + array.nbytes + len(padding), array.nbytes))
+    head = pickle.dumps((sys.path, _package_of(function), pickler.code, spans))
+    padding = bytes(-(len(head) + stream.tell()) % _ALIGNMENT)
+    return b"".join([head, stream.getbuffer(), padding, *reversed(arrays)])
 
 
-class _Worker(ExitStack):
-    """Closing it ends its process, and all that the function started."""
-
-    def __init__(self, server: ForkServer, code: bytes, folder: Path, log: Log) -> None:
-        super().__init__()
-        home = Path(self.enter_context(TemporaryDirectory(prefix="branchwork-function-")))
-        (home / "function").write_bytes(code)
-        os.mkfifo(home / "requests")
-        self._requests = self.enter_context((home / "requests").open("r+b", buffering=0))
-        self._mark, self._held, self._log = uuid4().hex.encode(), b"", log
-        self.returned, self.raised = threading.Event(), False
-        command = [sys.executable, "-P", "-m", _HOST, str(home), self._mark.decode()]
-        self.child = self.enter_context(server.start(command, folder, home, self._hear))
-
-    def call(self, request: Path, log: Log) -> None:
-        self._log = log
-        self.returned.clear()
-        self._requests.write(os.fsencode(request) + b"\n")
-
-    def _hear(self, chunk: bytes) -> None:
-        """The mark is one short write, and so arrives in one piece unless a read ends within it."""
-        text, mark, verdict = (self._held + chunk).partition(self._mark)
-        if mark and verdict:
-            self._log.write(text + verdict[1:])
-            self._held, self.raised = b"", verdict.startswith(b"1")
-            self.returned.set()
-            return
-        text += mark
-        held = max(size for size in range(len(self._mark) + 1) if text.endswith(self._mark[:size]))
-        self._log.write(text[: len(text) - held])
-        self._held = text[len(text) - held :]
+def _package_of(function: Any) -> str:
+    function = inspect.unwrap(function)
+    module = str(getattr(getattr(function, "func", function), "__module__", ""))
+    return "" if module == "__main__" else module.partition(".")[0]
 
 
 class _FunctionCall(Process):
-    def __init__(self, worker: _Worker, memory: str | None) -> None:
-        super().__init__(worker.child, memory)
-        self._worker = worker
+    def __init__(self, child: GuardedProcess, memory: str | None, root: Path) -> None:
+        super().__init__(child, memory)
+        self._root = root
 
     def wait(self, seconds: float) -> bool:
-        if self._worker.returned.wait(seconds):
-            self.fault = "raised an exception" if self._worker.raised else None
-            return True
-        ended = super().wait(0)
-        self.fault = self.fault or ("exited without returning" if ended else None)
-        return ended
+        if not super().wait(seconds):
+            return False
+        if (self._root / RAISED_FILE).exists():
+            self.fault = "raised an exception"
+        elif self.fault is None and not (self._root / "result.json").exists():
+            self.fault = "exited without returning"
+        return True
 
 
 class FunctionWorkers:
-    """Keeps idle workers. One that is stopped, times out or dies is replaced."""
+    """Keeps idle fork servers. Each call loads the function anew, and so sees nothing of another."""
 
     def __init__(self, code: bytes, folder: Path) -> None:
-        """`code` is from `pickled`. The workers run in `folder`."""
-        self._code, self._folder, self._servers = code, folder, ForkServers()
-        self._idle: dict[object, list[_Worker]] = defaultdict(list)
-        self._lock = threading.Lock()
+        """`code` is from `pickled`. The calls run in `folder`."""
+        self._folder, self._lock = folder, threading.Lock()
+        self._idle: dict[object, list[ForkServer]] = defaultdict(list)
+        self._home = TemporaryDirectory(prefix="branchwork-function-")
+        Path(self._home.name, "function").write_bytes(code)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._servers:
-            for worker in (worker for workers in self._idle.values() for worker in workers):
-                worker.close()
+        with self._home:
+            for server in (server for servers in self._idle.values() for server in servers):
+                server.close()
 
     def launcher(self, variables: Mapping[str, str]) -> Launcher:
         return _FunctionLauncher(self, variables)
 
     @contextmanager
-    def borrow(self, variables: Mapping[str, str], log: Log) -> Iterator[_Worker]:
+    def call(self, workspace: Workspace, variables: Mapping[str, str]) -> Iterator[Running]:
+        resources, root = workspace.request.resources, workspace.root
+        command = [sys.executable, "-P", "-m", _HOST, self._home.name, str(workspace.write_request(root))]
+        with self._borrow(stage_variables(variables, resources.cpus)) as server:
+            with server.start(command, self._folder, root, workspace.log.write, _HOST) as child:
+                yield _FunctionCall(child, resources.memory, root)
+            # A library may touch CUDA as it loads, and only Linux can fork safely once libraries are loaded.
+            may_preload = not resources.gpus and sys.platform == "linux"
+            if may_preload and child.status == 0 and (imports := root / "imports.json").exists():
+                server.preload(**json.loads(imports.read_bytes()))
+
+    @contextmanager
+    def _borrow(self, variables: Mapping[str, str]) -> Iterator[ForkServer]:
         with self._lock:
             idle = self._idle[frozenset(variables.items())]
-            server = self._servers.get("function", variables)
-            worker = idle.pop() if idle else _Worker(server, self._code, self._folder, log)
+            server = idle.pop() if idle else ForkServer(variables, exclusive=True, home=Path(self._home.name))
         try:
-            yield worker
+            yield server
         finally:
-            if worker.returned.is_set():
-                idle.append(worker)
-            else:
-                worker.close()
+            idle.append(server)
 
 
 @dataclass(frozen=True)
@@ -126,9 +136,5 @@ class _FunctionLauncher:
     workers: FunctionWorkers
     variables: Mapping[str, str]
 
-    @contextmanager
-    def launch(self, workspace: Workspace) -> Iterator[Running]:
-        resources = workspace.request.resources
-        with self.workers.borrow(stage_variables(self.variables, resources.cpus), workspace.log) as worker:
-            worker.call(workspace.write_request(workspace.root), workspace.log)
-            yield _FunctionCall(worker, resources.memory)
+    def launch(self, workspace: Workspace) -> AbstractContextManager[Running]:
+        return self.workers.call(workspace, self.variables)

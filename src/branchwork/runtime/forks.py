@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import selectors
 import signal
 import socket
@@ -16,6 +17,10 @@ from tempfile import TemporaryFile
 from typing import Self
 
 import psutil
+
+from branchwork.runtime.preloading import CHANGING_NAMES
+
+_BEARS_ON_IMPORTS = re.compile(rf"\b(import|sys\.path|{'|'.join(CHANGING_NAMES)})\b".encode())
 
 
 class GuardedProcess:
@@ -78,19 +83,35 @@ class GuardedProcess:
 class ForkServer:
     """One server, whose stages all have the same variables. It starts on first use, and again if killed."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, variables: Mapping[str, str], *, exclusive: bool = False, home: Path | None = None
+    ) -> None:
+        """An `exclusive` server runs one stage at a time, and starts it faster.
+
+        The server removes the folder `home` if this process is killed.
+        """
+        self._settings = {"exclusive": exclusive, "home": home and str(home)}
         self._variables, self._lock = dict(variables), threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._imported: set[str] = set()
-        self._imports: list[str] = []
-        self._import_variables: dict[str, str] = {}
+        self._retired: list[subprocess.Popen[bytes]] = []
+        self._preloads: list[dict[str, list[str]]] = []
+        self._sources: dict[str, list[bytes]] = {}
 
-    def preload(self, modules: Iterable[str], variables: Mapping[str, str]) -> None:
-        """Have the server set `variables` and import `modules`, before it starts its next stage."""
+    def preload(
+        self, modules: Iterable[str], path: Sequence[str] = (), own: Mapping[str, str] | None = None
+    ) -> None:
+        """Have the server import `modules`, looking in `path` first, before it starts its next stage.
+
+        `own` gives the files of the user's modules by name. The server must not hold these modules, and it
+        is replaced after an edit to one of the files that could change how a library loads.
+        """
         with self._lock:
-            self._imports += (new := [module for module in modules if module not in self._imported])
-            self._imported.update(new)
-            self._import_variables |= variables
+            if new := [module for module in modules if module not in self._imported]:
+                self._preloads.append({"modules": new, "path": list(path), "own": list(own or ())})
+                self._imported.update(new)
+            for file in (own or {}).values():
+                self._sources.setdefault(file, _lines_on_imports(file))
 
     @contextmanager
     def start(
@@ -103,8 +124,8 @@ class ForkServer:
     ) -> Iterator[GuardedProcess]:
         """Run `command` in `folder` until it exits or the block ends.
 
-        If it is `python -m MODULE ...`, name the `module`, and it runs in a fork of the server where that is
-        safe. If this process is killed, the command's whole tree ends and the folder `scratch` is removed.
+        If it is `python -m MODULE ...`, name the `module`, and a fork of the server calls its `main` where
+        that is safe. If this process is killed, the command's whole tree ends and `scratch` is removed.
         """
         job = {"command": list(command), "folder": str(folder), "scratch": str(scratch), "module": module}
         (hear, control), (output, speak), (status, tell) = os.pipe(), os.pipe(), os.pipe()
@@ -125,20 +146,29 @@ class ForkServer:
     def close(self) -> None:
         """End the server, once its stages have ended."""
         with self._lock:
-            if self._running:
-                (process, channel), self._running = self._running, None
-                channel.close()
-                process.wait()
+            self._retire()
+            while self._retired:
+                self._retired.pop().wait()
+
+    def _retire(self) -> None:
+        """The server ends once its stages have."""
+        if self._running:
+            (process, channel), self._running = self._running, None
+            with suppress(ConnectionError):
+                channel.send(b"!")  # tells it that its starter is alive
+            channel.close()
+            self._retired.append(process)
+        self._imported, self._preloads, self._sources = set(), [], {}
 
     def _send(self, job: Mapping[str, object], *pipes: int) -> None:
         with self._lock, TemporaryFile("w+") as file:
-            if self._running and self._running[0].poll() is not None:
-                self._running[1].close()
-                self._running = None
+            has_died = self._running and self._running[0].poll() is not None
+            if has_died or any(_lines_on_imports(name) != lines for name, lines in self._sources.items()):
+                self._retire()
             self._running = self._running or self._launch()
-            json.dump({**job, "imports": self._imports, "variables": self._import_variables}, file)
+            file.write(json.dumps({**job, **self._settings, "preloads": self._preloads}))
             file.seek(0)
-            self._imports = []
+            self._preloads = []
             with suppress(ConnectionError):  # it has just died; the child then has no status
                 socket.send_fds(self._running[1], [b"j"], [file.fileno(), *pipes])
 
@@ -155,6 +185,19 @@ class ForkServer:
                 process_group=0,  # Ctrl-C reaches this process only, which then ends its stages in order
             )
         return process, ours
+
+
+def _lines_on_imports(file: str) -> list[bytes]:
+    try:
+        return _read_lines_on_imports(file, Path(file).stat().st_mtime_ns)
+    except OSError:
+        return []
+
+
+@cache
+def _read_lines_on_imports(file: str, _modified: int) -> list[bytes]:
+    lines = Path(file).read_bytes().splitlines() if file.endswith(".py") else []
+    return list(filter(_BEARS_ON_IMPORTS.search, lines))
 
 
 class ForkServers:

@@ -1,8 +1,9 @@
-"""The workload of `api.optimize`: a Python function, called in worker processes that stay alive."""
+"""The workload of `api.optimize`: a Python function, called each time in a new process."""
 
 import hashlib
 import inspect
 from collections.abc import Callable
+from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,8 @@ class Function:
     def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
         if (objective := self._objective) is None:
             raise UserError("this campaign's function is not stored, so only `api.optimize` can run it")
-        return Plan(
-            stages=("train",), inherits=False, function=_caller(objective), code_hash=_code_hash(objective)
-        )
+        call = update_wrapper(_caller(objective), objective, assigned=(), updated=())
+        return Plan(stages=("train",), inherits=False, function=call, code_hash=_code_hash(objective))
 
 
 def _caller(objective: Objective) -> Callable[[TrainRequest], Any]:
