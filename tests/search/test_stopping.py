@@ -10,7 +10,7 @@ from branchwork.campaign.stages import Ended
 from branchwork.config.campaign import Campaign
 from branchwork.report.wording import narrate
 from branchwork.store.layout import CampaignKeys
-from branchwork.store.progress import save_curves
+from branchwork.store.progress import MOST_POINTS, add_point, save_curves
 from branchwork.store.results import StageResult
 from branchwork.study.winner import finalists
 from support.simulation import DEFAULTS, MemoryStore, ScriptedStages, Simulation
@@ -89,6 +89,48 @@ def test_one_that_starts_before_any_has_ended_is_not_judged_on_its_first_step(en
 def test_rungs_start_at_the_first_step_above_zero():
     earlier = dict.fromkeys(range(0, 1000, 100), 0.5)
     assert decision([earlier], {0: 0.0, 100: 0.6, 200: 0.0, 300: 0.1}, **fields()) == (300, 0.1, 0.5)
+
+
+@pytest.mark.parametrize("kind", ["asha", "median"])
+@pytest.mark.parametrize(("ours", "theirs"), [(32, 128), (128, 32), (50, 30)])
+def test_runs_that_report_at_other_intervals_are_compared_at_one_step(kind, ours, theirs):
+    def curve(interval, level, end):
+        return {step: level + step / 1000 for step in range(interval, end, interval)}
+
+    earlier = [curve(theirs, 0, 2000)] * 5
+    assert decision(earlier, curve(ours, 0.001, 1900), **fields(kind)) is None
+    assert decision(earlier, curve(ours, -0.2, 1900), **fields(kind)) is not None
+
+
+@pytest.mark.parametrize(
+    "rule", [fields(), fields(reduction=2), fields(grace=7000), fields("median", startup=1)]
+)
+def test_thinning_changes_no_decision(rule):
+    whole = [
+        {step: level + step / 10_000 + (step * 7919 % 13) / 1000 for step in range(1, 10_001)}
+        for level in (0.1, 0)
+    ]
+    thinned = {}
+    for step in whole[0]:
+        add_point(thinned, step, {"theirs": whole[0][step], "ours": whole[1][step]})
+    assert len(thinned["ours"]) <= MOST_POINTS
+    expected = decision(whole[:1], whole[1], **rule)
+    assert decision([thinned["theirs"]], thinned["ours"], **rule) == expected
+    assert expected[2] == whole[0][expected[0]]
+
+
+@pytest.mark.parametrize(
+    ("size", "is_stopped"), [({1: 5}, False), ({1: 10}, True), ({1: 20}, True), ({}, False)]
+)
+def test_a_run_that_may_be_better_on_another_objective_goes_on(size, is_stopped):
+    with Simulation(MemoryStore(), **fields(), objectives={"size": "minimize"}) as run:
+        keys = CampaignKeys("trial")
+        save_curves(
+            run.store, keys.stage(run.propose().id, "train"), {"acc": {1: 0.9, 2: 1}, "size": {1: 10}}
+        )
+        run.finish("e0001", [1])
+        save_curves(run.store, keys.stage(run.propose().id, "train"), {"acc": {1: 0.5}, "size": size})
+        assert run.driver.study.should_stop("e0002") == is_stopped
 
 
 def test_an_experiment_that_broke_a_constraint_sets_no_bar():

@@ -10,16 +10,17 @@ from branchwork.errors import StopRun, StoreError, UserError
 from branchwork.execution.live import SYNC_SECONDS, LiveStage
 from branchwork.execution.log import Log, is_due
 from branchwork.execution.parent_use import ParentUse
-from branchwork.execution.progress import ProgressReader
+from branchwork.execution.progress import ProgressReader, as_of_checkpoint
 from branchwork.execution.request import StageRequest
 from branchwork.reads.model import Reads
 from branchwork.reads.trace import load_reads
+from branchwork.runtime.drafts import DRAFT_SUFFIX
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.files import TreeStore
 from branchwork.store.layout import CampaignKeys, split_key
 from branchwork.store.mirror import Mirror, delete_mirror
-from branchwork.store.progress import load_curves, save_curves
+from branchwork.store.progress import Curves, decode_curves, encode_curves, save_curves
 from branchwork.store.requests import Pace, is_remote
 from branchwork.store.results import StageResult, fetch_checkpoint
 from branchwork.store.spending import close_spending
@@ -62,10 +63,9 @@ class Workspace:
             if not request.is_new and (earlier_log := store.get(place.log)):
                 log.continue_from(earlier_log)
         self._logged, self._logged_at = log.written, time.monotonic()
-        self._progress = ProgressReader(
-            root / "progress.jsonl", {} if request.is_new else load_curves(store, place)
-        )
         self._unsaved_progress = False
+        self._resume_time = self._last_checkpoint()
+        self._progress = ProgressReader(root / "progress.jsonl", self._earlier_curves(), self._watched)
         self._show_curves()
         self._curve_pace, self._log_pace, self._stop_pace = (Pace(store, SYNC_SECONDS) for _ in range(3))
         self.earlier_seconds = self._saved_seconds = (
@@ -117,6 +117,11 @@ class Workspace:
 
     def sync_files(self) -> None:
         """Save the periodic checkpoints and the artifacts."""
+        if self._progress.times and (saved_at := self._last_checkpoint()) != self._resume_time:
+            # Points without steps could not be numbered after a kill if the stored curves lagged behind.
+            self._read_progress(ended=False)
+            save_curves(self._store, self.request.place, self._progress.curves, self._progress.times)
+            self._resume_time, self._unsaved_progress = saved_at, False
         for mirror in filter(None, (self._artifacts, self._resume)):
             mirror.push()
 
@@ -140,6 +145,8 @@ class Workspace:
         result = StageResult(request=request.digest, code=request.code, seconds=self.seconds)
         result = result.replace(reads=self.reads or load_reads(self.root))
         self._artifacts.push(ended=True)  # not `resume`, since an ended stage is never resumed
+        self._unsaved_progress |= self._resume_time is not None and bool(self._progress.times)
+        self._resume_time = None  # so the curves are stored without their times
         self._save_output(ended=True)
         if fault and (cause := self.root / STOP_RUN_FILE).exists():
             raise StopRun(cause.read_text())
@@ -204,12 +211,40 @@ class Workspace:
         if self._live:
             self._live.curves = {name: dict(curve) for name, curve in self._progress.curves.items()}
 
-    def _save_output(self, *, ended: bool) -> None:
+    @property
+    def _watched(self) -> list[str]:
+        """The names that get a curve however many others there are."""
+        return list(filter(None, [self.request.workload.score_name]))
+
+    def _last_checkpoint(self) -> float | None:
+        """When `resume` was last written to. None if it is empty."""
+        tree = scan_folder(self.root / "resume") if self._resume else {}
+        saved = [e for path, e in tree.items() if e.kind == "file" and not path.endswith(DRAFT_SUFFIX)]
+        return max((entry.mtime_ns / 1e9 for entry in saved), default=None)
+
+    def _earlier_curves(self) -> Curves:
+        """What this attempt continues. The folder keeps a copy, in case its work has to be saved later."""
+        copy = self.root / "earlier-progress.jsonl"
+        if self._total_seconds is not None:
+            return decode_curves(copy.read_bytes())[0] if copy.exists() else {}
+        stored, times = decode_curves(
+            None if self.request.is_new else self._store.get(self.request.place.progress)
+        )
+        if earlier := as_of_checkpoint(stored, times, self._resume_time):
+            copy.write_bytes(encode_curves(earlier))
+        self._unsaved_progress = earlier != stored or bool(times)
+        return earlier
+
+    def _read_progress(self, *, ended: bool) -> None:
         if self._progress.read(ended=ended):
             self._unsaved_progress = True
             self._show_curves()
+
+    def _save_output(self, *, ended: bool) -> None:
+        self._read_progress(ended=ended)
         if self._unsaved_progress and (ended or self._curve_pace.take_turn()):
-            save_curves(self._store, self.request.place, self._progress.curves)
+            times = None if self._resume_time is None else self._progress.times
+            save_curves(self._store, self.request.place, self._progress.curves, times)
             self._unsaved_progress = False
         written, now = self.log.written, time.monotonic()
         if written == self._logged:

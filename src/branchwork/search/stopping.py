@@ -5,17 +5,19 @@ late it is taken, as after a restart.
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, islice, takewhile
 from statistics import median
 
-from branchwork.config.campaign import SIGN, Stop
+from branchwork.config.campaign import SIGN, Campaign, Goal, Stop
 from branchwork.ledger.events import Stopped
 from branchwork.ledger.history import History
+from branchwork.store.progress import lasting_steps
 
 Curve = Mapping[float, float | None]
 """One metric by step, in rising order of step. None stands for NaN or an infinity."""
+Curves = Mapping[str, Curve]
 
 MOST_PEERS = 200
 """The newest earlier experiments that a curve is compared with, so that a decision's cost stops growing."""
@@ -25,7 +27,7 @@ MEDIAN_SPACING = 1.1
 """The median rule judges a step if it is this many times the last one that it judged."""
 
 
-class _Merits:
+class Merits:
     """A curve, signed so that higher is better."""
 
     def __init__(self, curve: Curve, sign: float, until: float = math.inf) -> None:
@@ -33,28 +35,41 @@ class _Merits:
         self.values = [-math.inf if (value := curve[step]) is None else sign * value for step in self.steps]
 
     def at(self, step: float) -> float | None:
-        """The first value at or after `step`; None if the curve has not come that far."""
-        index = bisect_left(self.steps, step)
-        return self.values[index] if index < len(self.values) else None
+        """The value at `step`, or else the worse of those on either side. None if the curve lacks a side."""
+        before, after = bisect_right(self.steps, step) - 1, bisect_left(self.steps, step)
+        return (
+            min(self.values[before], self.values[after]) if before >= 0 and after < len(self.steps) else None
+        )
 
 
-def stop_decision(history: History, id: str, curve_of: Callable[[str], Curve]) -> Stopped | None:
+def trade_offs(campaign: Campaign) -> dict[str, Goal]:
+    """The other metrics by which a run that is behind on `search.stop.metric` may still be worth having."""
+    metric, score = campaign.search.stop and campaign.search.stop.metric, campaign.workload.score_name
+    goals = campaign.objectives | ({score: campaign.goal} if score and metric in campaign.objectives else {})
+    return {name: goal for name, goal in goals.items() if name != metric}
+
+
+def stop_decision(history: History, id: str, curves_of: Callable[[str], Curves]) -> Stopped | None:
     """The entry that stops the running experiment `id`, or None if it may go on.
 
     Args:
         history: Of a campaign with `search.stop`.
         id: An experiment in flight.
-        curve_of: Gives the stored curve of `search.stop.metric` for an experiment's id.
+        curves_of: Gives an experiment's curves of `search.stop.metric` and of the `trade_offs`.
     """
     rule = history.campaign.search.stop
     assert rule is not None, "only a campaign with search.stop is reviewed"
-    sign = SIGN[rule.goal or history.campaign.goal]
-    ours = _Merits(curve := curve_of(id), sign)
+    assert rule.goal is not None, "a campaign gives its stop a goal"
+    sign, goals, own = SIGN[rule.goal], trade_offs(history.campaign), curves_of(id)
+    ours = Merits(curve := own.get(metric := str(rule.metric), {}), sign)
     if not curve:
         return None
+    theirs = {peer: curves_of(peer) for peer in islice(_peers(history, id), MOST_PEERS)}
     peers = {
-        peer: _Merits(curve_of(peer), sign, history.stops[peer].step if peer in history.stops else math.inf)
-        for peer in islice(_peers(history, id), MOST_PEERS)
+        peer: Merits(
+            curves.get(metric, {}), sign, history.stops[peer].step if peer in history.stops else math.inf
+        )
+        for peer, curves in theirs.items()
     }
     ended = [history.experiments[peer] for peer in peers if _ran_to_its_end(history, peer)]
     finished = [peers[each.id] for each in ended]
@@ -62,15 +77,18 @@ def stop_decision(history: History, id: str, curve_of: Callable[[str], Curve]) -
     last = max((each.steps[-1] for each in finished if each.steps), default=math.inf)
     length_was_known = any(each.ended <= history.in_flight[id] for each in ended)
     best_so_far = list(accumulate(ours.values, max))
-    for rung in _rungs(rule, ours.steps, longest, length_was_known):
-        index = bisect_left(ours.steps, rung)
-        if (step := ours.steps[index]) >= last:  # it is about to end anyway
+    for step in _rungs(rule, lasting_steps(ours.steps), longest, length_was_known):
+        if step >= last:  # it is about to end anyway
             return None
+        index = bisect_left(ours.steps, step)
+        rivals = [peer for peer in peers if _is_as_good(theirs[peer], own, goals, step)]
         if rule.kind == "asha":
-            merit, bar = ours.values[index], _asha_bar(rule, _values_at(list(peers.values()), rung))
+            merit, bar = ours.values[index], _asha_bar(rule, _values_at([peers[p] for p in rivals], step))
         else:
             merit = best_so_far[index] if curve[step] is not None else -math.inf
-            bar = _median_bar(rule, _values_at(finished, rung))
+            bar = _median_bar(
+                rule, _values_at([peers[p] for p in rivals if _ran_to_its_end(history, p)], step)
+            )
         if merit < bar:
             return Stopped(id=id, step=step, value=curve[step], bar=sign * bar)
     return None
@@ -91,15 +109,28 @@ def _ran_to_its_end(history: History, id: str) -> bool:
     return id in history.experiments and id not in history.stops
 
 
+def _is_as_good(theirs: Curves, ours: Curves, goals: Mapping[str, Goal], step: float) -> bool:
+    """Whether they are known to match us on all of `goals`, by the last values up to `step` or the first."""
+
+    def latest(curve: Curve) -> float | None:
+        return curve[max((each for each in curve if each <= step), default=min(curve))] if curve else None
+
+    for name, goal in goals.items():
+        their, our = latest(theirs.get(name, {})), latest(ours.get(name, {}))
+        if their is None or our is None or SIGN[goal] * their < SIGN[goal] * our:
+            return False
+    return True
+
+
 def _rungs(rule: Stop, steps: list[float], longest: float, length_was_known: bool) -> Iterator[float]:
-    """The steps at which to judge, up to the newest one.
+    """Those of `steps` at which to judge: the first to reach each rung.
 
     If no curve had ended when this one began, its first step may be too early, and is passed over.
     """
     rung = first = rule.grace or next((step for step in steps if step > 0), math.inf)
     while rung <= steps[-1]:
         if rule.grace or (rung >= EARLIEST_SHARE * longest and (length_was_known or rung > first)):
-            yield rung
+            yield steps[bisect_left(steps, rung)]
         if rule.kind == "asha":
             rung *= rule.reduction
         elif (index := bisect_left(steps, rung * MEDIAN_SPACING)) < len(steps):
@@ -108,7 +139,7 @@ def _rungs(rule: Stop, steps: list[float], longest: float, length_was_known: boo
             return
 
 
-def _values_at(curves: list[_Merits], step: float) -> list[float]:
+def _values_at(curves: list[Merits], step: float) -> list[float]:
     return [value for each in curves if (value := each.at(step)) is not None]
 
 

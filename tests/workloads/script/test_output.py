@@ -17,7 +17,7 @@ TRUTH = json.loads((PRINTED / "truth.json").read_text())
 def read(output, metric="loss", patterns=(), size=4096):
     """The curve of `metric`, and the last value of every name."""
     output, points = output.encode() if isinstance(output, str) else output, []
-    reader = MetricReader([metric], patterns, points.append)
+    reader = MetricReader([metric], patterns, lambda line, point: points.append(point))
     for start in range(0, len(output), size):
         reader.feed(output[start : start + size])
     reader.feed(b"")
@@ -76,7 +76,7 @@ def test_a_pattern_reads_the_rest_and_alone_gives_its_names():
 
 
 def test_a_flood_takes_bounded_memory_and_hides_no_metric():
-    reader = MetricReader(["loss"], (), lambda point: None)
+    reader = MetricReader(["loss"], (), lambda line, point: None)
     reader.feed("".join(f"name{n}={n}\n" for n in range(1000)).encode())
     tracemalloc.start()
     for _ in range(300):

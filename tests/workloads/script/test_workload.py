@@ -158,6 +158,14 @@ def test_a_script_with_no_score_fails_with_the_cause(folder, line, cause):
         api.run(campaign("sh", "-c", line))
 
 
+def test_an_unclear_test_score_is_refused_until_test_metric_is_added(folder):
+    test = ["sh", "-c", "echo val_acc=0.9; echo right=0.6; echo Train right=1"]
+    with pytest.raises(CampaignFailed, match=r"val_acc=0.9. Add the right name .* as test_metric"):
+        api.run(campaign("sh", "-c", "echo val_acc=0.9", test=test))
+    status = api.run(campaign("sh", "-c", "echo val_acc=0.9", test=test, test_metric="right"))
+    assert (status.test_score, status.recorded, status.winner, status.test_looks) == (0.6, 1, "e0001", 1)
+
+
 def test_a_process_that_a_script_leaves_behind_does_not_hold_it_up(folder):
     assert api.run(campaign("sh", "-c", "sleep 600 & echo val_acc=1")).best_score == 1
 

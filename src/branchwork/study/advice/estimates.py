@@ -5,6 +5,7 @@ which the experiment stopped is carried over to a score along the line through t
 ran to their end, which have both.
 """
 
+import math
 from collections import deque
 from functools import lru_cache
 from statistics import median
@@ -12,6 +13,7 @@ from statistics import median
 from branchwork.config.campaign import SIGN
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
+from branchwork.search.stopping import Merits
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.progress import Curve, load_curves
@@ -44,13 +46,12 @@ class ScoreEstimator:
         stop, sign = history.stops[experiment.id], SIGN[rule.goal or history.campaign.goal]
         pairs = []
         for peer in self._peers:
-            curve = self._curve(peer.id, rule.metric)
-            value = next((value for step, value in curve.items() if step >= stop.step), None)
-            if value is not None and peer.merit is not None:
-                pairs.append((sign * value, peer.merit))
+            value = Merits(self._curve(peer.id, rule.metric), sign).at(stop.step)
+            if value is not None and math.isfinite(value) and peer.merit is not None:
+                pairs.append((value, peer.merit))
         if pairs:
             return history.merit(_carried_over(None if stop.value is None else sign * stop.value, pairs))
-        return stop.value if rule.metric == history.campaign.workload.options.get("metric") else None
+        return stop.value if rule.metric == history.campaign.workload.score_name else None
 
 
 def _carried_over(value: float | None, pairs: list[tuple[float, float]]) -> float:

@@ -27,15 +27,15 @@ class MetricReader:
         self,
         wanted: Sequence[str],
         patterns: Sequence[tuple[str, re.Pattern[str]]],
-        on_point: Callable[[dict[str, float]], object],
+        on_line: Callable[[str, dict[str, float]], object],
     ) -> None:
         """`wanted` names are kept however many others there are, and may hold any characters.
 
         Each of `patterns` gives its named groups, or else its first group under the name beside it.
-        `on_point` is given the new values of each line.
+        `on_line` is given each line, without its colours, and its new values.
         """
         self.last: dict[str, float] = {}
-        self._wanted, self._patterns, self._on_point = wanted, patterns, on_point
+        self._wanted, self._patterns, self._on_line = wanted, patterns, on_line
         self._by_pattern = {group for name, pattern in patterns for group in pattern.groupindex or [name]}
         names = "|".join(
             [*map(re.escape, wanted), rf"{_QUALIFIER.replace(' ', '[ ]')}{{0,2}}[^\W\d][\w./@-]*+"]
@@ -59,13 +59,14 @@ class MetricReader:
 
     def _read(self, line: str, *, redrawn: bool) -> None:
         """A progress bar shows one value many times, which counts once."""
-        point = {}
-        for name, value in self._numbers(_ESCAPE.sub("", line)):
-            room = name in self.last or name in self._wanted or len(self.last) < MOST_NAMES
-            if room and not (redrawn and repr(self.last.get(name)) == repr(value)):
-                point[name] = self.last[name] = value
-        if point:
-            self._on_point(point)
+        point, line = {}, _ESCAPE.sub("", line)
+        for name, value in self._numbers(line):
+            if not (redrawn and repr(self.last.get(name)) == repr(value)):
+                point[name] = value
+                if name in self.last or name in self._wanted or len(self.last) < MOST_NAMES:
+                    self.last[name] = value
+        if line:
+            self._on_line(line, point)
 
     def _numbers(self, line: str) -> Iterator[tuple[str, float]]:
         for name, pattern in self._patterns:

@@ -7,7 +7,8 @@ import re
 import select
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
@@ -21,12 +22,12 @@ from branchwork.workloads.command import Command
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
 from branchwork.workloads.script.arguments import fill, placeholders, spelled
+from branchwork.workloads.script.curves import CurveWriter
+from branchwork.workloads.script.final_score import FinalScore, bare_name, is_of_another_split
 from branchwork.workloads.script.folder import working_copy
 from branchwork.workloads.script.output import MetricReader
 
 _OFFERED = ("seed", "params", "train", "val", "test", "data_dir", "parent")
-_MOST_CURVES = 50
-_VALIDATION = re.compile(r"(?<![a-z])(?:validation|valid|val|eval|dev)(?![a-z])(.?)", re.IGNORECASE)
 
 
 class Script(Frozen):
@@ -67,6 +68,7 @@ class Script(Frozen):
             has_test_data=bool(self.test),
             inputs=self._linked(folder),
             code=self.run,
+            changeable=("test_metric",),
             check=check,
         )
 
@@ -117,39 +119,53 @@ class Script(Frozen):
         flags = [f"--{name}={spelled(value)}" for name, value in request.params.items() if name not in placed]
         takes_file = "params" in placed - request.params.keys()
         command = fill(self.run, values, {"parent", *request.inactive} - values.keys())
-        return self._run([*command, *([] if takes_file else flags)], [self.metric], request)
+        printed = self._run([*command, *([] if takes_file else flags)], self.metric, request)
+        return _evaluation(printed, _name_of_score(printed, self.metric))
 
     def evaluate(self, request: EvaluateRequest) -> Evaluation:
-        """The final test. Its score is `test_metric`, or else `metric` as a test would name it."""
-        guesses = [_VALIDATION.sub(r"test\1", self.metric), f"test_{self.metric}", self.metric]
-        names = [self.test_metric] if self.test_metric else [*guesses, _VALIDATION.sub("", self.metric)]
+        """The final test. Its score is `test_metric`, or else `metric` where that is clearly the test's."""
         command = fill(self.test, _offered_values(request), request.inactive)
-        return self._run(command, list(filter(None, names)), request)
+        if self.test_metric:
+            printed = self._run(command, self.test_metric, request)
+            others = {name for name in printed if is_of_another_split(name.removesuffix(self.test_metric))}
+            return _evaluation(printed, _name_of_score(printed, self.test_metric, others))
+        final = FinalScore(self.metric)
+        printed = self._run(command, bare_name(self.metric), request, final.take)
+        if (chosen := final.choose()) is None:
+            missing = _never_printed(printed, bare_name(self.metric))
+            raise UserError(f"{missing}. Add the test score's name to the workload as test_metric")
+        return _evaluation(printed | dict([chosen]), chosen[0])
 
     def _run(
-        self, command: list[str], names: list[str], request: TrainRequest | EvaluateRequest
-    ) -> Evaluation:
+        self,
+        command: list[str],
+        metric: str,
+        request: TrainRequest | EvaluateRequest,
+        on_line: Callable[[str, dict[str, float]], object] | None = None,
+    ) -> dict[str, float]:
+        """The last value of each name that the command printed."""
         assert request.progress is not None
-        curves = set(names)
-        with request.progress.open("a", buffering=1) as progress:
+        wanted, last_byte = [metric], b"\n"
+        with (
+            request.progress.open("a", buffering=1) as progress,
+            closing(CurveWriter(progress.write, wanted)) as curves,
+            working_copy(Path.cwd(), request.inputs, request.checkpoint),
+        ):
 
-            def report(point: dict[str, float]) -> None:
-                curves.update(list(point)[: max(_MOST_CURVES - len(curves), 0)])
-                if shown := {name: point[name] for name in point if name in curves and name != "step"}:
-                    progress.write(json.dumps(shown) + "\n")
+            def take(line: str, values: dict[str, float]) -> None:
+                curves.take(line, values)
+                if on_line:
+                    on_line(line, values)
 
-            reader = MetricReader(names, self._patterns(names[0]), report)
-            with working_copy(Path.cwd(), request.inputs, request.checkpoint):
-                for chunk in _output_of(Command(run=tuple(command)).arguments(), request.checkpoint):
-                    sys.stdout.buffer.write(chunk)
-                    sys.stdout.buffer.flush()
-                    reader.feed(chunk)
-        metrics = {name: value for name, value in reader.last.items() if math.isfinite(value)}
-        try:
-            return Evaluation(scores=(_score(reader.last, names),), metrics=metrics)
-        except UserError:
-            print()  # the script's last line may lack its end
-            raise
+            reader = MetricReader(wanted, self._patterns(metric), take)
+            for chunk in _output_of(Command(run=tuple(command)).arguments(), request.checkpoint):
+                sys.stdout.buffer.write(chunk)
+                sys.stdout.buffer.flush()
+                reader.feed(chunk)
+                last_byte = chunk[-1:] or last_byte
+        if last_byte != b"\n":
+            print(flush=True)  # so that an error starts on a line of its own
+        return reader.last
 
     def _patterns(self, metric: str) -> list[tuple[str, re.Pattern[str]]]:
         written = (
@@ -200,16 +216,24 @@ def _output_of(command: Sequence[str], folder: Path) -> Iterator[bytes]:
         sys.exit(128 - status if status < 0 else status)
 
 
-def _score(printed: dict[str, float], names: list[str]) -> float:
-    """The first of `names` that was printed. `accuracy` also finds `Test accuracy`, if there is no other."""
-    qualified = [other for other in printed if re.split("[ .]", other)[-1] in names]
-    if (name := next((name for name in names if name in printed), None)) is None and len(qualified) != 1:
-        seen = (
-            f"it printed {', '.join(list(printed)[:40])}" if printed else "it printed no name with a number"
-        )
-        hint = f"; {suggestion(names[0], printed)}" if get_close_matches(names[0], printed) else ""
-        raise UserError(f"the script never printed {' or '.join(dict.fromkeys(names))}: {seen}{hint}")
-    name = name or qualified[0]
-    if not math.isfinite(printed[name]):
-        raise UserError(f"the last {name} that the script printed is {printed[name]}, which is not a score")
-    return printed[name]
+def _name_of_score(printed: Mapping[str, float], metric: str, excluded: Collection[str] = ()) -> str:
+    """`accuracy` also finds `Test accuracy`, if there is no other and that is not `excluded`."""
+    if metric in printed:
+        return metric
+    qualified = [name for name in printed if re.split("[ .]", name)[-1] == metric and name not in excluded]
+    if len(qualified) != 1:
+        raise UserError(_never_printed(printed, metric))
+    return qualified[0]
+
+
+def _never_printed(printed: Mapping[str, float], metric: str) -> str:
+    seen = f"it printed {', '.join(list(printed)[:40])}" if printed else "it printed no name with a number"
+    hint = f"; {suggestion(metric, printed)}" if get_close_matches(metric, printed) else ""
+    return f"the script never printed {metric}: {seen}{hint}"
+
+
+def _evaluation(printed: Mapping[str, float], score: str) -> Evaluation:
+    if not math.isfinite(printed[score]):
+        raise UserError(f"the last {score} that the script printed is {printed[score]}, which is not a score")
+    metrics = {name: value for name, value in printed.items() if math.isfinite(value)}
+    return Evaluation(scores=(printed[score],), metrics=metrics)
