@@ -1,5 +1,6 @@
 """Campaigns on a real, small file system, which is filled and then freed."""
 
+import json
 import logging
 import subprocess
 import tempfile
@@ -115,6 +116,47 @@ def test_a_full_temporary_folder_stops_the_run_and_fails_nothing(disk, project, 
     (disk / "filler").unlink()
     trial.run()
     assert_exactly_the_budget(trial)
+
+
+def writing(project, store, target):
+    """A campaign whose first setting writes to `target` until that fails."""
+    (project / "step.sh").write_text(
+        f"""
+        cd "$(dirname "$2")"
+        if [ $1 = evaluate ]; then echo '{{"score": 1}}' > result.json; exit; fi
+        if grep -q greedy request.json; then cat /dev/zero > {target}; fi
+        """
+    )
+    campaign = {
+        "name": "trial",
+        "workload": {"kind": "command", "run": ["sh", "step.sh"]},
+        "space": {"size": {"choices": ["greedy", "modest"]}},
+        "start": [{"size": "greedy"}, {"size": "modest"}],
+        "search": {"parallel": 1},
+        "budget": {"experiments": 2},
+    }
+    (project / "campaign.yaml").write_text(json.dumps(campaign))
+    return api.run(project / "campaign.yaml", store=store)
+
+
+@pytest.mark.parametrize("folder", ["checkpoint", "artifacts"])
+def test_a_setting_that_fills_the_disk_by_itself_fails_and_the_campaign_goes_on(
+    disk, project, monkeypatch, folder
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(disk))
+    assert writing(project, disk / "store", f"{folder}/weights").winner == "e0002"
+    assert (
+        "it filled the disk of the temporary folder"
+        in api.ledger("trial", store=disk / "store")["error"][0].as_py()
+    )
+
+
+def test_another_disk_that_stays_full_costs_no_budget(disk, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("OUTPUT_DIR", str(disk))
+    fill(disk)
+    with pytest.raises(DiskFull, match=f"the disk of {disk} is full"):
+        writing(project, tmp_path / "store", "$OUTPUT_DIR/weights")
+    assert api.status("trial", store=tmp_path / "store").recorded == 0
 
 
 def test_prune_and_delete_work_on_a_full_disk(disk, project):

@@ -1,11 +1,13 @@
 """What travels with a step, and what stays behind."""
 
 import os
+import subprocess
 
 import pytest
 
 from branchwork.errors import StoreError, UserError
-from branchwork.execution.bundle import save_bundle, unpacked_bundle
+from branchwork.execution.bundle import save_bundle, save_selection, unpacked_bundle
+from branchwork.execution.selection import Selection
 from branchwork.store import open_store
 from branchwork.store.layout import bundle_key
 
@@ -63,12 +65,65 @@ def test_a_folder_that_its_repository_ignores_is_still_sent(tmp_path, store):
     assert bundled(store, tmp_path / "scratch/work") == ["step.py"]
 
 
-def test_links_are_followed_but_never_in_a_circle(tmp_path, store):
-    folder = write(tmp_path, {"work/step.py": "", "common/shared.py": ""}) / "work"
-    for name, target in {"lib": "../common", "self": ".", "up": "..", "broken": "nowhere"}.items():
+def git(folder, *arguments):
+    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b", *arguments], cwd=folder, check=True)
+
+
+@pytest.mark.parametrize("place", ["repo", "repo/new/work", "repo/scratch/work", "worktree"])
+def test_whatever_git_ignores_by_any_rule_stays_behind(tmp_path, store, monkeypatch, place):
+    write(tmp_path, {"global": "*.mine\n", "config": f"[core]\nexcludesFile = {tmp_path}/global\n"})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    git(repo := write(tmp_path / "repo", {".gitignore": "scratch/\n*.log\n"}), "init", "-q")
+    git(repo, "add", ".")
+    git(repo, "commit", "-qm", "first")
+    git(repo, "worktree", "add", "-q", "../worktree")
+    write(repo, {".git/info/exclude": "notes.txt\n"})
+    files = ["step.py", "notes.txt", "a.log", "lib/b.mine", "lib/c.py", "inner/d.py", "inner/own.txt"]
+    git((folder := write(tmp_path / place, dict.fromkeys(files, ""))) / "inner", "init", "-q")
+    write(folder, {"inner/.git/info/exclude": "own.txt\n"})
+
+    assert set(bundled(store, folder)) - {".gitignore"} == {"step.py", "lib/c.py", "inner/d.py"}
+
+
+def test_credentials_stay_behind_by_name_or_by_content(tmp_path, store, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "made-up-0123456789")
+    names = ["kaggle.json", ".netrc", ".envrc", "prod.env", "keys/id_rsa", ".aws/credentials", "secrets.yaml"]
+    contents = {
+        "deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\nmadeup",
+        "project-1234.json": '{"type": "service_account"}',
+        "settings.yaml": "login: made-up-0123456789",
+    }
+    harmless = {
+        "secrets.py": "",
+        "tokenizer.json": '{"://":1,"a":2,"@":3}',
+        "token/a.txt": "",
+        "id_rsa.pub": "",
+    }
+
+    assert bundled(store, write(tmp_path / "work", dict.fromkeys(names, "") | contents | harmless)) == sorted(
+        harmless
+    )
+
+
+def test_a_link_is_followed_only_to_what_is_sent_anyway(tmp_path, store):
+    folder = write(tmp_path, {"work/src/step.py": "", "work/.netrc": "", "common/shared.py": ""}) / "work"
+    links = {"lib": "../common", "one.py": "../common/shared.py", "alias": ".netrc", "self": ".", "up": ".."}
+    for name, target in (links | {"broken": "nowhere", "code": "src", "main.py": "src/step.py"}).items():
         (folder / name).symlink_to(target)
 
-    assert bundled(store, folder) == ["lib/shared.py", "step.py"]
+    assert bundled(store, folder) == ["code/step.py", "main.py", "src/step.py"]
+
+
+def test_a_private_file_stays_private(tmp_path, store):
+    folder = write(tmp_path / "work", {"mine.txt": "", "ours.txt": ""})
+    (folder / "mine.txt").chmod(0o600)
+    (folder / "ours.txt").chmod(0o644)
+
+    digest = save_selection(store, "trial", Selection(folder, [], {}), "1MB").digest
+
+    assert (tmp_path / "store/campaigns/trial/bundles" / digest).stat().st_mode & 0o777 == 0o600
+    with unpacked_bundle(store, digest, "trial") as copy:
+        assert [file.stat().st_mode & 0o777 for file in sorted(copy.iterdir())] == [0o600, 0o644]
 
 
 def test_the_hash_follows_content_and_the_right_to_execute_but_not_time(tmp_path, store):

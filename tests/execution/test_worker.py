@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from branchwork.config.campaign import StageResources, WorkloadSpec
-from branchwork.errors import DiskFull, StoreError
+from branchwork.errors import StoreError
 from branchwork.execution.launch import ProcessLauncher
 from branchwork.execution.log import LIMIT
 from branchwork.execution.request import StageRequest
@@ -116,10 +116,15 @@ def test_evaluation_and_children_get_the_folder_that_train_wrote(step):
     assert step(look, experiment="e2", parents=("e1",)).error is None
 
 
-def test_a_full_disk_that_the_workload_reports_is_no_failure_of_the_experiment(step):
-    with pytest.raises(DiskFull, match="found a disk full"):
-        step("raise OSError(28, os.strerror(28))")
-    assert step("sys.exit(3)").error.startswith("train exited with status 3")
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("sys.exit('unable to write to file </torch_1_2_0>: No space left on device (28)')", "shared memory"),
+        ("import errno; raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))", "room, and no disk is full"),
+    ],
+)
+def test_a_lack_of_room_on_disks_that_have_room_fails_the_experiment(step, code, cause):
+    assert step(code).error.startswith(f"train exited with status 1; it ran out of {cause}")
 
 
 def test_a_step_with_a_result_is_not_run_again(step):

@@ -22,7 +22,7 @@ from branchwork.execution.bundle import save_bundle
 from branchwork.execution.conformance import check_executor
 from branchwork.execution.pool import PoolExecutor
 from branchwork.execution.pool.workers import STEP_FLOW, PoolWorkers
-from branchwork.execution.protocol import WorkerLost
+from branchwork.execution.protocol import ExecutorContext, WorkerLost
 from branchwork.execution.remote import save_request
 from branchwork.execution.request import StageRequest
 from support.waiting import wait_for
@@ -131,3 +131,28 @@ def test_workers_share_steps_and_devices_and_a_step_outlives_a_shutdown_and_a_de
 def test_it_passes_the_conformance_suite(pool):
     pool.start_worker("only")
     check_executor(PoolExecutor(Settings(pool=pool.name)), pool.store.url)
+
+
+def test_a_campaigns_secret_reaches_a_worker_and_not_the_runs_record(pool):
+    (pool.folder / "code/step.sh").write_text('echo "$2" | tr a-z A-Z')
+    command = ["sh", "step.sh", "--api-key", "<secret:BRANCHWORK_API_KEY>"]
+    request = pool.request("e0001").replace(
+        workload={"kind": "command", "run": command, "env": ["BRANCHWORK_API_KEY"]}, command=command
+    )
+    save_request(pool.store, request)
+    context = ExecutorContext(
+        campaign="trial",
+        store=pool.store,
+        workload=request.workload,
+        resources={},
+        folder=pool.folder,
+        variables={"BRANCHWORK_API_KEY": "made-up-argument"},
+    )
+    pool.start_worker("only")
+
+    with PoolExecutor(Settings(pool=pool.name)).open(context) as workers:
+        assert workers.run(request).error is None
+
+    assert pool.store.get(request.place.log) == b"MADE-UP-ARGUMENT\n"
+    assert "made-up" not in pool.runs()[0].model_dump_json()
+    assert pool.client.request("POST", "/block_documents/count", json={}).json() == 0

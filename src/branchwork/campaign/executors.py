@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from logging import getLogger
 from pathlib import Path
 
@@ -11,24 +12,31 @@ from branchwork.config.campaign import Campaign, StageResources
 from branchwork.config.settings import MethodName
 from branchwork.config.space import Params
 from branchwork.errors import UserError
-from branchwork.execution.bundle import save_bundle, unpacked_bundle
+from branchwork.execution.bundle import Bundle, save_selection
 from branchwork.execution.live import LiveStages
 from branchwork.execution.protocol import Echo, ExecutorContext, WorkerLost, Workers
 from branchwork.execution.remote import save_request
 from branchwork.execution.request import StageRequest, stored_answer
+from branchwork.execution.selection import IGNORED, Selection
+from branchwork.execution.snapshot import snapshot
 from branchwork.store.layout import StageKeys
 from branchwork.store.results import StageResult
 
 ATTEMPTS = 3
 """A stage whose worker is lost uses no budget, until the last of these attempts fails the experiment."""
 RETRY_SECONDS = (1, 4)
+_MOST_LEFT_OUT = 100
 
 
 class Executors:
     """The open executors of one run."""
 
     def __init__(
-        self, setup: Setup, workers: Mapping[MethodName, Workers], live: LiveStages, bundle: str | None = None
+        self,
+        setup: Setup,
+        workers: Mapping[MethodName, Workers],
+        live: LiveStages,
+        bundle: Bundle | None = None,
     ) -> None:
         self._setup, self._workers, self._live, self._bundle = setup, workers, live, bundle
         self._data = DataDirs(setup, stages_run_here=_all_are_local(setup))
@@ -57,7 +65,9 @@ class Executors:
         if parts > 1:
             request = request.replace(share=share)
         if self._bundle:
-            request = request.replace(bundle=self._bundle)
+            here = self._setup.executors[request.method].capabilities.local
+            left_out = {} if here else dict(islice(self._bundle.left_out.items(), _MOST_LEFT_OUT))
+            request = request.replace(bundle=self._bundle.digest, left_out=left_out)
             save_request(self._setup.store, request)
         try:
             return self._workers[request.method].run(request)
@@ -97,9 +107,11 @@ def open_executors(
 
     With `keep_code`, the campaign's folder is stored for reruns, even if no stage needs a copy.
     """
-    campaign, in_a_copy = setup.campaign, setup.plan.inputs is not None
-    bundle = _bundle(setup) if in_a_copy or not _all_are_local(setup) else None
-    if keep_code and not bundle:
+    campaign, bundle = setup.campaign, None
+    if not _all_are_local(setup):
+        bundle = _bundle(setup)
+        _warn_of_files_not_sent(bundle, is_script=setup.plan.inputs is not None)
+    elif keep_code:
         try:
             bundle = _bundle(setup)
         except UserError as error:
@@ -110,8 +122,11 @@ def open_executors(
         groups.setdefault((id(executor), setup.settings.queue_for(method, asked.gpus)), {})[method] = asked
     with ExitStack() as stack:
         folder = setup.folder
-        if bundle and in_a_copy:
-            folder = stack.enter_context(unpacked_bundle(setup.store, bundle))
+        if setup.plan.inputs is not None and any(
+            each.capabilities.local for each in setup.executors.values()
+        ):
+            limit = setup.settings.bundle_limit
+            folder = stack.enter_context(snapshot(folder, leave_out=_left_out(setup), limit=limit))
             _warn_of_files_not_copied(setup, folder)
         workers: dict[MethodName, Workers] = {}
         for (_, queue), resources in groups.items():
@@ -136,14 +151,27 @@ def _all_are_local(setup: Setup) -> bool:
     return all(executor.capabilities.local for executor in setup.executors.values())
 
 
-def _bundle(setup: Setup) -> str:
-    return save_bundle(
-        setup.store, setup.folder, leave_out=_left_out(setup), limit=setup.settings.bundle_limit
-    )
+def _bundle(setup: Setup) -> Bundle:
+    selection = Selection(setup.folder, _left_out(setup), setup.variables)
+    return save_selection(setup.store, setup.campaign.name, selection, setup.settings.bundle_limit)
 
 
 def _left_out(setup: Setup) -> list[Path]:
     return [*not_code(setup.campaign, setup.folder, setup.store), *(setup.plan.inputs or {}).values()]
+
+
+def _warn_of_files_not_sent(bundle: Bundle, *, is_script: bool) -> None:
+    """A program that finds no file of settings may go on with its defaults, and so never say."""
+    absent = [
+        f"{path} ({why})"
+        for path, why in bundle.left_out.items()
+        if not path.startswith(".") and (is_script or why != IGNORED)
+    ]
+    if absent:
+        message = (
+            "stages that run elsewhere do not get %s; mount any that they read, or name it under `inputs`"
+        )
+        getLogger(__name__).warning(message, ", ".join(absent[:10]))
 
 
 def _warn_of_files_not_copied(setup: Setup, copy: Path) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from branchwork.errors import UserError
 from branchwork.execution.protocol import Executor, load_executor
 from branchwork.extras import require_extra
 from branchwork.ledger.events import FinalTest
+from branchwork.ledger.stored_campaign import hide_secrets, keys_with_secrets
 from branchwork.llm.model import Model
 from branchwork.runtime.machine import available_cpus, has_gpu
+from branchwork.runtime.secrets.references import Hider, masking_errors, referenced, reveal
 from branchwork.runtime.seeds import derive_seed
 from branchwork.search.planning import build_strategy
 from branchwork.store import Store, open_store
@@ -29,6 +31,7 @@ class Setup:
     """A campaign that is known to be runnable, and what it will run with."""
 
     campaign: Campaign
+    """It has a reference to one of `variables` in place of each secret."""
     folder: Path
     settings: Settings
     store: Store
@@ -41,13 +44,14 @@ class Setup:
     """Gives the hash of the code that a stage would run if it started now."""
     final_test: FinalTest = "held-out"
     variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
-    """The driver's environment, from before any server changed it."""
+    """The driver's environment, from before any server changed it, and the campaign's secrets."""
     private: tuple[str, ...] = ()
     """Where the data and the store are. Paths within `folder` are relative, and so hold in a copy of it."""
 
     def with_model_variables(self, workload: WorkloadSpec) -> WorkloadSpec:
-        """`workload`, forwarding the models' keys and addresses wherever its stages run."""
+        """`workload`, forwarding its secrets, and the models' keys and addresses, wherever its stages run."""
         names = [name for model in self.plan.models.values() for name in model.variables]
+        names += referenced([workload.options, self.plan.command])
         return workload.replace(env=tuple(dict.fromkeys([*workload.env, *names]))) if names else workload
 
     @property
@@ -62,6 +66,7 @@ def prepare(
     settings: Settings,
     splits: Splits | None = None,
     workload: object = None,
+    variables: Mapping[str, str] = os.environ,
 ) -> Setup:
     """Check a campaign, and build all that it needs. Writes nothing.
 
@@ -71,13 +76,35 @@ def prepare(
         settings: Where it runs.
         splits: Stand in for reading the campaign's data.
         workload: Stands in for building the one that the campaign names.
+        variables: The environment of its stages.
 
     Raises:
         UserError: It could not run.
     """
+    hider = Hider(variables)
+    hidden = hide_secrets(campaign, hider)
+    variables = {**variables, **hider.found}
+    if referenced(keys := keys_with_secrets(hidden)):
+        campaign = campaign.replace(**reveal(keys, variables))
+    with masking_errors(variables):
+        setup = _prepare(campaign, folder, settings, splits, workload, hider)
+    hidden = setup.campaign.replace(**keys) if referenced(keys) else setup.campaign
+    return replace(setup, campaign=hidden, variables=variables | hider.found)
+
+
+def _prepare(
+    campaign: Campaign,
+    folder: Path,
+    settings: Settings,
+    splits: Splits | None,
+    workload: object,
+    hider: Hider,
+) -> Setup:
+    """`campaign` has its secrets, which the workload and the agents are built with."""
     if campaign.is_study:
         raise UserError(f"{campaign.name} is a study, with no workload to run; use ask and tell")
     plan = plan_of(workload or build_workload(campaign.workload, folder), campaign, folder)
+    plan = replace(plan, command=tuple(hider.hide(plan.command)), code=tuple(hider.hide(plan.code)))
     if "propose" in plan.stages and campaign.search.is_adaptive and campaign.search.strategy.kind == "auto":
         # The adaptive search is made for weights that gain by more training, and not for rewritten files.
         campaign = campaign.replace(search=campaign.search.replace(traces=campaign.search.fixed_traces))

@@ -53,12 +53,10 @@ def recorded_setup(name: str, experiment: str, settings: Settings) -> Iterator[S
     """The campaign as its ledger has it, with the stored splits and the code that `experiment` ran on."""
     store = open_store(settings.store)
     history = Ledger.of(store, name, packed=True).history
-    campaign, key = (
-        history.campaign,
-        CampaignKeys(name).stage(history.proposal(experiment).id, "train").request,
-    )
+    campaign = history.with_its_defaults(history.opened.campaign.as_written())
+    key = CampaignKeys(name).stage(history.proposal(experiment).id, "train").request
     bundle = load_request(store, key, any_age=True).bundle if store.get(key) else None
-    with unpacked_bundle(store, bundle) if bundle else _empty_folder() as folder:
+    with unpacked_bundle(store, bundle, name) if bundle else _empty_folder() as folder:
         is_own_class = campaign.workload.kind not in WORKLOADS
         if not bundle and (
             is_own_class or plan_of(build_workload(campaign.workload, None), campaign, folder).code
@@ -91,7 +89,9 @@ def for_todays_data(setup: Setup, token: str, now: datetime) -> Setup:
     return (
         setup
         if chosen == name
-        else prepare(setup.campaign.replace(name=chosen), setup.folder, setup.settings)
+        else prepare(
+            setup.campaign.replace(name=chosen), setup.folder, setup.settings, variables=setup.variables
+        )
     )
 
 

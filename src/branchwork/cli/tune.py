@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shlex
 from pathlib import Path
@@ -66,9 +67,11 @@ def tune(
     from branchwork.config.campaign import unknown_direction
     from branchwork.config.loading import write_campaign
     from branchwork.config.metric_names import known_goal
+    from branchwork.runtime.secrets.references import masking_errors, without_secrets
     from branchwork.workloads.script.inline_space import split_command
 
-    run, space = split_command(command)
+    with masking_errors(os.environ):
+        run, space = split_command(command)
     if not (direction := goal or known_goal(metric)):
         raise unknown_direction(metric, "--goal maximize or --goal minimize")
     if not goal:
@@ -79,7 +82,7 @@ def tune(
         "space": space,
     }
     keys = _given(
-        name=name or _name(run, meaning),
+        name=name or _name(without_secrets(meaning, os.environ)),
         **meaning,
         agent=agent,
         search=_given(parallel=parallel) or None,
@@ -88,7 +91,11 @@ def tune(
         repeats=repeats,
     )
     if write:
-        write_campaign(keys, write)
+        with masking_errors(os.environ):
+            write_campaign(keys, write)
+        if without_secrets(run, os.environ) != run:
+            write.chmod(0o600)
+            say(f"{write} holds a secret, so only you may read it. <secret:NAME> in its place reads $NAME.")
         say(f"Wrote {write}. With the script beside it: branchwork run {shlex.quote(str(write))}")
         return
     run_and_show(session.prepare_file(keys, store, None, executor))
@@ -98,10 +105,11 @@ def _given(**keys: Any) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _name(run: list[str], meaning: dict[str, Any]) -> str:
-    """The script's name and a hash, so that another command starts another campaign."""
+def _name(meaning: dict[str, Any]) -> str:
+    """The script's name and a hash, so that another command starts another campaign, but not another key."""
     from branchwork.config.campaign import name_from
 
+    run = meaning["workload"]["run"]
     script = next((word for word in run if re.fullmatch(r"[^-][^=]*\.[A-Za-z]+", word)), run[0])
     stem = name_from(Path(script).stem)[:40] or "tune"
     return f"{stem}-{hashlib.sha256(json.dumps(meaning).encode()).hexdigest()[:6]}"

@@ -21,11 +21,11 @@ _TYPES = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SY
 
 
 def pack(files: Iterable[tuple[str, Path]], archive: IO[bytes]) -> None:
-    """Code, under the given names. Only their content and executable bits decide the bytes."""
+    """Code, under the given names. Only their content and whether they are executable or private count."""
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for name, path in files:
             member, status = tarfile.TarInfo(name), path.stat()
-            member.mode, member.size = 0o777 if status.st_mode & 0o100 else 0o666, status.st_size
+            member.mode, member.size = _plain_mode(status.st_mode), status.st_size
             with path.open("rb") as content:
                 tar.addfile(member, content)
     archive.seek(0, io.SEEK_SET)
@@ -37,7 +37,7 @@ def unpack(archive: IO[bytes], folder: Path) -> None:
         for member in tar:
             if member.isfile():
                 _write(tar, member, file := folder / check_key(member.name))
-                file.chmod(0o755 if member.mode & 0o100 else 0o644)
+                file.chmod(_plain_mode(member.mode))
 
 
 def pack_folders(folders: Mapping[Path, Path], archive: IO[bytes], *, for_any_user: bool) -> None:
@@ -91,6 +91,10 @@ def unpack_folder(archive: IO[bytes], folder: Path, seen_at: Path, exact_time: C
         finish_folder(tree, fresh)
         folder.rename(Path(aside, "old"))
         fresh.rename(folder)
+
+
+def _plain_mode(mode: int) -> int:
+    return (0o755 if mode & 0o100 else 0o644) & (0o777 if mode & 0o004 else 0o700)
 
 
 def _tied(tree: Tree) -> list[str]:

@@ -1,17 +1,18 @@
 """What a stage printed, within a limit and without the secrets that it was given."""
 
 import os
+import re
 import threading
 from collections.abc import Iterable, Mapping
 
-from branchwork.runtime.disks import NO_ROOM
+from branchwork.runtime.secrets.masking import Masks
 
 LIMIT = 2 * 2**20
 """Bytes kept: the first quarter of this and the last three."""
 _TAIL_LINES, _TAIL_CHARACTERS = 20, 2000
 _CREDENTIALS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PREFECT_API_KEY", "PREFECT_API_AUTH_STRING")
 _NEW_ATTEMPT = "[a new attempt starts here]"
-_SHORTEST_SECRET = 8  # hiding a value such as `1` would garble the log
+_LONGEST_SECRET = 2000
 _BYTES_A_SECOND = 30_000
 
 
@@ -25,11 +26,7 @@ def is_due(written: int, saved: int, seconds: float) -> bool:
 
 class Log:
     def __init__(self, forwarded: Iterable[str] = (), variables: Mapping[str, str] = os.environ) -> None:
-        self._secrets = {
-            os.fsencode(value): f"${name}".encode()
-            for name in (*_CREDENTIALS, *forwarded)
-            if len(value := variables.get(name, "")) >= _SHORTEST_SECRET
-        }
+        self._masks = Masks.for_logs(variables, (*_CREDENTIALS, *forwarded))
         self._kept, self._lock = bytearray(), threading.Lock()
         self.written = self._told = 0
 
@@ -45,16 +42,18 @@ class Log:
         self._told = len(self._kept)
 
     def redact(self, content: bytes) -> bytes:
-        for secret, name in self._secrets.items():
-            content = content.replace(secret, name)
-        return content
+        return self._masks.content(content)
 
     def content(self) -> bytes:
         with self._lock:
-            kept, cut = bytearray(self._kept), self.written - len(self._kept)
-        if cut:
-            kept[LIMIT // 4 : LIMIT // 4] = f"\n[{cut:,} bytes left out]\n".encode()
-        return self.redact(bytes(kept))
+            kept, cut = bytes(self._kept), self.written - len(self._kept)
+        if not cut:
+            return self.redact(kept)
+        # A word that the cut has split may be part of a secret.
+        head = re.sub(rb"\A\S{0,%d}" % _LONGEST_SECRET, b"", kept[: LIMIT // 4][::-1])[::-1]
+        tail = re.sub(rb"\A\S{0,%d}" % _LONGEST_SECRET, b"", kept[LIMIT // 4 :])
+        cut += len(kept) - len(head) - len(tail)
+        return self.redact(head + f"\n[{cut:,} bytes left out]\n".encode() + tail)
 
     def news(self, *, ended: bool = False) -> str:
         """What the last call left untold, in whole lines so that no secret is cut in two."""
@@ -71,6 +70,6 @@ class Log:
         lines = self.content()[-4 * _TAIL_CHARACTERS :].decode(errors="replace").strip().splitlines()
         return "\n".join(lines[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
 
-    def tells_of_a_full_disk(self) -> bool:
-        """Whether this attempt's output ends with the system's message for a write that found no room."""
-        return any(os.strerror(number) in self.tail().rpartition(_NEW_ATTEMPT)[2] for number in NO_ROOM)
+    def last_words(self) -> str:
+        """The end of what this attempt printed, which is longer than `tail`."""
+        return self.content()[-16 * _TAIL_CHARACTERS :].decode(errors="replace").rpartition(_NEW_ATTEMPT)[2]

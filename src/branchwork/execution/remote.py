@@ -101,5 +101,5 @@ def perform_in_bundle(
 ) -> StageResult:
     """Do the stage as a process of this machine, in a copy of the campaign's folder."""
     assert request.bundle is not None
-    with unpacked_bundle(open_store(request.store), request.bundle) as folder:
+    with unpacked_bundle(open_store(request.store), request.bundle, request.campaign) as folder:
         return perform(request, ProcessLauncher(folder, variables, in_a_bundle=True), variables, echo)

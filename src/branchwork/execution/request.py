@@ -69,6 +69,8 @@ class StageRequest(Stored):
     """For a workload that has a `propose` stage or calls language models."""
     bundle: str | None = None
     """The content hash of the campaign's folder, for a stage that runs away from its driver."""
+    left_out: dict[str, str] = {}
+    """Why the copy of that folder in which it runs lacks each of these files."""
 
     @property
     def method(self) -> MethodName:

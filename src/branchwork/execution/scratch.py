@@ -4,14 +4,14 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir, mkdtemp
 
 from branchwork.execution.request import StageRequest
 
-_FINISHED = "finished-after-"
+_PREFIX, _FINISHED = "branchwork-step-", "finished-after-"
 
 
 class Scratch:
@@ -32,6 +32,26 @@ class Scratch:
         for mark in self.root.glob(f"{_FINISHED}*"):
             mark.unlink()
 
+    def clear(self, keep: Collection[str]) -> int:
+        """Remove all but the entries named in `keep`, and return the bytes that they took."""
+        freed = 0
+        for path in (path for path in self.root.iterdir() if path.name not in keep):
+            if path.is_dir() and not path.is_symlink():
+                freed += sum(
+                    Path(top, name).lstat().st_size for top, _, names in os.walk(path) for name in names
+                )
+                _remove(path)
+                with suppress(OSError):
+                    path.mkdir()
+            else:
+                freed += path.lstat().st_size
+                path.unlink()
+        return freed
+
+    def has_neighbours(self) -> bool:
+        """Whether another stage has its folder beside this one."""
+        return any(other != self.root for other in self.root.parent.glob(f"{_PREFIX}*"))
+
 
 @contextmanager
 def scratch_for(request: StageRequest) -> Iterator[Scratch]:
@@ -40,7 +60,7 @@ def scratch_for(request: StageRequest) -> Iterator[Scratch]:
     It is removed, unless it is marked as finished and the block raises.
     """
     asked = request.model_dump_json(include={"store", "campaign", "workload", "code"}) + request.digest
-    prefix = f"branchwork-step-{hashlib.sha256(asked.encode()).hexdigest()[:12]}-"
+    prefix = f"{_PREFIX}{hashlib.sha256(asked.encode()).hexdigest()[:12]}-"
     for root in Path(gettempdir()).glob(f"{prefix}*"):
         if Scratch(root).finished_after is not None and (lock := _lock(root)) is not None:
             break

@@ -1,23 +1,31 @@
 """One stage from start to result. Every executor ends up here."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
+from typing import cast
 
 from branchwork.config.units import seconds, spell_seconds
-from branchwork.errors import DiskFull, StoreError
+from branchwork.errors import StopRun, StoreError
 from branchwork.execution.launch import Launcher, Running
 from branchwork.execution.live import LiveStage
 from branchwork.execution.log import Log
+from branchwork.execution.masked_output import MaskingStore, masked_result
 from branchwork.execution.protocol import Cancelled, Echo, WorkerLost
 from branchwork.execution.request import StageRequest, stored_answer
-from branchwork.execution.scratch import Scratch, scratch_for
+from branchwork.execution.scratch import scratch_for
+from branchwork.execution.shortage import Shortage
 from branchwork.execution.workspace import STOPPED, Workspace
-from branchwork.runtime.disks import is_full, naming_a_full_disk, temporary_folder_is_full, wait_for_room
+from branchwork.runtime.disks import naming_a_full_disk, wait_for_room
+from branchwork.runtime.secrets.masking import Masks
+from branchwork.runtime.secrets.references import referenced, reveal
 from branchwork.store import Store, open_store
 from branchwork.store.checkpoints import CheckpointPruned
+from branchwork.store.masked_copies import save_masked_copies
 from branchwork.store.results import StageResult, save_result
 
 _TICK = 0.5
@@ -45,18 +53,30 @@ def perform(
     store, cancelled = store or open_store(request.store), cancelled or threading.Event()
     if result := stored_answer(store, request):
         return result
-    log = Log(request.workload.env, variables)
+    log, masks = Log(request.workload.env, variables), Masks.for_data(variables)
     try:
         with naming_a_full_disk(), scratch_for(request) as scratch:
-            workspace, fault = (
-                Workspace(store, request, scratch.root, log, scratch.finished_after, live),
-                None,
+            masking = cast(Store, MaskingStore(store, request.place, masks))
+            workspace = Workspace(
+                masking, _revealed(request, variables), scratch.root, log, scratch.finished_after, live
             )
+            shortage, fault = Shortage(scratch, cancelled), None
             if scratch.finished_after is None:
                 fault = _run(launcher, workspace, echo, cancelled)
                 if fault is None and request.method != "evaluate":
                     scratch.mark_finished(workspace.seconds)
-            result = _save(store, workspace, scratch, fault, cancelled)
+            if fault:
+                shortage.make_room()
+            result = wait_for_room(partial(workspace.collect, fault), cancelled)
+            if result.error and not result.stopped:
+                scratch.unmark()
+                shortage.make_room()
+                result = _explained(result, workspace, shortage, _places(request, launcher, variables))
+            save = partial(_save, store, workspace, masked_result(result, masks), masks)
+            result = wait_for_room(save, cancelled)
+    except StopRun as error:
+        error.args = (os.fsdecode(log.redact(os.fsencode(str(error)))),)
+        raise
     except CheckpointPruned as error:  # no later attempt could do better
         return save_result(store, request.place, StageResult(request=request.digest, error=str(error)))
     except OSError as error:
@@ -82,21 +102,41 @@ def _run(
     return fault
 
 
-def _save(
-    store: Store, workspace: Workspace, scratch: Scratch, fault: str | None, cancelled: threading.Event
+def _revealed(request: StageRequest, variables: Mapping[str, str]) -> StageRequest:
+    """The request with the campaign's secrets in place of their references. It is never stored."""
+    parts = request.model_dump(mode="json", include={"workload", "command"})
+    return request.replace(**reveal(parts, variables)) if referenced(parts) else request
+
+
+def _places(request: StageRequest, launcher: Launcher, variables: Mapping[str, str]) -> list[str]:
+    """Texts that name the folders to which the stage may have written."""
+    folder = str(getattr(launcher, "folder", ""))
+    return [folder, request.workload.model_dump_json(), *request.inputs.values(), *variables.values()]
+
+
+def _explained(
+    result: StageResult, workspace: Workspace, shortage: Shortage, places: list[str]
 ) -> StageResult:
-    """A failure for lack of disk space is the machine's, so it is raised as `DiskFull` and not saved."""
-    request, scratch_is_full = workspace.request, is_full(workspace.root)
-    result = wait_for_room(lambda: workspace.collect(fault), cancelled)
-    if result.error and not result.stopped and (scratch_is_full or workspace.log.tells_of_a_full_disk()):
-        scratch.unmark()
-        if scratch_is_full:
-            raise temporary_folder_is_full()
-        raise DiskFull(
-            f"{request.title} found a disk full, perhaps that of the temporary folder "
-            f"{workspace.root.parent}; free some space, and run again to go on. {result.error}"
-        )
-    return wait_for_room(lambda: save_result(store, request.place, result), cancelled)
+    """A failure, with its cause in its first line if that was a lack of room, or a file that was left out.
+
+    Raises:
+        DiskFull, WorkerLost: The failure is the machine's, and must not be saved.
+    """
+    output, (first, *rest) = workspace.log.last_words(), str(result.error).split("\n")
+    missed = [
+        f"its copy of the campaign's folder lacks {path}, since {why}"
+        for path, why in workspace.request.left_out.items()
+        if re.search(rf"(?<![\w.-]){re.escape(path.rpartition('/')[2])}(?![\w.-]*\w)", str(result.error))
+    ]
+    causes = filter(None, [first, shortage.explain(output, places), *missed[:3]])
+    return result.replace(error="\n".join(["; ".join(causes), *rest]))
+
+
+def _save(store: Store, workspace: Workspace, result: StageResult, masks: Masks) -> StageResult:
+    place = workspace.request.place
+    if result.tree:
+        save_masked_copies(store, place, workspace.root / "checkpoint", masks)
+    return save_result(store, place, result)
 
 
 def _watch(

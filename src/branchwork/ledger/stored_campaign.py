@@ -1,11 +1,13 @@
 """A campaign file as the ledger keeps it, apart from the models that parse the user's file."""
 
-from typing import Self
+import os
+from typing import Any, Self
 
 from pydantic import ConfigDict, Field, JsonValue
 
 from branchwork.config.base import Stored
 from branchwork.config.campaign import Campaign, Plugin
+from branchwork.runtime.secrets.references import Hider
 
 
 def apply_format_1_defaults(campaign: Campaign) -> Campaign:
@@ -18,6 +20,18 @@ def apply_format_1_defaults(campaign: Campaign) -> Campaign:
         search = search.replace(traces=search.fixed_traces, scheduler=scheduler, merge=merge)
     agent = Plugin(kind="sobol") if campaign.agent.kind == "auto" else campaign.agent
     return campaign.replace(search=search, agent=agent)
+
+
+def keys_with_secrets(campaign: Campaign) -> dict[str, Any]:
+    """The keys whose secrets stay out of the ledger. A study has none, as its clients need them."""
+    kept = set() if campaign.is_study else {"workload", "agent", "observers"}
+    return campaign.model_dump(mode="json", include=kept, exclude_unset=True)
+
+
+def hide_secrets(campaign: Campaign, hider: Hider) -> Campaign:
+    """`campaign` with a reference in place of each secret, which `hider` collects."""
+    hidden = hider.hide(keys := keys_with_secrets(campaign))
+    return campaign if hidden == keys else campaign.replace(**hidden)
 
 
 class StoredCampaign(Stored):
@@ -39,7 +53,18 @@ class StoredCampaign(Stored):
         return cls.model_validate(campaign.model_dump(mode="json", exclude_unset=True))
 
     def restore(self) -> Campaign:
-        """Raises a ValidationError if it has a key that this release does not know."""
+        """Without the secrets that an earlier release stored.
+
+        Raises a ValidationError if it has a key that this release does not know.
+        """
+        return hide_secrets(self.as_written(), Hider(os.environ))
+
+    def secrets(self) -> dict[str, str]:
+        """The name of each secret that it holds in the clear, by its value."""
+        hide_secrets(self.as_written(), hider := Hider(os.environ))
+        return {secret: name for name, secret in hider.found.items()}
+
+    def as_written(self) -> Campaign:
         return Campaign.from_stored(self.model_dump())
 
 

@@ -1,18 +1,24 @@
 """A campaign's outcome as a plain folder."""
 
 import json
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from pyarrow import parquet
 
 from branchwork.errors import UserError
+from branchwork.ledger.earlier_secrets import stored_masks
 from branchwork.ledger.history import History
 from branchwork.report.markers import ancestry
 from branchwork.report.sections import section_of
 from branchwork.report.tables import curves_table, final_test_table, ledger_table, write_csv
+from branchwork.runtime.secrets.references import Hider
 from branchwork.runtime.seeds import derive_seed
 from branchwork.store import Store
+from branchwork.store.layout import CampaignKeys
+from branchwork.store.masked_copies import mask_fetched
 from branchwork.store.results import fetch_checkpoint
 
 
@@ -25,13 +31,17 @@ def export_campaign(store: Store, history: History, out: Path, experiment: str |
     with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         draft = Path(scratch) / "draft"
         fetch_checkpoint(store, history.campaign.name, id, draft / "checkpoint")
+        masks = stored_masks(store, history)
+        mask_fetched(
+            store, CampaignKeys(history.campaign.name).stage(id, "train"), draft / "checkpoint", masks
+        )
         if (section := section_of(history.campaign)) and section.arrange_export:
             section.arrange_export(draft)
         documents = {
             "params": history.proposal(id).params,
             "schedule": _schedule(history, id),
             "experiment": history.records[id].row(),
-            "campaign": history.campaign.model_dump(mode="json"),
+            "campaign": _keys(history),
         }
         for name, document in documents.items():
             (draft / f"{name}.json").write_text(json.dumps(document, indent=2) + "\n")
@@ -45,6 +55,12 @@ def export_campaign(store: Store, history: History, out: Path, experiment: str |
             write_csv(table, draft / f"{name}.csv")
         draft.replace(out)
     return out
+
+
+def _keys(history: History) -> dict[str, Any]:
+    """The ledger itself holds the secrets of a strategy, and of agents that other processes build."""
+    keys, hider = history.campaign.model_dump(mode="json"), Hider(os.environ)
+    return keys | {key: hider.hide(keys[key]) for key in ("agent", "observers", "async_agent", "search")}
 
 
 def _schedule(history: History, id: str) -> list[dict[str, object]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from logging import getLogger
 from pathlib import Path
-from tempfile import gettempdir
+from tempfile import TemporaryFile, gettempdir
 from typing import TypeVar
 
 from pydantic import ByteSize
@@ -29,6 +29,28 @@ def is_full(folder: Path) -> bool:
     disk = os.statvfs(folder)
     no_bytes = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _NEARLY_NOTHING
     return no_bytes or (disk.f_files > 0 and disk.f_favail == 0)
+
+
+def is_nearly_full(folder: Path) -> bool:
+    """Whether that disk is full, or has less than a tenth of its size and less than 1 GB left."""
+    disk = os.statvfs(folder)
+    return is_full(folder) or free_bytes(folder) < min(disk.f_blocks * disk.f_frsize / 10, 1e9)
+
+
+def free_bytes(folder: Path) -> int:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
+
+
+def is_over_quota(folder: Path) -> bool:
+    """Whether a small write there finds no room. Only that shows a user's quota."""
+    try:
+        with TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(bytes(_NEARLY_NOTHING))
+            os.fsync(file.fileno())
+    except OSError as error:
+        return error.errno in NO_ROOM
+    return False
 
 
 def temporary_folder_is_full() -> DiskFull:

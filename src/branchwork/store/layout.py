@@ -33,7 +33,7 @@ def newer_format(place: str, version: object) -> UserError:
 
 def is_immutable(key: str) -> bool:
     """Whether the value of `key` is named by its hash or checked against one, so a copy cannot go stale."""
-    return bool(re.match(r"splits/|bundles/|campaigns/[^/]+/checkpoints/(files/|trees/[^~])", key))
+    return bool(re.match(r"splits/|bundles/|campaigns/[^/]+/(bundles/|checkpoints/(files/|trees/[^~]))", key))
 
 
 def campaign_names(store: Store) -> list[str]:
@@ -65,8 +65,9 @@ def split_manifest_key(digest: str) -> str:
     return f"splits/{digest}/split_manifest.json"
 
 
-def bundle_key(digest: str) -> str:
-    return f"bundles/{digest}"
+def bundle_key(digest: str, campaign: str | None = None) -> str:
+    """Formats 1 and 2 keep every bundle outside its campaign."""
+    return f"{CampaignKeys(campaign).root}/bundles/{digest}" if campaign else f"bundles/{digest}"
 
 
 def benchmark_key(run: str, ending: str = "csv") -> str:
@@ -119,6 +120,11 @@ class StageKeys:
     def checkpoint(self) -> str:
         """Where format 1 keeps the checkpoint's files."""
         return f"{self.root}/checkpoint"
+
+    @property
+    def masked(self) -> str:
+        """Copies without their secrets of the checkpoint's files that hold any."""
+        return f"{self.root}/masked"
 
     @property
     def resume(self) -> str:

@@ -1,5 +1,6 @@
 """What may change under one campaign's name, and what would make its scores incomparable."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from branchwork.config.campaign import Campaign
 from branchwork.config.space_changes import breaking_changes
 from branchwork.errors import UserError
 from branchwork.ledger.history import History
+from branchwork.runtime.secrets.references import without_secrets
 
 
 class CampaignChanged(UserError):
@@ -42,9 +44,13 @@ def way_out(name: str) -> str:
 
 
 def _identity(campaign: Campaign) -> dict[str, Any]:
-    """What gives a score its meaning, apart from data and space. The seed counts, as scores pair up."""
+    """What gives a score its meaning, apart from data and space. The seed counts, as scores pair up.
+
+    A key or a password does not, so it may be replaced.
+    """
     kept = {"workload", "goal", "seed"}
-    return campaign.model_dump(mode="json", include=kept, exclude={"workload": {"env"}})
+    keys = campaign.model_dump(mode="json", include=kept, exclude={"workload": {"env"}})
+    return dict(without_secrets(keys, os.environ))
 
 
 def differences(place: str, before: Any, after: Any) -> Iterator[str]:

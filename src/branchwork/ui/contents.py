@@ -6,8 +6,11 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 
 from branchwork.errors import BranchworkError
+from branchwork.ledger.earlier_secrets import stored_masks
+from branchwork.ledger.history import History
 from branchwork.store import Store
 from branchwork.store.layout import STAGES, CampaignKeys, Stage
+from branchwork.store.masked_copies import mask_fetched
 from branchwork.store.results import fetch_checkpoint_file, list_checkpoint
 
 _CHECKPOINTS: dict[str, Stage] = {"checkpoint": "train", "proposal": "propose"}
@@ -23,12 +26,14 @@ class ListedFile(NamedTuple):
 class Contents:
     """Files come in groups: `checkpoint`, `proposal`, and each stage's artifacts under the stage's name."""
 
-    def __init__(self, store: Store, name: str, id: str) -> None:
-        self._store, self._keys, self.name, self.id = store, CampaignKeys(name), name, id
+    def __init__(self, store: Store, history: History, id: str) -> None:
+        self.name, self.id = history.campaign.name, id
+        self._store, self._keys, self.masks = store, CampaignKeys(self.name), stored_masks(store, history)
 
     def log(self, stage: Stage) -> bytes | None:
         key = self._keys.stage(self.id, stage).log
-        return self._store.get(key) if self._is_inside(key) else None
+        content = self._store.get(key) if self._is_inside(key) else None
+        return content and self.masks.content(content)
 
     def listing(self, faults: list[str]) -> dict[str, dict[str, ListedFile]]:
         """The groups that have files. Why one cannot be listed is added to `faults`."""
@@ -66,10 +71,15 @@ class Contents:
     def fetch(self, group: str, path: str, folder: Path) -> Path:
         """Copy a file for which `size` has answered into `folder`, and return where it is."""
         if stage := _CHECKPOINTS.get(group):
-            return fetch_checkpoint_file(self._store, self.name, self.id, path, folder, stage)
-        if not self._store.download(f"{self._artifacts(group)}/{path}", file := folder / "file"):
+            file = fetch_checkpoint_file(self._store, self.name, self.id, path, folder, stage)
+        elif not self._store.download(f"{self._artifacts(group)}/{path}", file := folder / "file"):
             raise HTTPException(404, f"{self.id} has no file {path}.")
+        self.mask(folder, stage or "train")
         return file
+
+    def mask(self, folder: Path, stage: Stage = "train") -> None:
+        """Take the secrets out of the files that were fetched into `folder`."""
+        mask_fetched(self._store, self._keys.stage(self.id, stage), folder, self.masks)
 
     def _artifacts(self, group: str) -> str:
         for stage in STAGES:

@@ -82,7 +82,8 @@ class Fleet:
                 nano_cpus=round(asked.cpus * 1e9) if self.host["CpuCfsQuota"] else None,
                 mem_limit=memory,
                 memswap_limit=memory,
-                shm_size="2g",  # Docker's 64 MB is too little for Ray and for torch's loaders
+                # As much as Linux gives a host. Docker's 64 MB is too little for Ray and for torch's loaders.
+                shm_size=max(self.host["MemTotal"] // 2, 2**31),
                 device_requests=[DeviceRequest(device_ids=gpus, capabilities=[["gpu"]])] if gpus else [],
                 log_config=LogConfig(type="json-file", config={"max-size": "10m"}),
                 **options,

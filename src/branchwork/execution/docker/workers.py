@@ -90,7 +90,7 @@ class DockerWorkers:
         image = self._image(request.workload, request.resources)
         forwarded = forwarded_variables(request.workload.env, self._variables)
         options = {"volumes": list(self._settings.mounts), "network": self._settings.docker_network}
-        with unpacked_bundle(self._store, request.bundle) as folder:
+        with unpacked_bundle(self._store, request.bundle, request.campaign) as folder:
             launcher = ImageLauncher(self.fleet, image, folder, forwarded, options)
             return perform(request, launcher, self._variables, self._echo)
 

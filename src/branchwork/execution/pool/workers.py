@@ -1,13 +1,17 @@
 """Submitting stages to a work pool, and following their runs."""
 
 import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
+from hashlib import sha256
 from logging import getLogger
 from typing import Any
 from uuid import UUID, uuid4
 
 from httpx import HTTPError, TransportError
 from prefect import get_client
+from prefect.blocks.system import Secret
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, State, StateType, WorkPoolStatus
@@ -35,8 +39,9 @@ _SLOTS_WITH_NO_LIMIT = 4
 
 
 class PoolWorkers:
-    def __init__(self, pool: str, store: Store, campaign: str) -> None:
-        """Cancels the stages that an earlier driver of the campaign left."""
+    def __init__(self, pool: str, store: Store, campaign: str, env: Mapping[str, str] | None = None) -> None:
+        """Cancels the stages that an earlier driver of the campaign left. `env` is added to each stage's."""
+        self._env = dict(env or {})
         self._pool, self._store, self._tag = pool, store, campaign_tag(store.url, campaign)
         self._cancelled, self._submitting = threading.Event(), threading.Lock()
         self._deployment, self._slots = despite_outages(partial(_find_deployment, pool))
@@ -75,7 +80,7 @@ class PoolWorkers:
             parameters={"store": request.store, "request": request.place.request},
             flow_run_name=request.title,
             tags=[self._tag],
-            job_variables=_inherited_variables(),
+            job_variables=_job_variables(self._env),
             idempotency_key=uuid4().hex,
             timeout=0,
         )
@@ -130,11 +135,29 @@ class PoolWorkers:
                 client.set_flow_run_state(run.id, Cancelling(message="Its campaign's run has stopped."))
 
 
-def _inherited_variables() -> dict[str, Any] | None:
-    """The `env` in this run's Job Variables, less what describes its host. The rest belong to its pool."""
+@contextmanager
+def as_blocks(secrets: Mapping[str, str], owner: str) -> Iterator[dict[str, str]]:
+    """Keep a campaign's secrets as Secret blocks, which Prefect's server encrypts, while it runs.
+
+    Yields for each variable the text that a worker replaces by its value. The next run of the same `owner`
+    replaces the blocks that a killed one has left.
+    """
+    blocks = {name: f"branchwork-{sha256(f'{owner} {name}'.encode()).hexdigest()[:16]}" for name in secrets}
+    try:
+        for name, block in blocks.items():
+            despite_outages(partial(Secret(value=secrets[name]).save, block, overwrite=True))
+        yield {name: f"{{{{ prefect.blocks.secret.{block} }}}}" for name, block in blocks.items()}
+    finally:
+        for block in blocks.values():
+            with suppress(HTTPError, ValueError):  # the server is down, or the block was never saved
+                Secret.delete(block)
+
+
+def _job_variables(added: Mapping[str, str]) -> dict[str, Any] | None:
+    """`added`, and the `env` in this run's Job Variables, less what describes its host."""
     given = flow_run.job_variables or {}
     dotted = {name.removeprefix("env."): value for name, value in given.items() if name.startswith("env.")}
-    named = dotted | (given.get("env") or {})
+    named = dotted | (given.get("env") or {}) | dict(added)
     env = {name: value for name, value in named.items() if not name.startswith("BRANCHWORK_DOCKER_")}
     return {"env": env} if env else None
 

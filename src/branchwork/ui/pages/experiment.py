@@ -39,7 +39,7 @@ def details(request: Request) -> Response:
         id, recorded, contents = (
             proposal.id,
             history.records.get(proposal.id),
-            Contents(store, name, proposal.id),
+            Contents(store, history, proposal.id),
         )
         styles = {id: Line(id, 0, ())} | (
             {best: Line(best, 0, (), faint=True)} if best and best != id else {}
@@ -68,7 +68,7 @@ def details(request: Request) -> Response:
             metrics=latest_values(own) | (recorded.result.metrics if recorded else {}),
             charts=[curve_chart(metric, curves, styles) for metric in metrics[:_MOST_CHARTS]],
             beside_leader=best != id and any(metric in curves.get(best or "", {}) for metric in metrics),
-            feedback=_feedback(store, name, id, artifacts.faults),
+            feedback=_feedback(store, contents, artifacts.faults),
             logs={stage: _log(log) for stage in STAGES if (log := contents.log(stage))},
             groups=contents.listing(artifacts.faults),
             most_files=_MOST_FILES,
@@ -84,16 +84,19 @@ def _log(content: bytes) -> LogExcerpt:
     return LogExcerpt(text[-_LOG_BYTES:], len(text) > _LOG_BYTES)
 
 
-def _feedback(store: Store, name: str, id: str, faults: list[str]) -> dict[str, list[tuple[int | None, str]]]:
+def _feedback(store: Store, contents: Contents, faults: list[str]) -> dict[str, list[tuple[int | None, str]]]:
     """By stage: one text, or the texts of the first items that have one, with their numbers."""
     found: dict[str, list[tuple[int | None, str]]] = {}
     for stage in STAGES:
         try:
-            result = find_result(store, CampaignKeys(name).stage(id, stage))
+            result = find_result(store, CampaignKeys(contents.name).stage(contents.id, stage))
         except StoreError as error:
             faults.append(str(error))
             continue
         given = result.feedback if result else ""
         texts = [(None, given)] if isinstance(given, str) else list(enumerate(given, 1))
-        found[stage] = [(item, text) for item, text in texts if text][:_MOST_FEEDBACK]
+        found[stage] = [
+            (item, contents.masks.text(text))
+            for item, text in [each for each in texts if each[1]][:_MOST_FEEDBACK]
+        ]
     return {stage: texts for stage, texts in found.items() if texts}

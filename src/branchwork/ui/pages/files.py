@@ -68,6 +68,7 @@ def checkpoint(request: Request) -> Response:
 
     def pack(scratch: Path) -> Path:
         fetch_checkpoint(ledgers_of(request).store, contents.name, contents.id, scratch / "all")
+        contents.mask(scratch / "all")
         with tarfile.open(file := scratch / "all.tar", "w") as archive:
             archive.add(scratch / "all", title)
         return file
@@ -78,7 +79,7 @@ def checkpoint(request: Request) -> Response:
 def _contents(request: Request) -> Contents:
     ledgers, name = ledgers_of(request), request.path_params["name"]
     with ledgers.current(name) as history:
-        return Contents(ledgers.store, name, proposal_of(request, history).id)
+        return Contents(ledgers.store, history, proposal_of(request, history).id)
 
 
 def _path_in(request: Request, group: str) -> str:

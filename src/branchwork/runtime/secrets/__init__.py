@@ -1,0 +1,1 @@
+"""Keys, tokens and passwords: recognising them, and keeping them out of what is stored or shown."""
