@@ -142,19 +142,50 @@ def test_a_doubt_about_quotes_is_told_and_the_option_settles_it(
 
 
 @pytest.mark.parametrize(
-    ("content", "first"),
+    "content",
     [
-        ("country,2023\nChad,0\nPeru,1\n", {"country": "Chad", "2023": "0"}),
-        ("country,1990,2020\nChad,0,5\n", {"country": "Chad", "1990": "0", "2020": "5"}),
-        ("ham,Hello\nspam,Win\nham,Bye\n", {"ham": "spam", "Hello": "Win"}),
-        ("2024-01-01,rain\n2024-01-02,sun\n", {"2024-01-01": "2024-01-02", "rain": "sun"}),
-        ("a,mass\n,kg\nb,1\nc,2\nd,3\n", {"a": "", "mass": "kg"}),
+        "'oak','3'\n'elm','4'\n",
+        "oak|-3,5 %\nelm|+4 %\n",
+        "oak;$1,200\nelm;$900\n",
+        "oak,1,2\nelm,7,5\n",
+        "oak,1999\nelm,250\n",
+        "oak,NA\nelm,4\n",
+        "oak,about 3\nelm,4\noak,5\noak,6\n",
+        "2024-01-01,rain\n2024-01-02,sun\n",
+        "5 Jan 2024\t09:30\n6 Jan 2024\t10:00\n",
+        "ham,Hello\nspam,Win\nham,Bye\n",
+        "ham,old\nspam,new\nham,old\nspam,new\n",
+        "ham\nspam\nspam\nham\n",
+        "img_01.png,cat\nimg_02.png,dog\n",
+        "What is the capital of Peru?,Lima\nWho wrote Emma?,Austen\n",
     ],
 )
-def test_a_doubt_about_the_header_is_told_and_the_option_settles_it(content, first, save, read, caplog):
-    assert read(save("table.csv", content), header=True)[0] == first
-    assert not caplog.text
-    assert read(save("table.csv", content))[0] == first
+def test_a_first_row_that_could_be_an_item_is_refused_until_the_option_settles_it(content, save, read):
+    with pytest.raises(UserError, match=r"line 1: .* looks like a value.*header option"):
+        read(path := save("table.csv", content))
+    assert len(read(path, header=False)) == content.count("\n")
+    assert read(path, header=True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "country,1990,2020\nChad,0,5\n",
+        "country,1/22/20,1/23/20\nChad,0,5\n",
+        "0,1,2\n0.5,0.25,1.5\n",
+        "word,count\nword,7\n",
+        "sentence1,label\nIt rains a lot here.,neutral\n",
+        "Name,How did you hear of us?\nAda,Radio\n",
+    ],
+)
+def test_names_that_are_unlike_their_values_are_a_header(content, save, read, caplog):
+    assert (len(read(save("table.csv", content))), caplog.text) == (1, "")
+
+
+def test_a_possible_row_of_units_is_kept_and_told(save, read, caplog):
+    path = save("table.csv", "a,mass\n,kg\nb,1\nc,2\nd,3\n")
+    assert (read(path, header=True)[0], caplog.text) == ({"a": "", "mass": "kg"}, "")
+    assert read(path)[0] == {"a": "", "mass": "kg"}
     assert "header option" in caplog.text
 
 

@@ -7,9 +7,10 @@ name, and a title that is not clearly marked as one are refused.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise, takewhile
+from itertools import chain, islice, takewhile
 from logging import getLogger
 
+from branchwork.data.formats.header import YEAR, value_among_names
 from branchwork.data.formats.opened import OpenedFile
 from branchwork.data.items import Item
 from branchwork.errors import UserError
@@ -18,8 +19,6 @@ TableRow = tuple[int, list[str]]
 """The number of the line on which a row starts, and its cells."""
 
 SAMPLE_ROWS = 200
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_YEAR = re.compile(r"(1[89]|20)\d\d")
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[\d.,:/-]*([eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _MOST_TITLE_ROWS = 20
@@ -54,8 +53,9 @@ def table_items(rows: Iterator[TableRow], file: OpenedFile, unit: str = "line") 
         )
     if has_header and options.header is None and options.columns is None:
         sample = list(islice(rows, SAMPLE_ROWS))
-        below = [row for row in sample if row[1] != header and len(row[1]) == len(header)]
-        _check_header(columns, below, f"{at} {top}")
+        whole = [row for row in sample if len(row[1]) == len(header)]
+        _check_header(columns, whole, f"{at} {top}")
+        below = [row for row in whole if row[1] != header]
         if all(_filled_indices(cells) <= {0, *columns} for _, cells in below):  # or else it is refused below
             _check_first_item(columns, below, at)
         rows = chain(sample, rows)
@@ -110,23 +110,14 @@ def _without_title(rows: Iterator[TableRow], name: str, unit: str) -> Iterator[T
 
 
 def _check_header(columns: dict[int, str], below: Sequence[TableRow], place: str) -> None:
-    """Refuse a first row that is probably an item, and warn of one that could be."""
-    numbers = [name for name in columns.values() if _NUMBER.fullmatch(name)]
-    # Numbers name columns in a run, as pixels do, or as years above values that are not years.
-    run = len(numbers) > 1 and all(float(b) - float(a) == 1 for a, b in pairwise(numbers))
-    for index, name in columns.items():
-        values = {cells[index].strip() for _, cells in below}
-        year = _YEAR.fullmatch(name) and not (values and all(map(_YEAR.fullmatch, values)))
-        if name in numbers and not run and not year:
-            raise UserError(
-                f"{place}: {name} looks like a value, not a name; {_SAY_HEADER}. "
-                "The columns option gives names, and skip_rows leaves out a title"
-            )
-    for index, name in columns.items():
-        recurs = len(columns) > 1 and any(cells[index].strip() == name for _, cells in below)
-        if recurs or (_NUMBER_OR_DATE.fullmatch(name) and not (run and name in numbers)):
-            _log.warning("%s is read as the header, though %r could be a value; %s", place, name, _SAY_HEADER)
-            return
+    """Refuse a first row that could be an item, and warn of a lone year above numbers of another size."""
+    if (name := value_among_names(columns, [cells for _, cells in below])) is not None:
+        raise UserError(
+            f"{place}: {name:.60} looks like a value, not a name; {_SAY_HEADER}. "
+            "The columns option gives names, and skip_rows leaves out a title"
+        )
+    if len(years := list(filter(YEAR.fullmatch, columns.values()))) == 1:
+        _log.warning("%s is read as the header, though %r could be a value; %s", place, *years, _SAY_HEADER)
 
 
 def _check_first_item(columns: dict[int, str], below: Sequence[TableRow], at: str) -> None:
