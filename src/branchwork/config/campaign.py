@@ -315,6 +315,13 @@ class Campaign(Frozen):
         return cls.model_validate(keys)
 
     @property
+    def watched(self) -> tuple[str, ...]:
+        """The metrics that stopping reads, which get a curve however many others do."""
+        if (stop := self.search.stop) is None:
+            return ()
+        return tuple(filter(None, (stop.metric, self.workload.score_name, *self.objectives)))
+
+    @property
     def is_study(self) -> bool:
         """Whether it has no workload, and gets its results from outside by ask and tell."""
         return self.workload.kind == EXTERNAL

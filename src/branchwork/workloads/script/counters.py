@@ -9,8 +9,9 @@ from branchwork.config.metric_names import known_goal
 
 _COUNTER = re.compile(
     r"""
-    (?P<another> \b (?:best|from|every|until|max|total|start|last|per|warmup) [ ] )?
-    (?<![\w./-]) (?: (?:train|trainer|training|time)[/._] | current_ )?
+    (?<![\w./-]) (?= [a-z_./]++ (?:[ ][a-z]++){0,2} \W*+ \d )     # few words pass this quick test
+    (?P<another> (?:best|from|every|until|max|total|start|last|per|warmup) [ ] )?
+    (?: (?:train|trainer|training|time)[/._] | current_ )?
     (?: (?P<epoch> epoch|ep|round|episode|generation|gen ) | (?P<batch> (?:mini)?batch (?:_idx)? )
       | (?:global[_ ]?)? step | iter (?:ation)? | itr | update | num_updates | (?:total_)? timesteps )
     ["']? [ \t]*+ (?P<assigned> [=:] )? [ \t]*+ ["'\[(\#]? [ ]*+
