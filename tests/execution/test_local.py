@@ -96,7 +96,7 @@ def test_steps_wait_for_a_gpu_and_each_sees_only_its_own(tmp_path, executor, ask
     assert set((tmp_path / "used").read_text().split()) == {"4", "7"}
 
 
-def test_an_interrupted_attempt_leaves_its_time_its_log_and_its_curve_to_the_next(tmp_path, executor, ask):
+def test_an_interrupted_attempt_leaves_its_time_and_its_log_to_the_next(tmp_path, executor, ask):
     line = """echo attempt; echo '{"loss": 1}' >> "${2%/*}/progress.jsonl"; sleep 600"""
     request, store, first = ask("e1", line, timeout="1h"), open_store(tmp_path / "store"), executor()
     with ThreadPoolExecutor() as threads:
@@ -112,7 +112,7 @@ def test_an_interrupted_attempt_leaves_its_time_its_log_and_its_curve_to_the_nex
 
     assert result.error.startswith("train timed out after 1h, counting 59m58s before it was interrupted")
     assert store.get(request.place.log) == b"attempt\n[a new attempt starts here]\nattempt\n"
-    assert load_curves(store, request.place) == {"loss": {1: 1, 2: 1}}
+    assert load_curves(store, request.place) == {"loss": {1: 1}}  # it started over
 
 
 def test_a_result_answers_only_the_request_that_it_names(tmp_path, executor, ask):
