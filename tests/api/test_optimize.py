@@ -75,15 +75,15 @@ def test_a_call_that_raises_hangs_or_exits_fails_alone():
 
 def test_a_killed_call_resumes_by_its_name(tmp_path):
     program = """
-import os, pathlib
+import os, pathlib, psutil
 from branchwork import api
 
-def objective(params, trial, caller=os.getpid()):
+def objective(params, trial):
     with open("calls", "a") as calls:
         print(trial.experiment, file=calls)
     if trial.experiment == "e0003" and not os.path.exists("killed"):
         pathlib.Path("killed").touch()
-        os.kill(caller, 9)
+        psutil.Process().parent().parent().kill()
     return params["x"]
 
 api.optimize(objective, {"x": {"low": 0, "high": 1}}, experiments=4, name="mine", search={"parallel": 1})

@@ -1,6 +1,5 @@
 """The workload of `api.optimize`: a Python function, called each time in a new process."""
 
-import hashlib
 import inspect
 from collections.abc import Callable
 from functools import update_wrapper
@@ -9,8 +8,10 @@ from typing import Any
 
 from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError
+from branchwork.workloads.module_values import ModuleValue, changed_values
 from branchwork.workloads.plan import Plan
 from branchwork.workloads.protocol import TrainRequest
+from branchwork.workloads.value_hash import ValueHasher
 
 Objective = Callable[..., Any]
 
@@ -24,8 +25,24 @@ class Function:
     def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
         if (objective := self._objective) is None:
             raise UserError("this campaign's function is not stored, so only `api.optimize` can run it")
-        call = update_wrapper(_caller(objective), objective, assigned=(), updated=())
-        return Plan(stages=("train",), inherits=False, function=call, code_hash=_code_hash(objective))
+        changed = changed_values(objective)
+        call = update_wrapper(_setting(changed, _caller(objective)), objective, assigned=(), updated=())
+        version = ValueHasher().hash([objective, [(each.place, each.value) for each in changed]])
+        return Plan(stages=("train",), inherits=False, function=call, code_hash=version[:12])
+
+
+def _setting(
+    changed: list[ModuleValue], call: Callable[[TrainRequest], Any]
+) -> Callable[[TrainRequest], Any]:
+    """`call`, after the user's modules have been given the values that they have in this process."""
+    attributes = list(map(tuple, changed))
+
+    def set_and_call(trial: TrainRequest) -> Any:
+        for owner, name, value in attributes:
+            setattr(owner, name, value)
+        return call(trial)
+
+    return set_and_call
 
 
 def _caller(objective: Objective) -> Callable[[TrainRequest], Any]:
@@ -36,14 +53,3 @@ def _caller(objective: Objective) -> Callable[[TrainRequest], Any]:
     if others and others[0].default is others[0].empty and others[0].kind <= others[0].POSITIONAL_OR_KEYWORD:
         return lambda trial: objective(dict(trial.params), trial)
     return lambda trial: objective(dict(trial.params))
-
-
-def _code_hash(objective: Any) -> str:
-    """Of the function's own source, or of its bytecode where Python has kept no source."""
-    function = inspect.unwrap(getattr(objective, "func", objective))
-    function = function if inspect.isroutine(function) else type(function).__call__
-    try:
-        source = inspect.getsource(function).encode()
-    except (OSError, TypeError):
-        source = getattr(getattr(function, "__code__", None), "co_code", b"")
-    return hashlib.sha256(source).hexdigest()[:12]
