@@ -61,6 +61,23 @@ def test_a_damaged_or_missing_file_is_named(trees, folder_store, tmp_path):
         trees.load("t", "another digest")
 
 
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_a_good_copy_mends_a_damaged_file_and_a_sound_one_is_not_sent_again(
+    store, size, tmp_path, monkeypatch
+):
+    trees = TreeStore(store, "c")
+    first = save(trees, "first", tmp_path / "made", frozen="A" * size)
+    [key] = store.keys("c/files")
+    store.put(key, b"B" + b"A" * (size - 1))
+    save(trees, "second", tmp_path / "made")
+    trees.restore(first, tmp_path / "back")
+    assert (tmp_path / "back/frozen").read_text() == "A" * size
+    sent = []
+    monkeypatch.setattr(store, "upload", lambda key, file: sent.append(key))
+    save(trees, "third", tmp_path / "made")
+    assert not sent or size == 10
+
+
 @pytest.mark.parametrize("content", [b'{"../x": {"kind": "file"}}', b'{"/x": {"kind": "file"}}', b"[]", b"{"])
 def test_a_tree_that_leaves_its_folder_is_damaged(content):
     with pytest.raises(StoreError, match="damaged"):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 from uuid import uuid4
 
@@ -40,7 +41,10 @@ class TreeStore:
         self._store, self._trees, self._files = store, f"{prefix}/trees", f"{prefix}/files"
 
     def save(self, name: str, tree: Tree, source: Callable[[str], Path]) -> str:
-        """Store `tree`, whose files `source` finds by their paths, and return its SHA-256."""
+        """Store `tree`, whose files `source` finds by their paths, and return its SHA-256.
+
+        A stored file that is damaged is replaced, which also mends the other trees that have it.
+        """
         paths = [path for path, entry in tree.items() if entry.kind == "file"]
         contents = dict(zip(paths, _each(lambda path: file_sha256(source(path)), paths), strict=True))
         digest = self._put_tree(name, tree, contents)
@@ -51,7 +55,8 @@ class TreeStore:
 
         def send(path: str) -> None:
             key, size = f"{self._files}/{contents[path]}", tree[path].size
-            if (size <= _CHEAPER_TO_SEND and is_remote(self._store)) or self._store.size(key) != size:
+            is_cheap = size <= _CHEAPER_TO_SEND and is_remote(self._store)
+            if is_cheap or self._store.size(key) != size or self._sha256(key) != contents[path][:64]:
                 self._store.upload(key, source(path))
 
         _each(send, {content: path for path, content in contents.items()}.values())
@@ -108,6 +113,10 @@ class TreeStore:
         finally:
             self._store.delete(notice)
         return sum(unused.values())
+
+    def _sha256(self, key: str) -> str | None:
+        with TemporaryDirectory(prefix="branchwork-check-") as folder:
+            return file_sha256(copy) if self._store.download(key, copy := Path(folder, "copy")) else None
 
     def _being_deleted(self, contents: set[str]) -> set[str]:
         notices = [self._store.get(key) for key in self._notices(expired=False)]
