@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from branchwork.config.base import explain, without_numpy
 from branchwork.config.campaign import Campaign
+from branchwork.config.given_values import refuse_altered_values
 from branchwork.config.settings import Settings
 from branchwork.errors import UserError
 from branchwork.ledger.events import Event
@@ -59,7 +60,8 @@ def prepare_file(
 
 
 def campaign_from(keys: Mapping[str, Any]) -> Campaign:
-    """Tuples and paths count as the lists and the text that a file would hold."""
+    """Outside of params and a class's options, tuples and paths count as the lists and text of a file."""
+    refuse_altered_values(keys)
     try:
         return Campaign.model_validate(
             to_jsonable_python(without_numpy(dict(keys)), inf_nan_mode="constants")

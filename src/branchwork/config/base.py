@@ -50,8 +50,12 @@ class Stored(Frozen):
 def first_fault(error: ValidationError) -> tuple[KeyPath, str]:
     """Where the first fault lies, and what it is, in plain words."""
     fault = error.errors()[0]
-    place, context = fault["loc"], fault.get("ctx", {})
+    place, context = _without_json_types(fault["loc"]), fault.get("ctx", {})
     match fault["type"]:
+        case "string_type" if place[-1:] == ("[key]",):
+            return place[:-2], f"the key {fault['input']!r:.60} should be text; put it in quotes"
+        case "invalid-json-value":
+            wanted = "should be a number, text, true, false, null, a list or a mapping"
         case "unknown_key":
             return (*place, context["key"]), fault["msg"]
         case "value_error":
@@ -65,6 +69,14 @@ def first_fault(error: ValidationError) -> tuple[KeyPath, str]:
         case _:
             wanted = fault["msg"].removeprefix("Input ")
     return place, f"{wanted}, not {fault['input']!r:.60}"
+
+
+def _without_json_types(place: KeyPath) -> KeyPath:
+    """Within a JSON value, pydantic names the type of each part, as in `choices.0.list.2.float`."""
+    kept = list(place[:-1] if len(place) > 2 and place[-1] == "float" else place)
+    return tuple(
+        part for n, part in enumerate(kept) if part not in ("list", "dict") or not 1 < n < len(kept) - 1
+    )
 
 
 def explain(error: ValidationError, *within: str) -> UserError:

@@ -238,7 +238,7 @@ class Choice(_Parameter):
         value = without_numpy(value)
         equal = [position for position, choice in enumerate(self.choices) if choice == value]
         for position in sorted(equal, key=lambda position: not same(self.choices[position], value)):
-            if isinstance(self.choices[position], bool) == isinstance(value, bool):
+            if _has_same_booleans(self.choices[position], value):
                 return position
         raise UserError(f"{value!r:.60} is not one of {list(self.choices)}")
 
@@ -252,6 +252,15 @@ class Choice(_Parameter):
 
     def check(self, value: object) -> JsonValue:
         return self.value_at(self.index(value))
+
+
+def _has_same_booleans(one: Any, other: Any) -> bool:
+    """Of two equal values: whether neither has true or false where the other has 1 or 0."""
+    if isinstance(one, list):
+        return all(map(_has_same_booleans, one, other))
+    if isinstance(one, dict):
+        return all(_has_same_booleans(one[key], other[key]) for key in one)
+    return isinstance(one, bool) == isinstance(other, bool)
 
 
 def same(one: object, other: object) -> bool:
