@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from branchwork import api
-from branchwork.errors import CampaignFailed, UserError
+from branchwork.errors import CampaignFailed, StopRun, UserError
 from branchwork.store import open_store
 from branchwork.store.progress import experiment_curves
 
@@ -100,6 +100,7 @@ api.optimize(objective, {"x": {"low": 0, "high": 1}}, experiments=4, name="mine"
         (lambda params, lock=threading.Lock(): 1, {}, UserError, "cannot be sent there"),  # noqa: B008
         (abs, {"goall": "minimize"}, UserError, "did you mean 'goal'"),
         (abs, {"experiments": None}, UserError, "give experiments"),
+        (lambda params: (0.9, 12), {"experiments": 5}, StopRun, r"\(0.9, 12\) is a tuple.*metrics"),
         (lambda params: None, {}, CampaignFailed, "must be a number"),
     ],
 )

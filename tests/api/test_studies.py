@@ -283,3 +283,17 @@ def test_report_and_export_work_as_on_any_campaign(study, tmp_path):
     status = study.status()
     assert f"{status.best} is the winner so far" in api.report("shared").read_text()
     assert json.loads((api.export("shared", tmp_path / "out") / "params.json").read_text()) == status.params
+
+
+def test_a_tuple_is_refused_and_the_trial_can_still_be_told(tmp_path):
+    study = api.study("s", {"x": {"low": 0, "high": 1}}, store=tmp_path)
+    with pytest.raises(UserError, match="is a tuple"):
+        study.tell(trial := study.ask(), (1, 3))
+    study.tell(trial, [1, 3])
+    assert study.status().best_score == 2
+
+
+def test_a_choice_that_changes_only_its_type_is_a_change(tmp_path):
+    for choice in (1, 1.0, True):
+        study = api.study("s", {"x": {"choices": [choice]}, "y": {"low": 0, "high": 1}}, store=tmp_path)
+        assert repr(study.ask().params["x"]) == repr(choice)

@@ -13,7 +13,7 @@ from typing import Any, SupportsFloat
 from branchwork.api.session import Location, campaign_from, resolve_store
 from branchwork.config.base import without_numpy
 from branchwork.config.campaign import EXTERNAL, Campaign, check_name
-from branchwork.config.space import Params, check_params
+from branchwork.config.space import Params, check_params, same
 from branchwork.errors import StudyExhausted, UserError, suggestion
 from branchwork.ledger.events import Opened, Proposed
 from branchwork.ledger.history import History
@@ -69,7 +69,8 @@ def _opening(name: str, keys: Mapping[str, Any], history: History) -> Opened | N
         stored = history.opened.campaign.model_dump()
     campaign = campaign_from(stored | dict(keys))
     if history.exists:
-        if campaign.model_dump() == history.campaign.model_dump():
+        spaces = (each.model_dump(mode="json", include={"space"}) for each in (campaign, history.campaign))
+        if campaign.model_dump() == history.campaign.model_dump() and same(*spaces):
             return None
         refuse_changes_of_meaning(history, campaign)
     return Opened(campaign=StoredCampaign.of(campaign), test="none", inherits=False)
@@ -138,7 +139,7 @@ class StudyClient:
         Args:
             trial: From `ask`, in any process and at any time; or its id.
             result: A number, a list of scores, or a dict like a result file. None is a failure, and so is
-                a score that is NaN or infinite.
+                a score that is NaN or infinite. A tuple of several numbers is refused.
 
         Raises:
             UserError: The trial is unknown, told already or given up; or `result` has none of those forms.
@@ -256,4 +257,4 @@ def _outcome(result: Any) -> StageResult:
     try:
         return StageResult(**checked_answer(content, scored=True))
     except UserError as error:
-        raise UserError(f"this is {str(error).removeprefix('wrote ')}") from None
+        raise UserError(f"this is {error}") from None

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from branchwork.config.base import explain
-from branchwork.errors import UserError, suggestion
+from branchwork.errors import StopRun, UserError, suggestion
 from branchwork.workloads.protocol import Evaluation, Outcome
 
 STOP_RUN_FILE = "stop-run.txt"
@@ -31,7 +31,14 @@ def answer_as_json(answer: Any) -> str:
 
     Raises:
         UserError: The answer is none of those.
+        StopRun: It is a tuple of several values, which usually measure different things.
     """
+    if isinstance(answer, tuple) and len(answer) > 1:
+        raise StopRun(
+            f"the result {answer!r:.60} is a tuple, which does not say what the score is. For a score with "
+            'other measures, give {"score": accuracy, "metrics": {"latency": latency}}; for several scores '
+            "of one kind, which are averaged, give a list"
+        )
     try:
         return json.dumps(_as_fields(answer), default=lambda value: value.tolist())
     except (TypeError, ValueError, AttributeError):
@@ -56,11 +63,16 @@ def read_answer(file: Path, *, scored: bool) -> dict[str, Any]:
     Raises:
         UserError: With a message that completes the sentence "evaluate ...".
     """
-    return checked_answer(_read_object(file), scored=scored) if scored or file.is_file() else {}
+    if not scored and not file.is_file():
+        return {}
+    try:
+        return checked_answer(_read_object(file), scored=scored)
+    except UserError as error:
+        raise UserError(f"wrote {error}") from None
 
 
 def checked_answer(content: Mapping[str, Any], *, scored: bool) -> dict[str, Any]:
-    """As `read_answer`, for the content of such a file.
+    """As `read_answer`, for the content of such a file. An error names the fault, as in "a bad result: ...".
 
     Good scores are never lost to a mistake elsewhere in it: such a key is listed under `ignored`.
     """
@@ -91,15 +103,15 @@ def _optional(key: str, value: object, ignored: list[str]) -> Any:
 
 def _read_object(file: Path) -> dict[str, Any]:
     if not file.is_file():
-        raise UserError("wrote no result file")
+        raise UserError("no result file")
     if file.stat().st_size > MAX_RESULT_BYTES:
-        raise UserError(f"wrote a result file above the limit of {MAX_RESULT_BYTES // 2**20} MiB")
+        raise UserError(f"a result file above the limit of {MAX_RESULT_BYTES // 2**20} MiB")
     try:
         content = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise UserError(f"wrote a result file that is not JSON: {error}") from None
+        raise UserError(f"a result file that is not JSON: {error}") from None
     if not isinstance(content, dict):
-        raise UserError('wrote a result that is not of the form {"scores": [...]}')
+        raise UserError('a result that is not of the form {"scores": [...]}')
     return content
 
 
@@ -109,7 +121,7 @@ def _scores(content: Mapping[str, Any]) -> dict[str, Any]:
     except ValidationError as error:
         cause = str(explain(error))
         cause = cause if "scores" in content else cause.replace("scores.0", "score")
-        raise UserError(f"wrote a bad result: {cause}") from None
+        raise UserError(f"a bad result: {cause}") from None
     if any(max(map(abs, scores)) > MAX_SCORE for scores in (answer.scores, *answer.baselines.values())):
-        raise UserError(f"wrote a score beyond ±{MAX_SCORE:g}")
+        raise UserError(f"a score beyond ±{MAX_SCORE:g}")
     return {"scores": answer.scores, "baselines": answer.baselines}
