@@ -20,6 +20,7 @@ import cloudpickle
 
 from branchwork.errors import UserError
 from branchwork.execution.launch import Launcher, Process, Running, stage_variables
+from branchwork.execution.reads import measuring_reads
 from branchwork.execution.workspace import Workspace
 from branchwork.runtime.forks import ForkServer, GuardedProcess
 from branchwork.workloads.answers import RAISED_FILE
@@ -113,7 +114,10 @@ class FunctionWorkers:
         resources, root = workspace.request.resources, workspace.root
         command = [sys.executable, "-P", "-m", _HOST, self._home.name, str(workspace.write_request(root))]
         with self._borrow(stage_variables(variables, resources.cpus)) as server:
-            with server.start(command, self._folder, root, workspace.log.write, _HOST) as child:
+            with (
+                measuring_reads(workspace, self._folder, variables, server),
+                server.start(command, self._folder, root, workspace.log.write, _HOST) as child,
+            ):
                 yield _FunctionCall(child, resources.memory, root)
             # A library may touch CUDA as it loads, and only Linux can fork safely once libraries are loaded.
             may_preload = not resources.gpus and sys.platform == "linux"

@@ -59,16 +59,13 @@ class ProcessLauncher:
         env = stage_variables(self.variables, request.resources.cpus)
         # A library may touch CUDA as it loads, and only Linux can fork safely once libraries are loaded.
         warm = not request.command and not request.resources.gpus and sys.platform == "linux"
-        if request.command:
-            command = ["env", *map("=".join, tracing_variables(root, env).items()), *command]
-        with (
-            nullcontext(self.servers) if self.servers else ForkServers() as servers,
-            measuring_reads(workspace, self.folder, env, in_a_bundle=self.in_a_bundle),
-        ):
-            server = servers.get(request.workload.kind, env)
-            with server.start(
-                command, self.folder, root, workspace.log.write, _HOST if warm else None
-            ) as child:
+        tracing = tracing_variables(root, env) if request.command else {}  # a host begins its own
+        with nullcontext(self.servers) if self.servers else ForkServers() as servers:
+            server, module = servers.get(request.workload.kind, env), _HOST if warm else None
+            with (
+                measuring_reads(workspace, self.folder, env, server, in_a_bundle=self.in_a_bundle),
+                server.start(command, self.folder, root, workspace.log.write, module, tracing) as child,
+            ):
                 yield Process(child, request.resources.memory)
             if warm and (imports := root / "imports.json").exists() and child.status == 0:
                 server.preload(**json.loads(imports.read_bytes()))

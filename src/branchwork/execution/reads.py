@@ -5,49 +5,122 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from branchwork.execution.request import StageRequest
 from branchwork.execution.workspace import Workspace
 from branchwork.reads.copies import load_copy
-from branchwork.reads.keys import Keys
-from branchwork.reads.measure import Seen, measure
-from branchwork.reads.startup._branchwork_tracer import STANDARD_LIBRARY
+from branchwork.reads.fingerprints import file_now, library_now, scan
+from branchwork.reads.keys import Keys, real_folder
+from branchwork.reads.libraries import split_library
+from branchwork.reads.measure import measure
+from branchwork.reads.model import Reads
+from branchwork.reads.seen import Seen
+from branchwork.reads.startup._branchwork_tracer import STANDARD_LIBRARY, WRITE
 from branchwork.reads.trace import TRACE_FILE, load_trace, save_reads
-from branchwork.reads.watch import watching
+from branchwork.reads.watch import Opens, watching
+from branchwork.runtime.forks import ForkServer
 
 _LONGEST_PATH = 1024
 
 
+@dataclass
+class _Loaded:
+    """The first fingerprints of the installed code that a fork server's stages have loaded."""
+
+    libraries: dict[tuple[str, tuple[str, ...]], str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+
+_loaded = WeakKeyDictionary[ForkServer, _Loaded]()
+_running: set[Path] = set()
+"""The scratch folders of this process's stages."""
+
+
 @contextmanager
 def measuring_reads(
-    workspace: Workspace, folder: Path, variables: Mapping[str, str], *, in_a_bundle: bool = False
+    workspace: Workspace,
+    folder: Path,
+    variables: Mapping[str, str],
+    server: ForkServer,
+    *,
+    in_a_bundle: bool = False,
 ) -> Iterator[None]:
-    """Give the workspace the `reads` of the stage that runs in `folder` within the block."""
-    request, root = workspace.request, workspace.root
-    keys = Keys(os.path.realpath(folder), os.path.realpath(root), _store_folder(request), request.inputs)
+    """Give the workspace the `reads` of the stage that runs in `folder` within the block.
+
+    `variables` are the stage's. Its `server` is replaced first if it may hold a library that has changed.
+    `in_a_bundle` says that `folder` is a copy which was sent to this machine.
+    """
+    request, root, keys = workspace.request, workspace.root, _keys(workspace, folder)
+    named = _paths([*request.named, *_texts(request.params)])
+    options = _paths([*_texts(request.workload.model_dump(exclude={"kind", "env", "image"}))])
+    absent = {word for word in named + options if not os.path.exists(folder / os.path.expanduser(word))}  # noqa: PTH110, PTH111
+    if (loaded := _loaded.get(server)) and _has_changed(loaded):
+        server.replace()
+        _loaded.pop(server, None)
     began_ns = time.time_ns()
-    with watching(keys.folder, keys.store) as opens:
-        yield
+    _running.add(root)
+    try:
+        with watching(keys.folder, keys.store) as opens:
+            yield
+    finally:
+        _running.remove(root)
     trace, copy = load_trace(root / TRACE_FILE), load_copy(root)
-    keys.standard_libraries = [os.path.realpath(each) for each in trace[STANDARD_LIBRARY]]
-    if copy:
-        keys.copy = copy.folder = os.path.realpath(copy.folder)
-    named, is_python = [*request.named, *_texts(request.params)], True
-    if copy or request.command:
-        program = request.named[0] if request.named else ""
-        is_python = "python" in Path(program).name or program.endswith(".py")
-        if not is_python and os.sep not in program:
-            named += filter(None, [shutil.which(program, path=variables.get("PATH"))])
-    else:
-        named += _texts(request.workload.model_dump(exclude={"kind", "env", "image"}))
-    seen = Seen(began_ns, trace, _paths(named), opens, copy, in_a_bundle, is_python)
+    keys.standard_libraries = [real_folder(each) for each in trace[STANDARD_LIBRARY]]
+    keys.copy = copy.folder if copy else None
+    seen = Seen(began_ns, trace, named, absent, opens, _written_by_running, copy, in_a_bundle)
+    seen.left_out = request.left_out
+    if not copy and not request.command:
+        seen.named = named + options  # those of a script or a command are its command lines, of any stage
+    elif (program := "".join(request.named[:1])) and not _is_python(program):
+        seen.is_python = False
+        if os.sep not in program and (found := shutil.which(program, path=variables.get("PATH"))):
+            seen.named = [*named, found]
+    reads = _keep(workspace, seen, keys)
+    if not copy and not request.command:
+        installed = {key: value for key, value in reads.files.items() if split_library(key)}
+        known = _loaded.setdefault(server, _Loaded())
+        for name, fingerprint in reads.libraries.items():
+            known.libraries.setdefault((name, reads.library_folders), fingerprint)
+        known.files = installed | known.files
+
+
+def count_every_file(workspace: Workspace, bundle: Path) -> None:
+    """For a stage of which nothing can be seen: give the workspace `reads` with its whole folder."""
+    keys = _keys(workspace, bundle)
+    opens = Opens(read={f"{keys.folder}/{name}" for name in scan(f"{keys.folder}/").files})
+    seen = Seen(time.time_ns(), load_trace(None), opens=opens, in_a_bundle=True, is_python=False)
+    seen.left_out = workspace.request.left_out
+    _keep(workspace, seen, keys)
+
+
+def _has_changed(loaded: _Loaded) -> bool:
+    return any(library_now(*library) != was for library, was in list(loaded.libraries.items())) or any(
+        file_now(key, was, Path()) != was for key, was in loaded.files.items()
+    )
+
+
+def _keep(workspace: Workspace, seen: Seen, keys: Keys) -> Reads:
     workspace.reads = measure(seen, keys)
-    save_reads(root, workspace.reads)
+    save_reads(workspace.root, workspace.reads)
+    return workspace.reads
 
 
-def _store_folder(request: StageRequest) -> str:
-    return os.path.realpath(request.store.removeprefix("file://"))
+def _keys(workspace: Workspace, folder: Path) -> Keys:
+    request: StageRequest = workspace.request
+    scratch = f"{real_folder(str(workspace.root.parent))}/{workspace.root.name}"
+    return Keys(real_folder(str(folder.absolute())), scratch, real_folder(request.store), request.inputs)
+
+
+def _written_by_running() -> Iterator[str]:
+    for root in list(_running):
+        yield from load_trace(root / TRACE_FILE)[WRITE]
+
+
+def _is_python(program: str) -> bool:
+    return "python" in Path(program).name or program.endswith(".py")
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -61,7 +61,7 @@ def begin_copy(root: Path, folder: Path, copied: Iterable[Path]) -> Copy:
     (trace := root / TRACE_FILE).write_bytes(b"\0")
     os.utime(trace, ns=(_LONG_AGO, trace.stat().st_mtime_ns))
     trace.read_bytes()
-    copy = Copy(str(folder), {}, {}, shows_reads=trace.stat().st_atime_ns != _LONG_AGO)
+    copy = Copy(os.path.realpath(folder), {}, {}, shows_reads=trace.stat().st_atime_ns != _LONG_AGO)
     for path in copied:
         if path.exists():
             name, status = str(path.relative_to(folder)), path.stat()

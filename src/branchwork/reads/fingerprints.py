@@ -1,10 +1,13 @@
 """Fingerprints of files and libraries. One is equal to an earlier one of its kind if nothing has changed.
 
 A key names a file, a folder (`data/`), the files with one suffix in a folder (`data/*.csv`) or at any depth
-below it (`data/**/*.jpg`), or the folders in a folder (`data/*/`). A fingerprint is `KIND:VALUE`.
+below it (`data/**/*.jpg`), or the folders in a folder (`data/*/`). With ` (names)` after it, only their
+names count. A fingerprint is `KIND:VALUE`. That of a copied folder may end in `:` and a JSON list of what was
+left out of the copy.
 """
 
 import hashlib
+import json
 import os
 import stat
 import time
@@ -14,11 +17,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from branchwork.reads.libraries import installed_in
+from branchwork.reads.libraries import of_library
 from branchwork.reads.places import is_private, is_skipped_folder, suffix_of
 from branchwork.reads.watch import open_unnoticed
 
 CONTENT, SIZE_AND_TIME, NAMES = "content", "size-and-time", "names"
+LISTING = " (names)"
 ABSENT = "absent"
 EDITED = "edited during the run"
 """Equal to no present fingerprint."""
@@ -37,17 +41,20 @@ def file_now(key: str, recorded: str, folder: Path) -> str:
     A relative key is taken from `folder`. It never raises.
     """
     kind, path = recorded.partition(":")[0], os.path.join(folder, key)
-    if is_group(key) and not os.path.isfile(path):
-        return scan(path).fingerprint(kind)
-    return of_file(path, kind)
+    if not _is_group(key.removesuffix(LISTING)) or os.path.isfile(path):
+        return of_file(path, kind)
+    left_out = []
+    with suppress(ValueError):
+        left_out = json.loads(recorded[recorded.index(":[") + 1 :])
+    return scan(path.removesuffix(LISTING)).fingerprint(NAMES if key.endswith(LISTING) else kind, left_out)
 
 
 def library_now(name: str, folders: Sequence[str]) -> str:
     """The present fingerprint of a key of `Reads.libraries`, from the first of `folders` that has it."""
-    return next(filter(None, (installed_in(folder).get(name) for folder in folders)), ABSENT)
+    return next(filter(None, (of_library(name, folder) for folder in folders)), ABSENT)
 
 
-def is_group(key: str) -> bool:
+def _is_group(key: str) -> bool:
     return key.endswith("/") or key.rpartition("/")[2].startswith("*")
 
 
@@ -70,18 +77,23 @@ class Scan:
 
     top: str
     files: dict[str, os.stat_result]
-    _known: dict[str, str]
+    _known: dict[tuple[str, ...], str]
 
-    def fingerprint(self, kind: str = "") -> str:
+    def fingerprint(self, kind: str = "", left_out: Sequence[str] = ()) -> str:
         """With no `kind`, a few small files go by their content, and others by their sizes and times."""
         if kind not in (CONTENT, SIZE_AND_TIME, NAMES):
             few = len(self.files) <= _MOST_BY_CONTENT
             small = few and sum(status.st_size for status in self.files.values()) <= _LARGEST_BY_CONTENT
             kind = CONTENT if small else SIZE_AND_TIME
-        if kind not in self._known:
-            lines = sorted(f"{name}\0{self._value(name, kind)}" for name in self.files)
-            self._known[kind] = hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()[:16]
-        return f"{kind}:{self._known[kind]}"
+        if (asked := (kind, *left_out)) not in self._known:
+            skipped = tuple(f"{name}/" for name in left_out)
+            names = (name for name in sorted(self.files) if not f"{name}/".startswith(skipped))
+            text = "\0".join(f"{name}\0{self._value(name, kind)}" for name in names)
+            self._known[asked] = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+        return f"{kind}:{self._known[asked]}" + (f":{json.dumps(left_out)}" if left_out else "")
+
+    def names(self, left_out: Sequence[str] = ()) -> str:
+        return self.fingerprint(NAMES, left_out)
 
     def _value(self, name: str, kind: str) -> str:
         status = self.files[name]

@@ -34,7 +34,7 @@ def group(
             below[above, suffix].add(folder)
             folder = above
     trees = sorted(place for place, inner in below.items() if len(inner) >= _MANY and may_group(*place, True))
-    groups = defaultdict(list)
+    groups: dict[str, list[str]] = defaultdict(list)
     for (folder, suffix), members in data.items():
         tops = (top for top, its in trees if its == suffix and folder.startswith(top))
         if (top := next(tops, None)) and "/." not in folder[len(top) - 1 :]:

@@ -3,9 +3,24 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from branchwork.reads.libraries import split_library
 from branchwork.reads.places import OWN_FILES, belongs_to_the_machine, holds_tools, is_private
+
+
+def real_folder(path: str) -> str:
+    """`os.path.realpath`, at the cost of one system call for a folder that it has resolved before."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return _real(path, status.st_dev, status.st_ino)
+
+
+@lru_cache(maxsize=4096)
+def _real(path: str, *_identity: int) -> str:
+    return os.path.realpath(path)
 
 
 @dataclass
@@ -34,6 +49,10 @@ class Keys:
             return None
         return within + name
 
+    def of(self, paths: Iterable[str]) -> set[str]:
+        """The keys of those files that can be part of a version."""
+        return set(filter(None, map(self.key, paths)))
+
     def folder_key(self, folder: str, *, is_code: bool = False) -> str | None:
         """What the keys of a folder's files begin with."""
         if (folder, is_code) not in self._folders:
@@ -56,7 +75,7 @@ class Keys:
         return any(f"{other}/".startswith(real) for other in held)
 
     def _folder_key(self, given: str, is_code: bool) -> str | None:
-        real = os.path.realpath(given).rstrip("/") + "/"
+        real = real_folder(given).rstrip("/") + "/"
         if real.startswith(f"{self.store}/") and not self.folder.startswith(self.store):
             return None
         if real.startswith(OWN_FILES) and not self.folder.startswith(OWN_FILES):

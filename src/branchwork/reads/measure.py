@@ -1,52 +1,28 @@
 """From all that was seen of one stage to its `Reads`."""
 
 import os
-import time
+import stat
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 
-from branchwork.reads.copies import Copy
-from branchwork.reads.fingerprints import ABSENT, CONTENT, EDITED, NAMES, library_now, of_file, scan
+from branchwork.reads.fingerprints import (
+    ABSENT,
+    CONTENT,
+    EDITED,
+    LISTING,
+    Scan,
+    library_now,
+    of_file,
+    scan,
+)
 from branchwork.reads.groups import by_folder_and_suffix, folder_of, group
 from branchwork.reads.keys import Keys
-from branchwork.reads.libraries import import_name, installed_in, split_library
+from branchwork.reads.libraries import split_library, was_installed_since
 from branchwork.reads.model import Reads
-from branchwork.reads.places import (
-    OWN_FILES,
-    is_config,
-    is_environment,
-    is_for_people,
-    is_source,
-    is_written_natively,
-    suffix_of,
-)
+from branchwork.reads.places import is_config, is_environment, suffix_of
+from branchwork.reads.seen import Changes, Seen
 from branchwork.reads.startup import _branchwork_tracer as tracer
-from branchwork.reads.trace import Trace, stamp_of
-from branchwork.reads.watch import Opens
-
-_AT_THE_START = ""
-"""In place of the size and time at which a file was read, where those are not known."""
-
-_changed_before: dict[str, int] = {}
-"""When a stage of this process last ended that had seen a file change, with no sign of who changed it."""
-
-
-@dataclass
-class Seen:
-    """All that is known of a stage that has ended."""
-
-    began_ns: int
-    trace: Trace
-    named: Sequence[str] = ()
-    """Words of its command line, options and params, any of which may be a path."""
-    opens: Opens = field(default_factory=Opens)
-    copy: Copy | None = None
-    in_a_bundle: bool = False
-    """Whether its folder is a copy that was sent to this machine, whose files have other times."""
-    is_python: bool = True
-    """Whether the program that was started is Python."""
+from branchwork.reads.trace import stamp_of
+from branchwork.reads.usage import AT_THE_START, Usage
 
 
 def measure(seen: Seen, keys: Keys) -> Reads:
@@ -56,131 +32,97 @@ def measure(seen: Seen, keys: Keys) -> Reads:
 
 class _Measurement:
     def __init__(self, seen: Seen, keys: Keys) -> None:
-        self._seen, self._keys, trace = seen, keys, seen.trace
-        self._ran_other_programs = bool(
-            not seen.is_python or trace[tracer.PROGRAM] or not trace[tracer.STANDARD_LIBRARY]
-        )
-        self._ended_ns = time.time_ns()
+        self._seen, self._keys, self._changes = seen, keys, Changes(seen, keys)
+        self._used = Usage(seen, keys, self._changes)
         self._files: dict[str, str] = {}
         self._outputs: set[str] = set()
-        self._libraries: dict[str, str] = {}
-        """The folder of each."""
-        self._read: dict[str, str] = {}
-        """The stamp at which each file was first read."""
-        self._written = set(self._keys_of(trace[tracer.WRITE]))
-        self._changed = self._written | set(
-            seen.copy.changed if seen.copy else self._keys_of(seen.opens.written)
-        )
-        self._listed = {keys.folder_key(path) for path in trace[tracer.LIST]}
 
     def reads(self) -> Reads:
-        self._gather_traced()
-        self._gather_untraced()
-        whole = tuple(self._count_named())
-        self._read = {key: stamp for key, stamp in self._read.items() if not _is_within(key, whole)}
-        data = by_folder_and_suffix(self._read.keys() - self._written)
+        used, keys = self._used, self._keys
+        for name in keys.inputs:
+            self._count_input(name)
+        for word in dict.fromkeys(self._seen.named):
+            self._count_named(word, folders_too=True)
+        for path in dict.fromkeys(used.mentioned):
+            self._count_named(path, folders_too=False)
+        data = by_folder_and_suffix(used.read.keys() - self._changes.reported)
         self._count_listings(data)
         for key, members in group(data, self._may_group).items():
-            if self._count_group(key):
+            if self._is_in_a_counted_input(key) or self._count_group(key):
                 for member in members:
-                    del self._read[member]
-        for key, stamp in self._read.items():
+                    del used.read[member]
+        for key, stamp in used.read.items():
             self._count_file(key, stamp)
         self._count_absent()
-        used = set(self._libraries.values())
-        order = [*map(os.path.realpath, self._seen.trace[tracer.LIBRARY_FOLDER]), *sorted(used)]
-        folders = tuple(dict.fromkeys(folder for folder in order if folder in used))
+        folders = used.library_folders
         return Reads(
-            files={key: value for key, value in sorted(self._files.items()) if _can_be_stored(key)},
-            libraries={name: library_now(name, folders) for name in sorted(self._libraries)},
+            files={key: value for key, value in sorted(self._files.items()) if _can_be_stored(key + value)},
+            libraries={
+                name: EDITED
+                if was_installed_since(name, folder, self._seen.began_ns)
+                else library_now(name, folders)
+                for name, folder in sorted(used.libraries.items())
+            },
             library_folders=folders,
             outputs=tuple(sorted(filter(_can_be_stored, self._outputs))),
         )
 
-    def _keys_of(self, paths: Iterable[str]) -> Iterable[str]:
-        return filter(None, map(self._keys.key, paths))
+    def _count_input(self, name: str) -> None:
+        """Of a folder that the stage has written to, as with a cache, the other kinds of files count."""
+        path = self._keys.path(name)
+        if os.path.isfile(path):
+            self._used.read.setdefault(name, AT_THE_START)
+        elif os.path.isdir(path) and not is_environment(path) and not self._keys.is_too_wide(name):
+            written = [key for key in self._changes.reported if key.startswith(f"{name}/")]
+            if written or not self._count_group(f"{name}/"):
+                files = scan(f"{path}/").files
+                written += (file for file, status in files.items() if self._changes.is_new(status))
+                for suffix in set(map(suffix_of, files)) - set(map(suffix_of, written)):
+                    self._count_group(f"{name}/**/*{suffix}")
 
-    def _gather_traced(self) -> None:
-        places: dict[tuple[str, str], bool] = {}
-        for kind in (tracer.READ, tracer.MODULE, tracer.ARGUMENT):
-            for path, stamp in self._seen.trace[kind].items():
-                if place := split_library(path):
-                    if place not in places:
-                        places[place] = self._count_library(*place)
-                    if places[place]:
-                        continue
-                if key := self._keys.key(path, is_code=kind == tracer.MODULE):
-                    is_output = kind == tracer.ARGUMENT and self._has_changed(key)
-                    if not is_output:
-                        self._read.setdefault(key, stamp)
-
-    def _count_library(self, folder: str, entry: str) -> bool:
-        """False for an entry that no installer has put there, whose files count like any other."""
-        folder, name = os.path.realpath(folder), import_name(entry)
-        if entry.endswith(("-info", ".pth", ".egg-link")) or f"{folder}/{entry}/" == OWN_FILES:
-            return True
-        if name not in installed_in(folder):
-            return False
-        self._libraries.setdefault(name, folder)
-        return True
-
-    def _gather_untraced(self) -> None:
-        """What other programs and native libraries have read."""
-        seen, keys, listed = self._seen, self._keys, list[str]()
-        with_code = {folder_of(key) for key in self._read if key.endswith(".py")}
-        if copy := seen.copy:
-            for name in copy.accessed or ():
-                if name not in copy.stamps:
-                    listed += [f"{copy.folder}/{name}"]
-                elif name not in self._written and keys.key(f"{copy.folder}/{name}"):
-                    self._read.setdefault(name, copy.stamps[name])
+    def _count_named(self, word: str, *, folders_too: bool) -> None:
+        """What the word names is taken to be read, unless the stage has written to it."""
+        keys, changes = self._keys, self._changes
+        path = os.path.normpath(os.path.join(keys.folder, os.path.expanduser(word)))
+        if path.endswith("/**/*.py"):
+            if (top := keys.folder_key(path.removesuffix("/**/*.py"))) and not keys.is_too_wide(top):
+                self._count_group(f"{top}**/*.py")
+            return
+        if (
+            not os.path.exists(path)
+            or split_library(path)
+            or not (key := keys.key(path))
+            or keys.input_of(key)
+        ):
+            return
+        if os.path.isfile(path):
+            if key in self._used.read:
+                return
+            changed, is_own = [key] * changes.is_new(os.stat(path)), key in self._own_changes(key)
+        elif folders_too and keys.folder_key(path) and not (is_environment(path) or keys.is_too_wide(key)):
+            key += "/"
+            is_own = any(name.startswith(key) for name in self._own_changes(key))
+            changed = [] if is_own else self._new_files(scan(f"{path}/"))
         else:
-            opened, listed = set(map(_source_of, seen.opens.read)), list(seen.opens.listed)
-            if not seen.opens.is_complete and self._ran_other_programs:
-                everything = scan(f"{keys.folder}/")
-                opened |= {everything.top + name for name in everything.files if is_source(name)}
-            for key in self._keys_of(opened):
-                # Where only Python ran, it was someone else who opened any other kind, such as an editor.
-                may_be_data = not (is_source(key) or is_config(key) or is_for_people(key))
-                if (may_be_data or self._ran_other_programs) and not os.path.basename(key).startswith("."):
-                    self._read.setdefault(key, _AT_THE_START)
-        self._listed |= set(map(keys.folder_key, listed)) - with_code
+            return
+        if is_own or word in self._seen.not_there_before:
+            self._outputs.add(key)
+        elif changes.may_be_its_own(changed):
+            if changes.happens_again(key):
+                self._outputs.add(key)
+        elif key.endswith("/"):
+            self._count_group(key)
+        else:
+            self._used.read[key] = AT_THE_START
 
-    def _count_named(self) -> Iterable[str]:
-        """Yields the key of each folder that counts as a whole."""
-        keys = self._keys
-        for word in dict.fromkeys([*keys.inputs, *self._seen.named]):
-            path = os.path.normpath(os.path.join(keys.folder, os.path.expanduser(word)))
-            key = word if word in keys.inputs else keys.key(path)
-            if not key or split_library(path) or is_environment(keys.path(keys.input_of(key) or key)):
-                continue
-            if os.path.isfile(keys.path(key)):
-                if keys.input_of(key) or not (key in self._changed or self._has_changed(key)):
-                    self._read.setdefault(key, _AT_THE_START)
-                elif key not in self._read and (is_source(key) or not self._may_be_its_own([key])):
-                    self._read[key] = _AT_THE_START
-                elif key not in self._read:
-                    self._outputs.add(key)
-            elif os.path.isdir(keys.path(key)) and not keys.is_too_wide(key):
-                if word not in keys.inputs and keys.folder_key(path) is None:
-                    continue
-                if any(name.startswith(f"{key}/") for name in self._written) or (
-                    self._is_copied(key) and any(name.startswith(f"{key}/") for name in self._changed)
-                ):
-                    self._outputs.add(f"{key}/")
-                elif self._count_group(f"{key}/", may_be_output=not keys.input_of(key)):
-                    yield f"{key}/"
-
-    def _count_group(self, key: str, *, may_be_output: bool = False) -> bool:
+    def _count_group(self, key: str) -> bool:
         """False if the stage has written to it, so that its files must count one by one."""
         found = scan(self._keys.path(key))
         if self._is_copied(key):
-            self._files[key] = found.fingerprint(CONTENT)
-            return True
-        changed = [name for name, status in found.files.items() if self._is_new(status)]
-        if not changed:
+            self._files[key] = found.fingerprint(CONTENT, self._left_out_of(found))
+        elif not (changed := self._new_files(found)):
             self._files[key] = found.fingerprint()
-        elif self._may_be_its_own(changed) and (may_be_output or self._changes_again(key)):
+        elif self._changes.may_be_its_own(changed) and self._changes.happens_again(key):
             self._outputs.add(key)
             return False
         else:
@@ -190,72 +132,77 @@ class _Measurement:
     def _may_group(self, folder: str, suffix: str, deep: bool) -> bool:
         if deep and self._keys.is_too_wide(folder):
             return False
-        alike = (key for key in self._changed if suffix_of(key) == suffix)
+        alike = (key for key in self._changes.all if suffix_of(key) == suffix)
         return not any(key.startswith(folder) if deep else folder_of(key) == folder for key in alike)
 
     def _count_listings(self, data: dict[tuple[str, str], list[str]]) -> None:
         """A listed folder counts by the names that are like those which the stage went on to read in it."""
-        changed: dict[str, set[str]] = defaultdict(set)
-        for key in self._changed:
+        listed, changed = self._used.listed, defaultdict[str, set[str]](set)
+        for key in self._changes.all:
             changed[folder_of(key)].add(suffix_of(key))
-        above_changed = set(map(folder_of, changed))
-        patterns = set()
-        for folder, suffix in data:
-            if folder in self._listed and suffix not in changed.get(folder, ()):
-                patterns.add(f"{folder}*{suffix}")
-            above = folder_of(folder)
-            if above in self._listed and above not in above_changed and not self._keys.is_too_wide(above):
-                patterns.add(f"{above}*/")
-        for key in patterns:
-            found = scan(self._keys.path(key))
-            if self._is_copied(key) or not any(map(self._is_new, found.files.values())):
-                self._files[key] = found.fingerprint(NAMES)
-            elif not self._may_be_its_own(found.files):
+        patterns = {
+            f"{folder}*{suffix}"
+            for folder, suffix in data
+            if folder in listed and suffix not in changed.get(folder, ())
+        }
+        above = {folder_of(folder) for folder, _ in data} - set(map(folder_of, changed))
+        patterns |= {f"{folder}*/" for folder in above & listed if not self._keys.is_too_wide(folder)}
+        below_many = group(data, self._may_group).keys()
+        covered = tuple(key.partition("**/")[0] for key in below_many if "**/" in key)
+        for pattern in patterns:
+            if pattern in below_many or pattern.startswith(covered) or self._is_in_a_counted_input(pattern):
+                continue
+            found, key = scan(self._keys.path(pattern)), pattern + LISTING
+            if self._is_copied(pattern):
+                self._files[key] = found.names(self._left_out_of(found))
+            elif not (changed_names := self._new_files(found)):
+                self._files[key] = found.names()
+            elif not pattern.endswith("/") and not self._changes.may_be_its_own(changed_names):
                 self._files[key] = EDITED
 
     def _count_file(self, key: str, stamp: str) -> None:
-        path = self._keys.path(key)
+        path, copy = self._keys.path(key), self._seen.copy
         try:
             status = os.stat(path)
         except OSError:
             status = None
-        if status and not os.path.isfile(path):
+        if status and not stat.S_ISREG(status.st_mode):
             return
-        if (copy := self._seen.copy) and key in copy.stamps and stamp in (_AT_THE_START, copy.stamps[key]):
-            is_as_copied = status and stamp_of(status) == copy.stamps[key]
-            self._files[key] = of_file(path, CONTENT) if is_as_copied else EDITED
-        elif self._is_copied(key):
-            # The original, if it was read by its own path. Anything else in the copy is the stage's own work.
-            if status and not self._is_new(status) and stamp in (_AT_THE_START, stamp_of(status)):
-                self._files[key] = of_file(path, CONTENT)
-        elif status and not self._is_new(status) and stamp in (_AT_THE_START, stamp_of(status)):
-            self._files[key] = of_file(path)
-        else:
-            self._count_changed(key, stamp, status)
+        now = status and stamp_of(status)
+        if copy and key in copy.stamps and stamp in (AT_THE_START, copy.stamps[key]):
+            self._files[key] = of_file(path, CONTENT) if now == copy.stamps[key] else EDITED
+        elif status and not self._changes.is_new(status) and stamp in (AT_THE_START, now):
+            self._files[key] = of_file(path, CONTENT if self._is_copied(key) else "")
+        elif not self._is_copied(key):  # nothing but the stage changes its copy, and the change goes with it
+            self._count_changed(key, stamp, now)
 
-    def _count_changed(self, key: str, stamp: str, status: os.stat_result | None) -> None:
+    def _count_changed(self, key: str, stamp: str, now: str | None) -> None:
         """A file that has changed since the stage began: by the stage itself, or by someone else."""
-        was_new = stamp != _AT_THE_START and int(stamp.partition(":")[2]) > self._seen.began_ns
-        if key in self._written:
-            if status:
+        changes = self._changes
+        was_new = stamp != AT_THE_START and int(stamp.partition(":")[2]) > self._seen.began_ns
+        if key in changes.reported:
+            if now:
                 self._outputs.add(key)
-        elif not status:
-            if stamp != _AT_THE_START and not was_new:
+        elif not now:
+            if stamp != AT_THE_START and not was_new:
                 self._files[key] = EDITED
-        elif was_new and self._may_be_its_own([key]):
+        elif was_new and changes.may_be_its_own([key]):
             return
-        elif stamp == stamp_of(status):
+        elif stamp == now:
             self._files[key] = of_file(self._keys.path(key))
-        elif self._may_be_its_own([key]) and not is_config(key) and self._changes_again(key):
+        elif changes.may_be_its_own([key]) and not is_config(key) and changes.happens_again(key):
             self._outputs.add(key)
         else:
             self._files[key] = EDITED
 
     def _count_absent(self) -> None:
-        for key in self._keys_of(self._seen.trace[tracer.ABSENT]):
-            if key.startswith("/") or key in self._read or key in self._changed:
+        left_out = tuple(f"{name}/" for name in self._seen.left_out)
+        for key in self._keys.of(self._seen.trace[tracer.ABSENT]):
+            if key.startswith("/") or key in self._used.read or f"{key}/".startswith(left_out):
                 continue
-            if not os.path.exists(self._keys.path(key)) or not self._may_be_its_own([key]):
+            if key not in self._own_changes(key) and not (
+                os.path.exists(self._keys.path(key)) and self._changes.may_be_its_own([key])
+            ):
                 self._files[key] = ABSENT
 
     def _is_copied(self, key: str) -> bool:
@@ -263,39 +210,23 @@ class _Measurement:
         in_a_copy = self._seen.in_a_bundle or self._seen.copy is not None
         return in_a_copy and not key.startswith("/") and not self._keys.input_of(key)
 
-    def _is_new(self, status: os.stat_result) -> bool:
-        return self._seen.began_ns < status.st_ctime_ns <= time.time_ns()
+    def _is_in_a_counted_input(self, key: str) -> bool:
+        return f"{self._keys.input_of(key)}/" in self._files and "/." not in key
 
-    def _has_changed(self, key: str) -> bool:
-        with suppress(OSError):
-            return self._is_new(os.stat(self._keys.path(key)))
-        return True
+    def _own_changes(self, key: str) -> set[str]:
+        """The files that the stage has surely written to, in the place where `key` is."""
+        return self._changes.all if self._is_copied(key) else self._changes.reported
 
-    def _may_be_its_own(self, changed: Iterable[str]) -> bool:
-        """Whether the stage may have changed one of these files without Python's reporting it."""
-        return any(
-            is_written_natively(name) or (self._ran_other_programs and not is_source(name))
-            for name in changed
-        )
+    def _new_files(self, found: Scan) -> list[str]:
+        return [name for name, status in found.files.items() if self._changes.is_new(status)]
 
-    def _changes_again(self, key: str) -> bool:
-        """Whether it also changed during a stage that ended before this one began, as a shared log does."""
-        return _changed_before.setdefault(self._keys.path(key), self._ended_ns) < self._seen.began_ns
+    def _left_out_of(self, found: Scan) -> list[str]:
+        """What the original of a copied folder holds besides."""
+        top = found.top.removeprefix(f"{self._keys.folder}/")
+        names = (*self._seen.left_out, *self._keys.inputs)
+        return sorted(name[len(top) :] for name in names if name.startswith(top) and name[0] != "/")
 
 
-def _is_within(key: str, folders: tuple[str, ...]) -> bool:
-    """Hidden files are no part of a folder's fingerprint."""
-    return key.startswith(folders) and any(
-        key.startswith(folder) and "/." not in key[len(folder) - 1 :] for folder in folders
-    )
-
-
-def _source_of(path: str) -> str:
-    """A Python that is not traced opens only the compiled form of a module."""
-    folder, cache, name = path.rpartition("/__pycache__/")
-    return f"{folder}/{name.partition('.')[0]}.py" if cache else path
-
-
-def _can_be_stored(key: str) -> bool:
+def _can_be_stored(text: str) -> bool:
     """JSON cannot hold a name that is not valid UTF-8."""
-    return key.isascii() or not any("\ud800" <= character <= "\udfff" for character in key)
+    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)

@@ -21,17 +21,11 @@ def tracing_variables(root: Path, current: Mapping[str, str]) -> dict[str, str]:
     return tracer.variables_for(str(root / TRACE_FILE), current)
 
 
-def trace_this_process(root: Path) -> None:
-    """From now on, this process and the Python processes below it report to the scratch folder `root`."""
-    os.environ.update(tracing_variables(root, os.environ))
-    tracer.start_from_environment()
-
-
-def load_trace(file: Path) -> Trace:
+def load_trace(file: Path | None) -> Trace:
     """It is empty if no Python process has reported."""
     trace: Trace = defaultdict(dict)
     with suppress(FileNotFoundError):
-        for record in os.fsdecode(file.read_bytes()).split("\0")[:-1]:
+        for record in os.fsdecode(file.read_bytes() if file else b"").split("\0")[:-1]:
             stamp, _, path = record[2:].partition(" ")
             if "/." in path or "//" in path or path.endswith("/"):
                 path = _normal(path)

@@ -113,7 +113,7 @@ def _start_and_guard(
     os.set_inheritable(status, False)
     os.chdir(job["folder"])
     _adopt_orphans(os.getpid())
-    child = os.fork() if forkable else _guard.spawn(job["command"], _FIRST_VARIABLES)
+    child = os.fork() if forkable else _guard.spawn(job["command"], _FIRST_VARIABLES | job["variables"])
     if child == 0:
         channel.close()
         os.close(status)

@@ -121,18 +121,20 @@ class ForkServer:
         scratch: Path,
         on_output: Callable[[bytes], object],
         module: str | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> Iterator[GuardedProcess]:
         """Run `command` in `folder` until it exits or the block ends.
 
         If it is `python -m MODULE ...`, name the `module`, and a fork of the server calls its `main` where
         that is safe. If this process is killed, the command's whole tree ends and `scratch` is removed.
+        `variables` are added to the server's, for a command that has no `module`.
         """
         job = {"command": list(command), "folder": str(folder), "scratch": str(scratch), "module": module}
         (hear, control), (output, speak), (status, tell) = os.pipe(), os.pipe(), os.pipe()
         child = GuardedProcess(output, status, on_output)
         try:
             try:
-                self._send(job, hear, speak, tell)
+                self._send({**job, "variables": variables or {}}, hear, speak, tell)
             finally:
                 for theirs in (hear, speak, tell):
                     os.close(theirs)
@@ -149,6 +151,11 @@ class ForkServer:
             self._retire()
             while self._retired:
                 self._retired.pop().wait()
+
+    def replace(self) -> None:
+        """Have a new server start the next stage, since what this one has imported is out of date."""
+        with self._lock:
+            self._retire()
 
     def _retire(self) -> None:
         """The server ends once its stages have."""

@@ -18,6 +18,7 @@ from pathlib import Path
 import cloudpickle  # noqa: F401 (every call needs it, so the fork server is to load it)
 
 from branchwork.errors import StopRun, UserError
+from branchwork.reads.hosting import HostTracer
 from branchwork.runtime.preloading import ImportWatcher
 from branchwork.workloads.answers import RAISED_FILE, STOP_RUN_FILE, answer_as_json, write_answer
 from branchwork.workloads.protocol import TrainRequest
@@ -25,6 +26,7 @@ from branchwork.workloads.protocol import TrainRequest
 _SECONDS_TO_EXIT = 2
 
 answer_as_json(0.0)  # fills the caches of `isinstance` once, in the fork server
+_TRACER = HostTracer()
 
 
 def _call(folder: Path, request_file: Path) -> None:
@@ -33,6 +35,7 @@ def _call(folder: Path, request_file: Path) -> None:
     with (folder / "function").open("rb") as stream:
         path, package, code, spans = pickle.load(stream)
         sys.path[:] = dict.fromkeys([*path, *sys.path])
+        _TRACER.start(request_file.parent)
         imports = ImportWatcher(package)
         # Arrays are mapped copy-on-write, so a call reads only what it uses and its changes stay its own.
         mapped = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY))

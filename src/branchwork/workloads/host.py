@@ -8,6 +8,7 @@ from pathlib import Path
 
 from branchwork.config.campaign import WorkloadSpec
 from branchwork.errors import StopRun, StoreError, UserError
+from branchwork.reads.hosting import HostTracer
 from branchwork.runtime.preloading import ImportWatcher
 from branchwork.workloads.answers import STOP_RUN_FILE, write_answer
 from branchwork.workloads.plan import build_workload
@@ -18,12 +19,14 @@ _REQUESTS: dict[str, type[ProposeRequest | TrainRequest | EvaluateRequest]] = {
     "train": TrainRequest,
     "evaluate": EvaluateRequest,
 }
+_TRACER = HostTracer()
 
 
 def serve(spec: Path, method: str, request_file: Path, *, scored: bool) -> None:
     """Do one stage. Beside the request it leaves `result.json`, and `imports.json` for the fork server."""
     named = WorkloadSpec.model_validate_json(spec.read_bytes())
     module, is_own, _ = named.kind.partition(":")
+    _TRACER.start(request_file.parent)
     imports = ImportWatcher(
         module.partition(".")[0] if is_own and not module.startswith("branchwork.") else ""
     )

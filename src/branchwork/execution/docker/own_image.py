@@ -28,6 +28,7 @@ from branchwork.execution.docker.engine import reaching_engine
 from branchwork.execution.docker.fleet import Fleet
 from branchwork.execution.launch import Running, stage_variables
 from branchwork.execution.protocol import WorkerLost
+from branchwork.execution.reads import count_every_file
 from branchwork.execution.workspace import Workspace
 from branchwork.runtime.disks import naming_a_full_disk, wait_for_room
 from branchwork.runtime.processes import describe_exit
@@ -48,6 +49,7 @@ class ImageLauncher:
     @contextmanager
     def launch(self, workspace: Workspace) -> Iterator[Running]:
         request = workspace.request
+        count_every_file(workspace, self.folder)
         with self.fleet.container(
             request,
             self.image,

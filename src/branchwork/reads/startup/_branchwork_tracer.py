@@ -18,12 +18,18 @@ READ, MODULE, WRITE, LIST, ABSENT = "r", "m", "w", "l", "a"
 ARGUMENT = "n"
 """A file that the command line of a child process names."""
 PROGRAM = "x"
-"""A child process that is not Python."""
+"""A child process that does not report."""
+NATIVE = "e"
+"""Native code outside the standard library, which may open files without Python."""
 STANDARD_LIBRARY, LIBRARY_FOLDER = "s", "p"
 
+_ENCODING = sys.getfilesystemencoding()
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _LISTS_FOR_IMPORTS = ("importlib", "_frozen_importlib", "pkg_resources", "pkgutil")
+_QUERIES = {"git", "uname", "ldconfig", "nvidia-smi", "lscpu", "fc-list", "file", "hostname", "sysctl", "ps"}
+"""Programs that libraries run to learn about the machine."""
+_UNTRACED = {"-I", "-E", "-S"}
 _stat, _fstat, _write, _open, _getcwd = (
     os.stat,
     os.fstat,
@@ -33,6 +39,11 @@ _stat, _fstat, _write, _open, _getcwd = (
 )  # a program may mock these
 
 
+def record(kind: str, path: str, status: os.stat_result | None = None) -> bytes:
+    stamp = f"{status.st_size}:{status.st_mtime_ns}" if status else ""
+    return f"{kind} {stamp} {path}\0".encode(_ENCODING, "surrogateescape")
+
+
 class _Tracer:
     def __init__(self) -> None:
         self.file: str | None = None
@@ -40,8 +51,11 @@ class _Tracer:
         self.seen: set[tuple[str, str]] = set()
         self.is_hooked = False
 
-    def append(self, kind: str, path: str, stamp: str = "") -> None:
+    def append(self, kind: str, path: str, status: os.stat_result | None = None) -> None:
         self.seen.add((kind, path))
+        self.write(record(kind, path, status))
+
+    def write(self, records: bytes) -> None:
         try:
             is_open = _fstat(self.descriptor).st_ino == self.inode  # the program may have closed it
         except OSError:
@@ -49,7 +63,7 @@ class _Tracer:
         if not is_open:
             self.descriptor = _open(str(self.file), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             self.inode = _fstat(self.descriptor).st_ino
-        _write(self.descriptor, os.fsencode(f"{kind} {stamp} {path}\0"))
+        _write(self.descriptor, records)
 
     def note(self, kind: str, name: Any, if_absent: str | None = None) -> None:
         if isinstance(name, int):
@@ -72,7 +86,7 @@ class _Tracer:
             if if_absent and (if_absent, path) not in self.seen:
                 self.append(if_absent, path)
         else:
-            self.append(kind, path, f"{status.st_size}:{status.st_mtime_ns}")
+            self.append(kind, path, status)
 
     def note_library_folders(self) -> None:
         for folder in sys.path:
@@ -98,8 +112,15 @@ def _on_exec(code: Any) -> None:
 
 
 def _on_import(_: str, extension: str | None, *__: object) -> None:
-    if extension:
-        _tracer.note(MODULE, extension)
+    if extension and ("-packages/" in extension or not extension.startswith(_STANDARD)):
+        _on_native_code(extension)
+
+
+def _on_native_code(file: object) -> None:
+    if file and (NATIVE, "") not in _tracer.seen:
+        _tracer.append(NATIVE, "")
+    if "/" in str(file):
+        _tracer.note(MODULE, file)
 
 
 def _on_listing(path: Any) -> None:
@@ -118,20 +139,27 @@ def _on_database(path: Any) -> None:
     _tracer.note(WRITE, name)
 
 
-def _on_child(program: Any, arguments: Iterable[Any], folder: Any = None) -> None:
-    if not os.path.basename(os.fsdecode(program)).startswith("python"):
-        _tracer.append(PROGRAM, os.fsdecode(program))
-        for word in [word for argument in arguments for word in os.fsdecode(argument).split()][:100]:
-            path = os.path.join(os.fsdecode(folder or ""), word.strip("'\";").rpartition("=")[2])
-            if os.path.isfile(path):
-                _tracer.note(ARGUMENT, path)
+def _on_child(program: Any, arguments: Iterable[Any], folder: Any = None, variables: Any = None) -> None:
+    words = [word.strip("'\";") for argument in arguments for word in os.fsdecode(argument).split()][:100]
+    name = os.path.basename(os.fsdecode(program))
+    if name == "sh" and words[1:2] == ["-c"] and not any(sign in word for word in words for sign in "|&\n"):
+        name = os.path.basename("".join(words[2:3]))
+    given = os.environ if variables is None else variables
+    is_traced = VARIABLE in given and _HERE in given.get("PYTHONPATH", "") and _UNTRACED.isdisjoint(words)
+    if name in _QUERIES or (name.startswith("python") and is_traced):
+        return
+    _tracer.append(PROGRAM, name)
+    for word in words:
+        path = os.path.join(os.fsdecode(folder or ""), word.rpartition("=")[2])
+        if os.path.isfile(path):
+            _tracer.note(ARGUMENT, path)
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _on_open,
     "exec": _on_exec,
     "import": _on_import,
-    "ctypes.dlopen": lambda name: _on_import("", name if "/" in str(name) else None),
+    "ctypes.dlopen": _on_native_code,
     "os.listdir": _on_listing,
     "os.scandir": _on_listing,
     "os.rename": lambda _, target, *__: _tracer.note(WRITE, target),
@@ -139,10 +167,10 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.symlink": lambda _, target, *__: _tracer.note(WRITE, target),
     "os.remove": lambda path, *_: _tracer.note(WRITE, path),
     "sqlite3.connect": _on_database,
-    "subprocess.Popen": lambda program, arguments, folder, _: _on_child(program, arguments, folder),
-    "os.exec": lambda program, arguments, _: _on_child(program, arguments),
-    "os.posix_spawn": lambda program, arguments, _: _on_child(program, arguments),
-    "os.system": lambda line: _on_child("sh", [line]),
+    "subprocess.Popen": _on_child,
+    "os.exec": lambda program, arguments, variables: _on_child(program, arguments, None, variables),
+    "os.posix_spawn": lambda program, arguments, variables: _on_child(program, arguments, None, variables),
+    "os.system": lambda line: _on_child("sh", ["sh", "-c", line]),
 }
 
 
@@ -161,10 +189,10 @@ def variables_for(file: str, current: Mapping[str, str]) -> dict[str, str]:
     return {VARIABLE: file, "PYTHONPATH": os.pathsep.join(others if is_there else [_HERE, *others])}
 
 
-def start(file: str) -> None:
-    """Trace this process from now on."""
+def start(file: str, earlier: bytes = b"") -> None:
+    """Trace this process from now on. `earlier` holds records of what it has loaded before."""
     _tracer.file, _tracer.inode, _tracer.seen = file, -1, set()
-    _tracer.append(STANDARD_LIBRARY, _STANDARD)
+    _tracer.write(record(STANDARD_LIBRARY, _STANDARD) + earlier)
     if not _tracer.is_hooked:
         sys.addaudithook(_hook)
         _tracer.is_hooked = True
@@ -176,12 +204,3 @@ def start_from_environment() -> None:
 
 def stop() -> None:
     _tracer.file = None
-
-
-def note_loaded_modules() -> None:
-    """Record the modules that were loaded before the tracing began."""
-    for module in list(sys.modules.values()):
-        if isinstance(module, type(sys)):  # its attributes are not asked for, as that would load a lazy one
-            file = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(file, str):
-                _tracer.note(MODULE, file)

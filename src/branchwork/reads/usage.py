@@ -1,0 +1,117 @@
+"""Which files, folders and libraries a stage has used, by all that was seen of it."""
+
+import os
+
+from branchwork.reads.fingerprints import scan
+from branchwork.reads.groups import folder_of
+from branchwork.reads.keys import Keys, real_folder
+from branchwork.reads.libraries import import_name, is_installed, split_library
+from branchwork.reads.mentions import mentioned_in
+from branchwork.reads.places import OWN_FILES, is_config, is_for_people, is_source, is_written_natively
+from branchwork.reads.seen import Changes, Seen
+from branchwork.reads.startup import _branchwork_tracer as tracer
+
+AT_THE_START = ""
+"""In place of the size and time at which a file was read, where those are not known."""
+
+
+class Usage:
+    def __init__(self, seen: Seen, keys: Keys, changes: Changes) -> None:
+        self._seen, self._keys, self._changes = seen, keys, changes
+        self.read: dict[str, str] = {}
+        """By key: the size and time of each file when it was first read."""
+        self.listed = {keys.folder_key(path) for path in seen.trace[tracer.LIST]}
+        self.libraries: dict[str, str] = {}
+        """The folder of each."""
+        self.mentioned = list(seen.trace[tracer.ARGUMENT])
+        """Paths that it has passed to what cannot be seen, or may have."""
+        self._add_traced()
+        with_modules = {keys.folder_key(os.path.dirname(path)) for path in self._modules}
+        listed = self._add_copied() if seen.copy else self._add_watched()
+        self.listed |= (
+            set(map(keys.folder_key, listed)) - with_modules
+        )  # Python lists those to import from them
+        self._add_mentioned()
+
+    @property
+    def library_folders(self) -> tuple[str, ...]:
+        used = set(self.libraries.values())
+        order = [*map(real_folder, self._seen.trace[tracer.LIBRARY_FOLDER]), *sorted(used)]
+        return tuple(dict.fromkeys(folder for folder in order if folder in used))
+
+    def _add_traced(self) -> None:
+        places: dict[tuple[str, str], bool] = {}
+        self._modules = []
+        for kind in (tracer.READ, tracer.MODULE):
+            is_code = kind == tracer.MODULE
+            for path, stamp in self._seen.trace[kind].items():
+                if place := split_library(path):
+                    if place not in places:
+                        places[place] = self._add_library(*place)
+                    if places[place]:
+                        continue
+                if key := self._keys.key(path, is_code=is_code):
+                    self.read.setdefault(key, stamp)
+                    if is_code:
+                        self._modules.append(path)
+
+    def _add_library(self, folder: str, entry: str) -> bool:
+        """False for an entry that no installer has put there, whose files count like any other."""
+        folder, name = real_folder(folder), import_name(entry)
+        if entry.endswith(("-info", ".pth", ".egg-link")) or f"{folder}/{entry}/" == OWN_FILES:
+            return True
+        if is_installed(name, folder):
+            self.libraries.setdefault(name, folder)
+            return True
+        return False
+
+    def _add_copied(self) -> list[str]:
+        """What anything has read in a script's copy. Returns the folders that were listed."""
+        copy = self._seen.copy
+        assert copy
+        for name in copy.accessed or ():
+            is_original = name in copy.stamps and name not in self._changes.reported
+            if is_original and self._keys.key(f"{copy.folder}/{name}"):
+                self.read.setdefault(name, copy.stamps[name])
+        return [f"{copy.folder}/{name}" for name in copy.accessed or () if name not in copy.stamps]
+
+    def _add_watched(self) -> list[str]:
+        """What anything may have read in the campaign's folder. Returns the folders that were listed.
+
+        What this stage cannot have opened unreported was opened by someone else, such as an editor.
+        """
+        seen, keys, any_kind = self._seen, self._keys, self._seen.ran_other_programs
+        if not any_kind and not seen.trace[tracer.NATIVE]:
+            return []
+        opened = set(map(_source_of, seen.opens.read.difference(seen.trace[tracer.READ])))
+        if any_kind and not seen.opens.is_complete:
+            everything = scan(f"{keys.folder}/")
+            opened |= {
+                everything.top + name for name in everything.files if is_source(name) or is_config(name)
+            }
+        unreported = {
+            key
+            for key in keys.of(opened) - self.read.keys()
+            if not os.path.basename(key).startswith(".")
+            and (any_kind or not (is_source(key) or is_config(key) or is_for_people(key)))
+        }
+        if unreported:
+            self.read |= dict.fromkeys(unreported - keys.of(seen.written_by_others()), AT_THE_START)
+        holding = set(map(folder_of, unreported))
+        return [path for path in seen.opens.listed if keys.folder_key(path) in holding]
+
+    def _add_mentioned(self) -> None:
+        """Outside its folder, other programs and native libraries leave no sign of what they read."""
+        any_kind = self._seen.ran_other_programs
+        if any_kind or self._seen.trace[tracer.NATIVE]:
+            for key in self.read:
+                if is_source(key) or is_config(key):
+                    any_file = any_kind and not key.endswith(".py")
+                    paths = mentioned_in(self._keys.path(key))
+                    self.mentioned += (path for path in paths if any_file or is_written_natively(path))
+
+
+def _source_of(path: str) -> str:
+    """A Python that is not traced opens only the compiled form of a module."""
+    folder, cache, name = path.rpartition("/__pycache__/")
+    return f"{folder}/{name.partition('.')[0]}.py" if cache else path
