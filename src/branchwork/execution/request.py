@@ -1,4 +1,4 @@
-"""All that a worker needs to do one stage. It holds no secret, so it may be logged and stored."""
+"""All that a worker needs to do one stage. It has references in place of secrets, so it may be stored."""
 
 import hashlib
 import json

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 _PASSWORD = re.compile(r".*(password|passwd|passphrase)")
-_SHORT_FOR_PASSWORD = ("pass", "pwd", "pw")
-_SECRET = re.compile(r".*secret|.*apikey|(access|auth|api)token|credentials?|auth|authorization|cookie|pat")
+_SHORT_FOR_PASSWORD = ("pass", "pwd", "pw", "pat")
+_SECRET = re.compile(r".*secret|.*apikey|(access|auth|api)token|credentials?|auth|authorization|cookie")
 _GRANTS = {
     *("api", "access", "auth", "bearer", "session", "refresh", "secret", "private", "license", "account"),
     *("subscription", "service", "client", "bot", "hub", "hf", "huggingface", "github", "gh", "gitlab"),
@@ -32,9 +32,10 @@ _TOKENS = (
     r"AIza[\w-]{35}",
     r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",  # a JSON Web Token
 )
-PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\w\s+/=:,\\-]{40,}?-----END [A-Z ]+-----"
-TOKEN = re.compile(rf"(?<![\w-])(?:{'|'.join(_TOKENS)})|{PRIVATE_KEY}", re.ASCII)
+_PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\w\s+/=:,\\-]{40,}?-----END [A-Z ]+-----"
+_FORMS = re.compile(rf"\b(?<!-)(?:{'|'.join(_TOKENS)})|{_PRIVATE_KEY}", re.ASCII)
 """The forms that well-known services give their tokens, and a private key."""
+_LONG_WORD = re.compile(r"[\w-]{16}", re.ASCII)
 _IN_CONTEXT = (
     re.compile(r"""://[\w.%+-]*:([^\s/"'<>]+)@(?=[\w\[])"""),
     re.compile(r"(?:Bearer|[Aa]uthorization: (?:Basic|[Tt]oken)) (?=[\w.~+/-]*\d)([\w.~+/=-]{12,})"),
@@ -75,7 +76,8 @@ def looks_random(value: str) -> bool:
 
 def by_form(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each secret whose form gives it away, such as the password in a URL."""
-    yield from (found.span() for found in TOKEN.finditer(text))
+    if _LONG_WORD.search(text):  # which most logs lack, and which is much quicker to look for
+        yield from (found.span() for found in _FORMS.finditer(text))
     for pattern in _IN_CONTEXT:
         yield from (found.span(1) for found in pattern.finditer(text) if not _NO_SECRET.fullmatch(found[1]))
 
