@@ -13,7 +13,7 @@ from typing import Any, SupportsFloat
 from branchwork.api.session import Location, campaign_from, resolve_store
 from branchwork.config.base import without_numpy
 from branchwork.config.campaign import EXTERNAL, Campaign, check_name
-from branchwork.config.space import Params, check_params, same
+from branchwork.config.space import Params, check_params
 from branchwork.errors import StudyExhausted, UserError, suggestion
 from branchwork.ledger.events import Opened, Proposed
 from branchwork.ledger.history import History
@@ -69,8 +69,10 @@ def _opening(name: str, keys: Mapping[str, Any], history: History) -> Opened | N
         stored = history.opened.campaign.model_dump()
     campaign = campaign_from(stored | dict(keys))
     if history.exists:
-        spaces = (each.model_dump(mode="json", include={"space"}) for each in (campaign, history.campaign))
-        if campaign.model_dump() == history.campaign.model_dump() and same(*spaces):
+        if (
+            campaign.model_dump() == history.campaign.model_dump()
+            and campaign.space == history.campaign.space
+        ):
             return None
         refuse_changes_of_meaning(history, campaign)
     return Opened(campaign=StoredCampaign.of(campaign), test="none", inherits=False)

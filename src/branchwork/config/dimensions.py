@@ -217,6 +217,11 @@ class Choice(_Parameter):
         self._check_default()
         return self
 
+    def __eq__(self, other: object) -> bool:
+        """Choices that differ only in their types are different."""
+        is_equal = isinstance(other, Choice) and super().__eq__(other)
+        return is_equal and same(list(self.choices), list(cast(Choice, other).choices))
+
     @property
     def size(self) -> int:
         return len(self.choices)
