@@ -15,7 +15,7 @@ from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.report.links import campaign_path, checkpoint_path, experiment_path
 from branchwork.report.page import save_report
-from branchwork.report.status import status_of
+from branchwork.report.status import Status, status_of
 from branchwork.report.wording import error_summary, interval, number, params_text, rerun_text
 from branchwork.runtime.outages import despite_outages
 from branchwork.store import Store
@@ -100,7 +100,7 @@ def leaderboard(history: History) -> list[dict[str, object]]:
 
 def outcome(store: Store, history: History) -> str:
     """Of a finished campaign, in one line."""
-    status, (result, split) = status_of(store, history), _final_score(history)
+    result, split = _final_score(status := status_of(store, history))
     score = f"{number(result.mean)} {interval(result)}".rstrip()
     counts = f"{status.recorded} recorded, {status.failed} failed"
     return f"The winner is {status.winner}, with {score} on {split} ({counts})."
@@ -108,7 +108,7 @@ def outcome(store: Store, history: History) -> str:
 
 def summary(store: Store, history: History, ui_url: str | None = None) -> str:
     """Of a finished campaign. Its links lead to `branchwork ui`, since a signed one would carry a key."""
-    status, (result, split) = status_of(store, history), _final_score(history)
+    result, split = _final_score(status := status_of(store, history))
     name, winner = status.name, str(status.winner)
     rows = [[f"{winner}, the winner", number(result.mean), interval(result), ""]]
     for label, baseline in status.baselines.items():
@@ -133,12 +133,11 @@ def summary(store: Store, history: History, ui_url: str | None = None) -> str:
     return "\n\n".join(parts)
 
 
-def _final_score(history: History) -> tuple[Estimate, str]:
+def _final_score(status: Status) -> tuple[Estimate, str]:
     """The winner's score, and what it was measured on."""
-    assert history.chosen is not None
-    validated = Estimate(mean=history.experiments[history.chosen.winner].score)
-    split = "the test split" if history.final_test == "held-out" else "validation"
-    return history.test.score if history.test else validated, split
+    assert status.score is not None, "a finished campaign has a winner"
+    result = status.test if status.test and (status.held_out or not status.confirmed) else status.score
+    return result, "the test split" if status.held_out else "validation"
 
 
 def _rounded(score: float | None) -> float | str:

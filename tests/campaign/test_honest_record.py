@@ -92,19 +92,6 @@ def test_after_a_scoring_bug_is_mended_no_old_score_decides_or_is_reported(seed)
     assert run.history.experiments["e0013"].result.gain is None
 
 
-def test_an_edit_during_the_run_is_recorded_with_the_experiments_that_it_scored(caplog):
-    code = ["first"]
-
-    def outcome(proposal):
-        code[0] = "second" if proposal.id >= "e0002" else "first"
-        return by_x(proposal)
-
-    with Simulation(MemoryStore(), code=lambda: code[0], budget={"experiments": 4}) as run:
-        run.search(outcome, parallel=1)
-    assert [each.row()["code"] for each in run.history.experiments.values()] == ["first"] * 2 + ["second"] * 2
-    assert caplog.text.count("scores from e0003 on may not compare") == 1
-
-
 @pytest.mark.parametrize("copied_entries", [1, 4, 7])
 def test_a_copy_made_while_it_ran_credits_no_old_result_to_new_params(tmp_path, copied_entries):
     with Simulation(open_store(tmp_path / "store"), budget={"experiments": 6}) as run:

@@ -62,12 +62,12 @@ def test_changed_data_is_refused_but_moved_data_is_not():
         complete(store, splits=splits(1, 2), data={"path": "there.csv"})
 
 
-def test_changed_code_warns_and_is_recorded(caplog):
+def test_changed_code_is_recorded():
     store = MemoryStore()
     complete(store)
     history = complete(store, code="second", budget={"experiments": 13}, resources={"train": {"cpus": 2}})
     assert [proposal.code for proposal in history.proposals.values()][-2:] == ["first", "second"]
-    assert "code has changed (first to second)" in caplog.text
+    assert [id for id, each in history.experiments.items() if each.is_current] == ["e0013"]
 
 
 @pytest.mark.parametrize("change", [{"goal": "minimize"}, {"code": "mended"}, {"space": {}}])

@@ -2,9 +2,9 @@
 
 import pytest
 
-from branchwork.ledger.events import Recorded
+from branchwork.ledger.events import Changed, Recorded
 from branchwork.ledger.log import Ledger
-from branchwork.search.planning import repeat_of, rerun_of
+from branchwork.search.repeats import repeat_of, rerun_of
 from support.simulation import MemoryStore, Simulation
 
 
@@ -25,7 +25,6 @@ def again(run, proposal, score, **fields):
 
 
 def test_a_repeat_is_a_run_of_the_same_experiment_and_can_cost_it_the_lead(run):
-    row = run.history.experiments["e0001"].row()
     repeated = again(run, repeat_of(run.history, "e0001", "search"), 0.1, seconds=3, tokens=7, cost=0.5)
 
     first, second = repeated.runs
@@ -34,7 +33,11 @@ def test_a_repeat_is_a_run_of_the_same_experiment_and_can_cost_it_the_lead(run):
     assert second.seed != first.seed
     assert (repeated.score, run.history.best.id, run.history.traces[0].head) == (0.5, "e0002", repeated)
     assert (list(run.history.experiments), run.history.usage[:4]) == (["e0001", "e0002"], (2, 1, 7, 0.5))
-    assert repeated.row() == row
+    assert list(run.history.records) == ["e0001", "e0002"]
+    assert [(each["id"], each["score"]) for each in repeated.row()["runs"]] == [
+        ("e0001", 0.9),
+        ("e0001-r1", 0.1),
+    ]
     assert vars(Ledger.of(run.store, "trial").history) == vars(run.history)
 
 
@@ -45,13 +48,14 @@ def test_a_repeat_can_gain_the_lead(run):
 
 def test_runs_that_score_the_winner_are_kept_apart_from_those_that_chose_it(run):
     repeated = again(run, repeat_of(run.history, "e0001", "score"), 0.1)
-    assert (repeated.score, repeated.scores("first", "score"), run.history.best) == (0.9, [0.1], repeated)
+    assert (repeated.score, repeated.scores("score"), run.history.best) == (0.9, [0.1], repeated)
 
 
-def test_only_runs_of_the_newest_version_are_averaged(run):
+def test_only_runs_since_the_last_change_are_averaged_and_they_lead(run):
+    run.driver.study.write(lambda _: Changed(code="second", outdated=("first",)))
     for score in (0.2, 0.4):
-        repeated = again(run, repeat_of(run.history, "e0001", "search").replace(code="second"), score)
-    assert (repeated.version, repeated.score) == ("second", pytest.approx(0.3))
+        repeated = again(run, repeat_of(run.history, "e0001", "search"), score)
+    assert (repeated.code, repeated.score, run.history.best) == ("second", pytest.approx(0.3), repeated)
 
 
 def test_a_failed_repeat_is_a_run_with_no_score(run):

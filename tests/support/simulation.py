@@ -28,7 +28,7 @@ DEFAULTS = {
 
 
 def make_setup(store, *, splits=None, code="first", folder=None, plan=USUAL_PLAN, **fields):
-    """`fields` are the keys of a campaign file. `code` is a hash, or a function that gives one.
+    """`fields` are the keys of a campaign file. `code` is the version of every run.
 
     There are three fixed traces unless `search` says otherwise; `"traces": None` is the adaptive search.
     """
@@ -43,7 +43,7 @@ def make_setup(store, *, splits=None, code="first", folder=None, plan=USUAL_PLAN
         splits=splits,
         advisor=Advisor(campaign, store, folder),
         executors={},
-        code=code if callable(code) else lambda: code,
+        code=code,
     )
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from logging import getLogger
 
 from branchwork.campaign.prepare import Setup
+from branchwork.campaign.versions import VersionCheck
 from branchwork.errors import StoreError, UserError
 from branchwork.execution.live import LiveStages
 from branchwork.ledger.events import Closed, Recorded
@@ -19,6 +20,7 @@ from branchwork.store.layout import CampaignKeys
 from branchwork.store.progress import Curves
 from branchwork.store.requests import is_remote
 from branchwork.store.results import StageResult
+from branchwork.study.cleanup import note_pruned
 from branchwork.study.study import Listener, Study
 
 
@@ -84,39 +86,48 @@ class Driver:
             advisor=setup.advisor,
             curves_now=self.live.curves,
         )
+        self.versions = VersionCheck(setup, ledger.history)
         self.watcher: Watcher | None = None
         self.refusal: UserError | None = None
         """The error of a user's agent or strategy. The run stops for it once nothing is in flight."""
         self._warned: set[str] = set()
+        self._started: set[str] = set()
 
     def propose(self) -> str | None:
         """Enter the next experiment or repeat in the ledger and return its id, if one may start."""
         if self.refusal or is_hopeless(self.history):
             return None
         try:
-            proposal = self.study.ask(self.setup.code())
+            proposal = self.study.ask()
         except Superseded:
             raise
         except UserError as error:
             self.refusal = error
             return None
+        if proposal:
+            self._started.add(proposal.id)
         return proposal.id if proposal else None
+
+    def review(self) -> bool:
+        """Enter in the ledger what has changed or been pruned outside it. True if there was any."""
+        return self._note_changes() | note_pruned(self.study)
 
     def record(self, id: str, result: StageResult) -> Recorded | None:
         """Record a run that has ended, unless it is recorded already, and warn of what it shows."""
-        history, inherited = self.history, self.history.inherits
-        recorded = self.study.tell(id, result)
+        history, version = self.history, self.versions.save(result, is_new=id in self._started)
+        is_measurement = id in history.unfinished and result.scores and version
+        if is_measurement and (
+            version not in history.versions.scored or version in history.versions.outdated
+        ):
+            self._note_changes(version)
+        inherited = history.inherits
+        recorded = self.study.tell(id, result.replace(code=version))
         if inherited and not history.inherits and history.campaign.search.is_adaptive:
             self.warn_once(
                 f"{id} made no use of its parent's checkpoint, so later experiments get no parent. "
-                "Set search.inherit to say otherwise"
+                "That is checked again when the workload changes"
             )
-        if len(codes := history.codes) > 1 and (newest := next(reversed(codes))) == result.code:
-            self.warn_once(
-                f"the workload's code has changed, so scores from {codes[newest]} on may not compare with "
-                "earlier ones"
-            )
-        if recorded and history.is_short(experiment := history.records[id]):
+        if recorded and (experiment := history.records.get(id)) and history.is_short(experiment):
             self.warn_once(
                 f"{id} has {len(result.scores)} scores where others have "
                 f"{history.expected_count(experiment.code)}, so it cannot win"
@@ -133,11 +144,15 @@ class Driver:
             self._warned.add(message)
             getLogger(__name__).warning("%s", message)
 
+    def _note_changes(self, *more: str) -> bool:
+        change = self.versions.change(*more)
+        return bool(change and self.study.write(lambda _: change))
+
     def _warn_of_missing_metrics(self, id: str, result: StageResult) -> None:
         campaign = self.history.campaign
         for name in campaign.constraints.keys() - result.metrics.keys():
             self.warn_once(f"constraints: an experiment that does not report the metric {name} cannot win")
-        if campaign.search.stop and not self.study.reviewer.curve_of(id):
+        if campaign.search.stop and id in self.history.proposals and not self.study.reviewer.curve_of(id):
             self.warn_once(
                 f"search.stop: train reported no curve of {campaign.search.stop.metric} to stop by"
             )

@@ -1,18 +1,17 @@
-"""The end of a campaign: validate the finalists again, choose the winner, and test it once."""
-
-from collections.abc import Mapping
+"""The end of a campaign: choose the winner among the finalists, and test it once."""
 
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.loop import run_stage
 from branchwork.campaign.stages import StageRunner
 from branchwork.errors import CampaignFailed
+from branchwork.ledger.events import Chosen
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
 from branchwork.report.wording import breach_text
 from branchwork.search.budget import MOST_FAILURES_IN_A_ROW
 from branchwork.store.results import StageResult
 from branchwork.study.gate import conclude
-from branchwork.study.winner import choose_by_first_validation, choose_by_second_validation, finalists
+from branchwork.study.winner import choose_by_runs, choose_by_second_validation, finalists
 
 VALIDATION_ATTEMPTS = 3
 """For a finalist's second validation, since a single crash must not decide the winner."""
@@ -30,29 +29,26 @@ def final_test(driver: Driver, runner: StageRunner) -> None:
         raise driver.refusal
     driver.study.advisor.close(history)
     _require_a_contender(history)
-    can_validate = "evaluate" in driver.setup.plan.stages
-    ids = [each.id for each in finalists(history, driver.setup.code())] if can_validate else []
-    again: dict[str, StageResult] = {}
-    for _ in range(VALIDATION_ATTEMPTS):
-        again |= run_stage(driver, runner, [id for id in ids if id not in again or again[id].error], "reval")
-    winner = _choose(driver, {id: again[id] for id in ids})
+    _require_a_finalist(history)
+    winner = _choose(driver, runner)
     if history.final_test == "none" or history.test is not None:
         return
-    result = run_stage(driver, runner, [winner], "test")[winner]
+    run = str(history.checkpoint_of(winner))
+    result = run_stage(driver, runner, [run], "test")[run]
     if result.error:
         raise CampaignFailed(f"the test of {winner} failed; run again to retry it. {result.error}")
-    tested = conclude(history, winner, result.scores, result.baselines)
-    driver.study.write(
-        lambda _: tested.replace(metrics=result.metrics, tokens=result.tokens, cost=result.cost)
+    tested = conclude(history, winner, result.scores, result.baselines).replace(
+        code=driver.versions.save(result), metrics=result.metrics, tokens=result.tokens, cost=result.cost
     )
+    driver.study.write(lambda _: tested)
 
 
 def _require_a_contender(history: History) -> None:
-    if history.best and history.failures_in_a_row < MOST_FAILURES_IN_A_ROW:
+    if history.top(1) and history.failures_in_a_row < MOST_FAILURES_IN_A_ROW:
         return
     if not history.experiments:
         raise CampaignFailed("the budget ended before any experiment was proposed")
-    if history.has_scores and not history.best:
+    if history.has_scores and not history.top(1):
         best = max(history.experiments.values(), key=by_merit)
         raise CampaignFailed(
             f"no experiment kept the constraints; loosen them or raise the budget. The best, {best.id}, "
@@ -63,22 +59,47 @@ def _require_a_contender(history: History) -> None:
     raise CampaignFailed(f"{which} experiments failed. The last, {last.id}: {last.result.error}")
 
 
-def _choose(driver: Driver, results: Mapping[str, StageResult]) -> str:
-    """Enter the winner in the ledger: by the finalists' second validation, if there is one."""
-    history, code = driver.history, driver.setup.code()
-    again = {id: result.scores for id, result in results.items() if not result.error}
-    faults = [f"{id}: {result.error}" for id, result in results.items() if result.error]
-    if faults and not again:
+def _require_a_finalist(history: History) -> None:
+    """Those that can win by their scores may all be outdated, or pruned."""
+    if finalists(history):
+        return
+    if not any(each.is_current for each in history.top(1)) and history.trains_again_after_a_change:
+        results = (history.repeats.get(each.id) for each in reversed(history.repeats_since_opened))
+        failed = next((each for each in results if each and each.error), None)
+        cause = f"The last, {failed.id}: {failed.error}" if failed else "Run it again, or raise the budget"
+        raise CampaignFailed(f"no experiment that can win has a score since the last change. {cause}")
+    raise CampaignFailed(
+        f"the checkpoints of all that can win, such as {history.top(1)[0].id}, were pruned; "
+        "raise the budget to train others"
+    )
+
+
+def _choose(driver: Driver, runner: StageRunner) -> str:
+    """Enter the winner in the ledger, by the finalists' runs or else by a second validation."""
+    history = driver.history
+    was_run_again = not history.inherits and history.is_noisy is not None
+    if "evaluate" in driver.setup.plan.stages and not was_run_again:
+        chosen = _validate_again(driver, runner)
+    else:
+        chosen = choose_by_runs(history)
+    if (best := history.top(1)[0]).id != chosen.winner and not history.checkpoint_of(best.id):
+        driver.warn_once(f"{best.id} has the best score, but cannot win, since its checkpoint was pruned")
+    driver.study.write(lambda history: None if history.chosen == chosen else chosen)
+    return chosen.winner
+
+
+def _validate_again(driver: Driver, runner: StageRunner) -> Chosen:
+    history, entrants = driver.history, finalists(driver.history)
+    runs = {each.id: str(history.checkpoint_of(each.id)) for each in entrants}
+    results: dict[str, StageResult] = {}
+    for _ in range(VALIDATION_ATTEMPTS):
+        left = [run for run in runs.values() if run not in results or results[run].error]
+        results |= run_stage(driver, runner, left, "reval")
+    again = {id: results[run].scores for id, run in runs.items() if not results[run].error}
+    faults = [f"{id}: {results[run].error}" for id, run in runs.items() if results[run].error]
+    if not again:
         raise CampaignFailed(f"no finalist could be validated again. {faults[0]}")
     for fault in faults:
         driver.warn_once(f"a finalist could not be validated again, so its first score counts. {fault}")
-    if results:
-        chosen = choose_by_second_validation(
-            history, [history.experiments[id] for id in results], again, code
-        )
-    else:
-        chosen = choose_by_first_validation(history, code)
     spent = {name: sum(getattr(each, name) for each in results.values()) for name in ("tokens", "cost")}
-    chosen = chosen.replace(**spent)
-    driver.study.write(lambda history: None if history.chosen == chosen else chosen)
-    return chosen.winner
+    return choose_by_second_validation(history, entrants, again).replace(**spent)

@@ -8,10 +8,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.requests import stage_request
 from branchwork.campaign.stages import StageRunner
+from branchwork.campaign.versions import combined
 from branchwork.data.names import SPLIT_NAMES
 from branchwork.errors import StoreError
 from branchwork.execution.request import StageRequest
@@ -35,10 +37,11 @@ def save_splits(driver: Driver) -> None:
 
 
 def search(driver: Driver, runner: StageRunner) -> None:
-    """Spend the budget. What an earlier run left unfinished comes first."""
+    """Spend the budget, and confirm the winner. What an earlier run left unfinished comes first."""
     history, running = driver.history, InFlight(driver, runner)
     slots, interrupted = runner.slots(history.campaign), iter(history.unfinished)
     keeper = Keeper(driver.study)
+    driver.review()
     driver.clock.start()
     while True:
         running.advance()
@@ -52,7 +55,7 @@ def search(driver: Driver, runner: StageRunner) -> None:
             running.start(id, is_new=True)
         elif running:
             running.wait_for_one()
-        else:
+        elif not driver.review():
             return
 
 
@@ -194,6 +197,12 @@ def _combined(results: Sequence[StageResult]) -> StageResult:
     metrics = {name: value for each in results for name, value in each.metrics.items()}
     out_of_budget = any(each.out_of_budget for each in results)
     seen = [each.read_parents for each in results if each.read_parents is not None]
+    reads = reduce(combined, (each.reads for each in results))
     return results[-1].replace(
-        **totals, read_parents=max(seen, default=None), metrics=metrics, out_of_budget=out_of_budget
+        **totals,
+        code=results[0].code,
+        reads=reads,
+        read_parents=max(seen, default=None),
+        metrics=metrics,
+        out_of_budget=out_of_budget,
     )

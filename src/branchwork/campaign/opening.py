@@ -1,15 +1,14 @@
 """What a run means for a campaign that may exist: start, resume, extend, start over or refuse."""
 
-from logging import getLogger
-
 from branchwork.campaign.prepare import Setup
+from branchwork.campaign.versions import VersionCheck
 from branchwork.config.base import Frozen
 from branchwork.config.campaign import Budget, Campaign, Count
-from branchwork.config.units import seconds, spell_seconds
+from branchwork.config.units import spell_seconds
 from branchwork.ledger.events import Opened
 from branchwork.ledger.history import History
 from branchwork.ledger.stored_campaign import StoredCampaign
-from branchwork.search.budget import has_room, is_spent
+from branchwork.search.budget import has_room, has_time, is_spent
 from branchwork.study.advice.inbox import Inbox
 from branchwork.study.changes import (
     CampaignChanged,
@@ -48,9 +47,10 @@ def opening(setup: Setup, history: History, extension: Extension | None = None) 
         campaign=StoredCampaign.of(campaign),
         splits=setup.splits.digest if setup.splits else None,
         counts=setup.counts,
-        code=setup.code(),
+        code=setup.code,
         test=setup.final_test,
         inherits=setup.plan.inherits,
+        evaluates="evaluate" in setup.plan.stages,
         keep_baseline=setup.plan.keep_baseline,
         fresh=fresh,
         token=extension.token if extension else None,
@@ -63,7 +63,7 @@ def why_finished(setup: Setup, history: History) -> str:
     spent = {}
     if budget.experiments is not None and done >= budget.experiments:
         spent[f"it has run {done} of {budget.experiments} experiments"] = "a larger --experiments"
-    if budget.time is not None and history.clock >= seconds(budget.time):
+    if budget.time is not None and not has_time(history, budget, history.clock):
         spent[f"it has run for {spell_seconds(history.clock)} of {budget.time}"] = "a longer budget.time"
     if is_spent(history, budget):
         used = f"it has spent {history.usage.tokens:,} tokens, at a cost of {history.usage.cost:.4g}"
@@ -77,17 +77,11 @@ def why_finished(setup: Setup, history: History) -> str:
     )
 
 
-def warn_of_new_code(setup: Setup, history: History) -> None:
-    if history.has_scores and (before := next(reversed(history.codes))) != setup.code():
-        message = "the workload's code has changed (%s to %s), so new scores may not compare with old ones"
-        getLogger(__name__).warning(message, before, setup.code())
-
-
 def _starts_over(setup: Setup, history: History) -> bool:
     if history.has_scores:
         return False
     gave_up = history.closed is not None and history.closed.state == "failed"
-    mended = bool(history.experiments) and setup.code() != history.opened.code
+    mended = VersionCheck(setup, history).differ({each.code for each in history.experiments.values()})
     changed = (
         _changes(setup, history)
         or history.campaign.space != setup.campaign.space
@@ -132,9 +126,14 @@ def _extended(history: History, extension: Extension) -> Budget:
 def _adds_work(setup: Setup, history: History, campaign: Campaign) -> bool:
     """Budget is left over only where the agent ran out of points, so more of either is new work.
 
-    Other constraints may have another winner.
+    Other constraints, more runs and changed files may each have another winner.
     """
-    if campaign.constraints != history.campaign.constraints:
+    before = history.campaign
+    if campaign.constraints != before.constraints or campaign.repeats > before.repeats:
+        return True
+    if (campaign.confirm or 0) > (before.confirm or 0) and not history.inherits:
+        return True
+    if history.versions.list_their_files and VersionCheck(setup, history).change():
         return True
     if not has_room(history, campaign.budget, history.clock):
         return False

@@ -1,12 +1,12 @@
 """Everything that can be refused is refused here, before any server starts."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 
-from branchwork.campaign.code import CodeHash
 from branchwork.config.campaign import Budget, Campaign, WorkloadSpec
 from branchwork.config.settings import MethodName, Settings
 from branchwork.data import Splits
@@ -40,8 +40,8 @@ class Setup:
     advisor: Advisor
     executors: Mapping[MethodName, Executor]
     """For each stage, the final test's too."""
-    code: Callable[[], str]
-    """Gives the hash of the code that a stage would run if it started now."""
+    code: str
+    """The part of each run's version that is not what it reads, such as a built-in workload's release."""
     final_test: FinalTest = "held-out"
     variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
     """The driver's environment, from before any server changed it, and the campaign's secrets."""
@@ -119,11 +119,6 @@ def _prepare(
     if plan.check:
         plan.check(Surroundings(_counts(splits), [folder / path for path in private], local))
     _check_models(plan.models, campaign.budget)
-    code: Callable[[], str] = CodeHash(plan.code, folder, [*data_and_store, *(plan.inputs or {}).values()])
-    if plan.code_hash is not None:
-        code = partial(str, plan.code_hash)
-    elif plan.inputs is not None or plan.stages[-1] not in local:
-        code = cache(code)  # a bundle is made once, and sees no later edit
     return Setup(
         campaign=campaign,
         folder=folder,
@@ -133,7 +128,7 @@ def _prepare(
         splits=splits,
         advisor=advisor,
         executors=executors,
-        code=code,
+        code=plan.code_hash or ("files" if plan.code else version("branchwork")),
         final_test=_final_test(plan, splits),
         private=private,
     )

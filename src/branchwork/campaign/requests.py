@@ -2,6 +2,7 @@
 
 from branchwork.campaign.prepare import Setup
 from branchwork.execution.request import FINAL_STAGES, StageRequest, method_of
+from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.ledger.view import CampaignView
 from branchwork.runtime.seeds import derive_seed
@@ -34,7 +35,7 @@ def stage_request(
         workload=setup.with_model_variables(campaign.workload),
         command=setup.plan.command,
         params=proposal.params,
-        seed=derive_seed(campaign.seed, "evaluate", stage) if evaluating else proposal.seed,
+        seed=_evaluation_seed(history, proposal, stage) if evaluating else proposal.seed,
         root_seed=derive_seed(campaign.seed, "root"),
         splits=history.opened.splits,
         parents=proposal.parents if history.passes_parents and not evaluating else (),
@@ -44,15 +45,22 @@ def stage_request(
         validates=method != "propose" and "evaluate" not in setup.plan.stages,
         inactive=tuple(name for name in campaign.space if name not in proposal.params),
         inputs={name: str(path) for name, path in (setup.plan.inputs or {}).items()},
-        code=setup.code(),
+        code=setup.code,
+        state=history.versions.code if stage in FINAL_STAGES else "",
         named=setup.plan.code,
         resources=getattr(campaign.resources, method),
-        stoppable=stage == "train" and campaign.search.stop is not None,
+        stoppable=stage == "train" and campaign.search.stop is not None and id not in history.reruns,
         is_new=is_new,
         view=_view(setup, history, id, stage)
         if setup.plan.models or "propose" in setup.plan.stages
         else None,
     )
+
+
+def _evaluation_seed(history: History, proposal: Proposed, stage: Stage) -> int:
+    """The same for all, so that scores pair up. But a run on a fresh seed is validated on a fresh one."""
+    is_fresh = stage == "val" and proposal.seed != history.proposals[proposal.rerun_of or proposal.id].seed
+    return derive_seed(history.campaign.seed, "evaluate", stage, *[proposal.seed] * is_fresh)
 
 
 def _view(setup: Setup, history: History, id: str, stage: Stage) -> CampaignView:

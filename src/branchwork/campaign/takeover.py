@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from branchwork.campaign.driver import Driver
-from branchwork.campaign.opening import Extension, opening, refuse_changes, warn_of_new_code
+from branchwork.campaign.opening import Extension, opening, refuse_changes
 from branchwork.campaign.prepare import Setup
 from branchwork.errors import BranchworkError, CampaignFailed, UserError
 from branchwork.ledger.events import Closed, Proposed
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
-from branchwork.search.planning import rerun_of
+from branchwork.search.repeats import rerun_of
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.lease import hold
 from branchwork.store.urls import probe
@@ -25,7 +25,6 @@ def take_over(
 ) -> Iterator[Driver | None]:
     """Hold the campaign, and note in the ledger how the block ends. None if there is nothing to do."""
     ledger = Ledger(setup.store, setup.campaign.name).read(packed=True)
-    warn_of_new_code(setup, ledger.history)
     if opening(setup, ledger.history, extension) is None:
         yield None
         return
@@ -66,7 +65,7 @@ def take_over_to_rerun(
     for parent in ledger.history.proposal(original).parents if ledger.history.passes_parents else ():
         Checkpoints(setup.store, setup.campaign.name).refuse_if_pruned(parent)
     with _holding(setup, ledger, listener) as driver:
-        driver.study.write(partial(_rerun, original, token, setup.code()))
+        driver.study.write(partial(_rerun, original, token))
         id = next((id for id, rerun in driver.history.reruns.items() if rerun.token == token), None)
         if id is None:
             raise UserError(f"{setup.campaign.name} has started over since this rerun was asked for")
@@ -95,8 +94,8 @@ def _remove_strays(ledger: Ledger) -> None:
             ledger.store.delete(f"{ledger.keys.experiments}/{id}")
 
 
-def _rerun(original: str, token: str, code: str, history: History) -> Proposed | None:
-    return None if token in history.answered else rerun_of(history, original).replace(token=token, code=code)
+def _rerun(original: str, token: str, history: History) -> Proposed | None:
+    return None if token in history.answered else rerun_of(history, original).replace(token=token)
 
 
 def _check_servers(setup: Setup) -> None:

@@ -8,12 +8,22 @@ from rich.text import Text
 from branchwork.charts import linear
 from branchwork.cli.output import plain, table
 from branchwork.config.units import spell_seconds
-from branchwork.ledger.experiments import by_merit
+from branchwork.ledger.experiments import by_standing
 from branchwork.ledger.history import History
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import handicap
 from branchwork.report.status import Status
-from branchwork.report.wording import budget_text, error_summary, interval, number, params_text, value_text
+from branchwork.report.wording import (
+    budget_text,
+    error_summary,
+    interval,
+    number,
+    params_text,
+    score_text,
+    start_text,
+    tied_text,
+    value_text,
+)
 from branchwork.store.progress import Curves
 
 _BLOCKS, _SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 24
@@ -47,11 +57,16 @@ def status_view(status: Status) -> RenderableType:
         + (f", {status.stopped} stopped early" if status.stopped else "")
         + (f", {status.given_up} given up" if status.given_up else ""),
         "In flight": " ".join(status.in_flight),
-        "Best": status.best and f"{status.best}, {number(status.best_score)} on validation",
+        "Best": not status.winner
+        and status.best
+        and f"{status.best}, {number(status.best_score)} on validation",
         "Code": status.code_changes
-        and f"changed at {', '.join(status.code_changes)}, so earlier scores may not compare with later ones",
+        and f"changed before {', '.join(status.code_changes)}; earlier scores do not count toward the winner",
         "Pareto": " ".join(status.pareto),
         "Winner": status.winner and f"{status.winner}  {params_text(status.params or {})}",
+        "Score": status.winner and status.score and score_text(status.score, confirmed=status.confirmed),
+        "Tied": tied_text(status.tied),
+        "Start": status.start and start_text(status.start, status.winner, status.beats_start),
         "Test looks": status.held_out and status.test_looks,
         "Report": status.report,
     }
@@ -78,7 +93,7 @@ def _test_view(status: Status) -> list[RenderableType]:
 
 def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) -> RenderableType:
     """`running` has the metrics so far of each experiment in flight that is to be shown."""
-    columns = ["id", "trace", "parents", "status", "score", "params", "metrics", "error"]
+    columns = ["id", "trace", "parents", "status", "score", "runs", "params", "metrics", "error"]
     rows, standings = [], _standings(history)
     for id in (*history.records, *running):
         proposal, recorded = history.proposal(id), history.records.get(id)
@@ -91,6 +106,7 @@ def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) ->
                 " ".join(proposal.parents),
                 styled(standings.get(id, "running")),
                 number(recorded.result.score if recorded else None),
+                len(recorded.runs) if recorded else "",
                 params_text(proposal.params),
                 params_text({name: metrics[name] for name in in_order_of_interest(history, metrics)}),
                 error_summary(error) if error else recorded and handicap(history, recorded),
@@ -98,6 +114,7 @@ def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) ->
         )
     unused = set() if history.inherits else {"trace", "parents"}
     unused |= set() if any(row[-2] for row in rows) else {"metrics"}
+    unused |= set() if history.repeats else {"runs"}
     shown = [position for position, column in enumerate(columns) if column not in unused]
     return table([columns[at] for at in shown], ([row[at] for at in shown] for row in rows))
 
@@ -108,7 +125,11 @@ def _standings(history: History) -> dict[str, str]:
     if not history.inherits:
         best = None
         for id, each in history.records.items():
-            if id in history.experiments and history.can_win(each) and by_merit(each) > by_merit(best):
+            if (
+                id in history.experiments
+                and history.can_win(each)
+                and (not best or by_standing(each) > by_standing(best))
+            ):
                 best, standings[id] = each, "new best"
             elif each.merit is not None:
                 standings[id] = "scored"

@@ -55,7 +55,9 @@ class StageRequest(Stored):
     inputs: dict[str, str] = {}
     """The absolute paths of a script's large files, by their names in its folder."""
     code: str = ""
-    """A hash of the workload's code."""
+    """The part of the run's version that is not what it reads."""
+    state: str = ""
+    """For a stage of the final test: names the state of the code and the files that it is asked of."""
     named: tuple[str, ...] = ()
     """The plan's `code`: a command line, whose files count as read."""
     resources: StageResources
@@ -104,7 +106,7 @@ class StageRequest(Stored):
         asked = {"experiment", "stage", "params", "seed", "splits", "parents", "proposal", "follows"}
         fields = self.model_dump(
             mode="json",
-            include=asked | {"code"} if self.stage in FINAL_STAGES else asked,
+            include=asked | {"code", "state"} if self.stage in FINAL_STAGES else asked,
             exclude_defaults=True,
         )
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:16]

@@ -25,6 +25,12 @@ class Estimate(Stored):
     high: float | None = None
 
 
+class Score(Estimate):
+    """An experiment's score over several runs."""
+
+    runs: int = 1
+
+
 class Baseline(Stored):
     score: Estimate
     gain: Estimate
@@ -45,10 +51,13 @@ class Opened(Stored):
     splits: str | None = None
     counts: dict[str, int] = {}
     code: str = ""
+    """The part of each version that the workload's plan gives."""
     test: FinalTest | None = None
     """Format 1 does not say."""
     inherits: bool | None = None
     """Whether the workload says that it trains on from its parents; None if it does not say."""
+    evaluates: bool = True
+    """Whether the workload can score a checkpoint without training it. Formats 1 and 2 do not say."""
     keep_baseline: bool = False
     """Whether the final test needs the first experiment's checkpoint. Formats 1 and 2 do not say."""
     fresh: bool = False
@@ -70,14 +79,26 @@ class Proposed(Stored):
     token: str | None = None
     """Names the inbox entry or the request that this answers, so that it is answered once."""
     code: str = ""
-    """The version: a fingerprint of what could change the score."""
+    """Names the state of the code and the files, as last seen. It stays the same until a `Changed` entry."""
     rerun_of: str | None = None
     """The experiment that this runs again."""
     repeat: Purpose | None = None
-    """Set if it runs again with a fresh seed, which makes it one of that experiment's runs.
+    """Set if it is one of that experiment's runs.
 
-    Without it, a rerun has the same seed. It shows whether a score can be reproduced, and changes nothing.
+    Without it, a rerun shows whether a score can be reproduced on the same seed, and changes nothing.
     """
+
+
+class Changed(Stored):
+    """Something that earlier runs have read is no longer as it was."""
+
+    kind: Literal["changed"] = "changed"
+    code: str
+    """Names the new state."""
+    outdated: tuple[str, ...] = ()
+    """All the versions that do not match it."""
+    what: tuple[str, ...] = ()
+    """The first few files and libraries that differ."""
 
 
 class GivenUp(Stored):
@@ -122,7 +143,17 @@ class Recorded(Stored):
     out_of_budget: bool = False
     """Whether `budget.tokens` or `budget.cost` had no room for one of its calls to a model."""
     code: str = ""
-    """The code that scored it, if that had changed since the proposal."""
+    """Its version: a fingerprint of all that could change its score. If empty, the proposal's `code`."""
+
+
+class StartPoint(Stored):
+    """The experiment that ran the first `start` point, beside the winner."""
+
+    id: str
+    score: Score | None = None
+    """None if it has no score under the present version."""
+    gain: Estimate | None = None
+    """The winner's gain over it; above 0 is better, whatever the goal."""
 
 
 class Chosen(Stored):
@@ -133,7 +164,14 @@ class Chosen(Stored):
     scores: dict[str, float] = {}
     """The finalists' second validation, with a fresh seed. Empty if the workload cannot validate again."""
     code: str = ""
-    """The code that gave those scores, and that runs the test."""
+    """The state of the code and the files in which it was chosen, and is tested."""
+    score: Score | None = None
+    """From runs that had no part in choosing it. None if there are none."""
+    finalists: dict[str, Score] = {}
+    """The mean of all the runs of each, if they were trained again."""
+    tied: tuple[str, ...] = ()
+    """The finalists that cannot be told from the winner."""
+    start: StartPoint | None = None
     tokens: int = 0
     cost: float = 0
     """What validating the finalists a second time has cost."""
@@ -144,17 +182,19 @@ class Tested(Stored):
     winner: str
     score: Estimate
     baselines: dict[str, Baseline] = {}
+    code: str = ""
+    """The version of the test's own run."""
     metrics: dict[str, float] = {}
     tokens: int = 0
     cost: float = 0
 
 
 class Freed(Stored):
-    """Checkpoints that the `keep` key had deleted."""
+    """Checkpoints that the `keep` key has deleted, or that were found deleted by `prune`."""
 
     kind: Literal["freed"] = "freed"
     experiments: tuple[str, ...]
-    size: int
+    size: int = 0
     """In bytes."""
 
 
@@ -165,7 +205,7 @@ class Closed(Stored):
 
 
 Event = Annotated[
-    Opened | Proposed | GivenUp | Stopped | Recorded | Chosen | Tested | Freed | Closed,
+    Opened | Changed | Proposed | GivenUp | Stopped | Recorded | Chosen | Tested | Freed | Closed,
     Field(discriminator="kind"),
 ]
 

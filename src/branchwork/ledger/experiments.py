@@ -1,7 +1,9 @@
 """What the ledger's entries add up to: experiments with their runs, traces, and the use of the budget."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from statistics import fmean
+from math import inf
+from statistics import mean
 from typing import Any, NamedTuple, Self
 
 from branchwork.config.campaign import Budget
@@ -23,9 +25,12 @@ class ExperimentRun(NamedTuple):
     purpose: Purpose
     seed: int
     version: str
-    """A fingerprint of what could change the score. Only scores of one version are averaged."""
+    """A fingerprint of what could change the score."""
     score: float | None
     """None if it failed or was stopped."""
+    count: int | None
+    metrics: dict[str, float]
+    error: str | None
     seconds: float
     tokens: int
     cost: float
@@ -33,15 +38,17 @@ class ExperimentRun(NamedTuple):
     @classmethod
     def of(cls, proposal: Proposed, result: Recorded) -> Self:
         asked = (proposal.id, proposal.repeat or "search", proposal.seed, result.code or proposal.code)
-        return cls(*asked, result.score, result.seconds, result.tokens, result.cost)
+        found = (result.score, result.count, result.metrics, result.error)
+        return cls(*asked, *found, result.seconds, result.tokens, result.cost)
 
 
 @dataclass(frozen=True, slots=True)
 class Experiment:
-    """A recorded experiment. `proposal` and `result` are those of its first run."""
+    """A recorded experiment."""
 
     proposal: Proposed
     result: Recorded
+    """That of its first run, but with the mean score and metrics of the `counted` runs."""
     runs: tuple[ExperimentRun, ...]
     """In record order."""
     merit: float | None
@@ -50,6 +57,10 @@ class Experiment:
     """How many ancestors it has along first parents."""
     started: float
     ended: float
+    measured: tuple[ExperimentRun, ...] = ()
+    """Its runs that succeeded since the last change that it was run after, one for each seed."""
+    outdated_by: int | None = None
+    """The number of the change that has outdated those runs, if one has."""
 
     @property
     def id(self) -> str:
@@ -60,36 +71,61 @@ class Experiment:
         return self.proposal.params
 
     @property
-    def code(self) -> str:
-        """The version of its first run."""
-        return self.runs[0].version
-
-    @property
-    def version(self) -> str:
-        """The version to which `score` belongs: that of the newest run that counts toward it."""
-        counted = (run for run in reversed(self.runs) if run.score is not None and run.purpose != "score")
-        return next(counted, self.runs[0]).version
-
-    @property
     def score(self) -> float | None:
-        """The mean over the runs of `version`, without those that are kept apart to score the winner."""
-        scores = self.scores(self.version, "search", "choose")
-        return fmean(scores) if scores else None
+        return self.result.score
 
-    def scores(self, version: str, *purposes: Purpose) -> list[float]:
-        """Those of its runs of that version, and with one of those purposes, that succeeded."""
-        runs = (run for run in self.runs if run.version == version and run.purpose in purposes)
+    @property
+    def counted(self) -> list[ExperimentRun]:
+        """The runs that give its score: not those that are kept apart to score the winner."""
+        return [run for run in self.measured if run.purpose != "score"]
+
+    @property
+    def code(self) -> str:
+        """The version to which its score belongs."""
+        return (self.measured or self.runs)[0].version
+
+    @property
+    def is_current(self) -> bool:
+        """Whether all that its score depends on is still as it was."""
+        return self.outdated_by is None
+
+    def scores(self, *purposes: Purpose) -> list[float]:
+        """Of its `measured` runs with one of those purposes, or with any."""
+        runs = (run for run in self.measured if not purposes or run.purpose in purposes)
         return [run.score for run in runs if run.score is not None]
+
+    def with_runs(self, runs: tuple[ExperimentRun, ...], outdated: Mapping[str, int], sign: float) -> Self:
+        """`outdated` has the number of the change that outdated each version, and `sign` is the goal's."""
+        if runs[0].score is None:
+            return replace(self, runs=runs)
+        succeeded = [run for run in runs if run.score is not None]
+        newest = max(outdated.get(run.version, inf) for run in succeeded if run.purpose != "score")
+        by_seed = {run.seed: run for run in succeeded if outdated.get(run.version, inf) == newest}
+        change = None if newest == inf else int(newest)
+        new = replace(self, runs=runs, measured=tuple(by_seed.values()), outdated_by=change)
+        if len(runs) == 1:
+            return new
+        counted, score = new.counted, mean(new.scores("search", "choose"))
+        names = dict.fromkeys(name for run in counted for name in run.metrics)
+        metrics = {name: mean(run.metrics[name] for run in counted if name in run.metrics) for name in names}
+        result = self.result.replace(score=score, count=counted[0].count, metrics=metrics)
+        return replace(new, result=result, merit=sign * score)
 
     def row(self) -> dict[str, Any]:
         """Its line in `branchwork ledger --json`."""
-        asked = self.proposal.model_dump(mode="json", exclude={"kind", "token"})
-        return asked | self.result.model_dump(mode="json", exclude={"kind"}) | {"code": self.code}
+        asked = self.proposal.model_dump(mode="json", exclude={"kind", "token", "repeat"})
+        found = self.result.model_dump(mode="json", exclude={"kind"})
+        return asked | found | {"code": self.code, "runs": [run._asdict() for run in self.runs]}
 
 
 def by_merit(experiment: Experiment | None) -> float:
     """A sort key under which the best is greatest, and a failure least."""
     return float("-inf") if experiment is None or experiment.merit is None else experiment.merit
+
+
+def by_standing(experiment: Experiment) -> tuple[float, float]:
+    """As `by_merit`, but a score from before a change ranks below all that came after it."""
+    return experiment.outdated_by or inf, by_merit(experiment)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,14 +172,10 @@ class Trace:
             first_merit=self.first_merit if self.head else by_merit(experiment),
         )
 
-    def after_repeat(self, experiment: Experiment) -> Self:
-        """With `experiment` in place of its earlier self, which had one run fewer."""
-
-        def current(held: Experiment) -> Experiment:
-            return experiment if held.id == experiment.id else held
-
-        head, best = (held and current(held) for held in (self.head, self.best))
-        return replace(self, head=head, best=best, recent=tuple(map(current, self.recent)))
+    def brought_up_to_date(self, experiments: Mapping[str, Experiment]) -> Self:
+        """With the same experiments as they now stand, after a repeat or a change."""
+        head, best = (held and experiments[held.id] for held in (self.head, self.best))
+        return replace(self, head=head, best=best, recent=tuple(experiments[e.id] for e in self.recent))
 
 
 class Amounts(NamedTuple):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
 from heapq import nlargest
+from math import isclose
 
 from branchwork.config.campaign import Campaign
 from branchwork.config.constraints import broken
@@ -11,6 +12,7 @@ from branchwork.config.space import Params
 from branchwork.config.space_changes import in_current_space
 from branchwork.errors import UserError
 from branchwork.ledger.events import (
+    Changed,
     Chosen,
     Closed,
     Entry,
@@ -30,9 +32,12 @@ from branchwork.ledger.experiments import (
     ParentEvidence,
     Trace,
     Usage,
-    by_merit,
+    by_standing,
 )
 from branchwork.ledger.stored_campaign import apply_format_1_defaults, kept_its_baseline
+from branchwork.ledger.versions import Versions
+
+_ROUNDING = 1e-12
 
 
 class History:
@@ -63,23 +68,31 @@ class History:
         self.stops: dict[str, Stopped] = {}
         """The experiments that were ended early, or are about to be."""
         self.reruns: dict[str, Proposed] = {}
-        """Each further run of an experiment, with its own seed or with a fresh one."""
+        """Each further run of an experiment: the repeats, and the reruns that only check a score."""
         self.repeats_in_flight: dict[str, float] = {}
-        """As `in_flight`, for the reruns that have a fresh seed."""
+        """As `in_flight`, for the repeats."""
+        self.repeats: dict[str, Recorded] = {}
+        """The results of the repeats, which are also among their experiments' runs."""
+        self.repeats_since_opened: list[Proposed] = []
+        self.confirmation: list[Proposed] = []
+        """The repeats that choose and score the winner under the present budget and version."""
+        self.is_noisy: bool | None = None
+        """Whether an experiment has scored differently on another seed. None until one has had two."""
         self.given_up: set[str] = set()
         self.records: dict[str, Experiment] = {}
-        """The experiments and the recorded reruns, in record order."""
-        self.codes: dict[str, str] = {}
-        """Each hash of code that has given a score, with the first experiment that it scored."""
-        self._counts: dict[str, Counter[int]] = defaultdict(Counter)
+        """The experiments and the recorded reruns that are no repeats, in record order."""
+        self.versions = Versions()
+        self._counts: dict[int | None, Counter[int]] = defaultdict(Counter)
         self._evidence = ParentEvidence()
         self.freed: set[str] = set()
-        """The experiments whose checkpoints the `keep` key has deleted."""
+        """The runs whose checkpoints are known to have been pruned."""
         self.failures_in_a_row = 0
         """Since the last success, within the present run."""
         self.traces: dict[int, Trace] = {}
         self.best: Experiment | None = None
         self.chosen: Chosen | None = None
+        self.last_winner: str | None = None
+        """It stays when a change puts an end to `chosen`."""
         self.looks: dict[tuple[str, str], Tested | None] = {}
         """Every winner that was sent to the test split, with the code that tested it, and its result."""
         self.usage = Usage(before_round=Amounts(seconds=clock))
@@ -114,6 +127,11 @@ class History:
         return self.opened.inherits is not False if inherit == "auto" else inherit
 
     @property
+    def trains_again_after_a_change(self) -> bool:
+        """If not, checkpoints that took many experiments to train are kept, and validated again."""
+        return not (self.inherits and self.opened.evaluates)
+
+    @property
     def inheritance_is_unknown(self) -> bool:
         """Whether the first child has yet to show if the workload uses its parents."""
         return self._goes_by_evidence and not self._evidence.children
@@ -135,7 +153,7 @@ class History:
     @property
     def has_scores(self) -> bool:
         """Whether any experiment has a score, even one that cannot win."""
-        return bool(self.codes)
+        return bool(self.versions.scored)
 
     @property
     def clock(self) -> float:
@@ -176,6 +194,14 @@ class History:
             raise UserError(f"the campaign has no experiment {id!r}; {known}")
         return self.proposals[id]
 
+    def is_recorded(self, id: str) -> bool:
+        """Whether an experiment, a repeat or a rerun has its result."""
+        return id in self.records or id in self.repeats
+
+    def checkpoint_of(self, id: str) -> str | None:
+        """The run whose checkpoint stands for an experiment: the first that gives its score and has one."""
+        return next((run.id for run in self.experiments[id].measured if run.id not in self.freed), None)
+
     def in_current_space(self, params: Params) -> Params | None:
         """An experiment's params as the campaign's space now has them; None if it has no place for them."""
         return in_current_space(self.campaign.space, params) if self.space_has_changed else params
@@ -187,12 +213,14 @@ class History:
         """How many ancestors it has along first parents."""
         return self.experiments[proposal.parents[0]].depth + 1 if proposal.parents else 0
 
-    def expected_count(self, code: str, adding: int | None = None) -> int:
+    def expected_count(self, version: str, adding: int | None = None) -> int:
         """How many scores a full validation has: one an item if any had that, or else the commonest number.
 
         `adding` counts one more validation, with that many scores.
         """
-        counts = self._counts.get(code, Counter()) + Counter([adding] if adding else [])
+        counts = self._counts.get(self.versions.outdated.get(version), Counter()) + Counter(
+            [adding] if adding else []
+        )
         if (items := self.opened.counts.get("val", 0)) in counts:
             return items
         return max(counts, key=lambda count: (counts[count], count), default=0)
@@ -200,7 +228,7 @@ class History:
     def is_short(self, experiment: Experiment) -> bool:
         """Whether it has fewer scores than a full validation."""
         count = experiment.result.count
-        if count is None or len(self._counts.get(experiment.code, ())) < 2:
+        if count is None or len(self._counts.get(experiment.outdated_by, ())) < 2:
             return False
         return count < self.expected_count(experiment.code)
 
@@ -217,18 +245,19 @@ class History:
         )
 
     def top(self, count: int) -> list[Experiment]:
-        """The best by score of those that can win, accepted or not; the earlier wins a tie."""
-        return nlargest(count, filter(self.can_win, self.experiments.values()), key=by_merit)
+        """The best of those that can win, accepted or not, and outdated ones last; the earlier wins a tie."""
+        return nlargest(count, filter(self.can_win, self.experiments.values()), key=by_standing)
 
     def apply(self, entry: Entry) -> None:
         match event := entry.event:
             case Opened():
                 self._open(event, entry)
+            case Changed():
+                self.versions.change(event)
+                self._after_change()
+                self.chosen, self._evidence = None, ParentEvidence()
             case Proposed(rerun_of=str()):
-                self.reruns[event.id] = event
-                if event.repeat:
-                    self.repeats_in_flight[event.id] = entry.clock
-                    self.usage = self.usage._replace(repeats=self.usage.repeats + 1)
+                self._propose_rerun(event, entry.clock)
             case Proposed():
                 self._propose(event, entry.clock)
             case GivenUp():
@@ -238,16 +267,20 @@ class History:
             case Recorded() if event.id in self.reruns:
                 self._record_rerun(event, entry.clock)
             case Recorded():
+                if entry.format < 3 and event.score is not None:
+                    self._follow_code_hash(event.code or self.proposals[event.id].code)
                 self._record(event, entry.clock)
             case Chosen():
-                self.chosen = event.replace(code=event.code or self.opened.code)
+                self.chosen = event.replace(code=event.code or self.versions.code)
+                self.last_winner = event.winner
                 if self.final_test != "none":
                     self.looks.setdefault((event.winner, self.chosen.code))
             case Tested():
                 assert self.chosen is not None, "a winner is chosen before it is tested"
                 self.looks[event.winner, self.chosen.code] = event
+                self.versions.add(event.code)
             case Freed():
-                self.freed.update(event.experiments)
+                self._free(event.experiments)
             case Closed():
                 self.closed = event
         if isinstance(event, Opened | Proposed) and event.token:
@@ -260,21 +293,49 @@ class History:
         elif self.finished:
             used = Amounts(self.usage.experiments, entry.clock, self.usage.tokens, self.usage.cost)
             self.usage = self.usage._replace(before_round=used, merges_in_round=0)
+            self.confirmation = []
         before = self._campaign
         if before is None:
             self.first_format, self.began_at = entry.format, entry.time
         self.opened_at = entry.time
+        self.versions.open(event.code, entry.format, is_first=before is None)
         if entry.format < 3:
             event = event.replace(keep_baseline=kept_its_baseline(event.campaign))
         self._opened, self._campaign = event, self.with_its_defaults(event.campaign.restore())
         self.space_has_changed |= before is not None and before.space != self.campaign.space
         if before and before.constraints != self.campaign.constraints:
             self._rank_anew()
-        self.closed, self.failures_in_a_row = None, 0
+        if before and before.budget != self.campaign.budget:
+            self.confirmation = []
+        self.closed, self.failures_in_a_row, self.repeats_since_opened = None, 0, []
+
+    def _follow_code_hash(self, code: str) -> None:
+        if self.versions.follow_code_hash(code):
+            self._after_change()
+
+    def _after_change(self) -> None:
+        self._counts.clear()
+        for experiment in self.experiments.values():
+            now = self._update(experiment, experiment.runs)
+            if now.result.count is not None:
+                self._counts[now.outdated_by][now.result.count] += 1
+        self.traces = {id: trace.brought_up_to_date(self.experiments) for id, trace in self.traces.items()}
+        self.best = next(iter(self._ranked()), None)
+        self.confirmation, self.is_noisy = [], None
+
+    def _free(self, ids: tuple[str, ...]) -> None:
+        self.freed.update(ids)
+        if self.inherits and any(trace.head and trace.head.id in ids for trace in self.traces.values()):
+            self._rank_anew()
+
+    def _ranked(self) -> list[Experiment]:
+        """One whose checkpoint is gone can be trained again, unless it was trained on from others."""
+        ranked = self.top(len(self.experiments))
+        return [each for each in ranked if self.checkpoint_of(each.id)] if self.inherits else ranked
 
     def _rank_anew(self) -> None:
         """Other constraints rule out other experiments, whatever the gate said at the time."""
-        ranked = [each for each in self.top(len(self.experiments)) if each.id not in self.freed]
+        ranked = self._ranked()
         self.best = next(iter(ranked), None)
         leaders = {each.proposal.trace: each for each in reversed(ranked)}
         for id, trace in self.traces.items():
@@ -291,6 +352,15 @@ class History:
             merges_in_round=self.usage.merges_in_round + (len(proposal.parents) > 1),
         )
 
+    def _propose_rerun(self, proposal: Proposed, clock: float) -> None:
+        self.reruns[proposal.id] = proposal
+        if proposal.repeat:
+            self.repeats_in_flight[proposal.id] = clock
+            self.repeats_since_opened.append(proposal)
+            self.usage = self.usage._replace(repeats=self.usage.repeats + 1)
+        if proposal.repeat in ("choose", "score"):
+            self.confirmation.append(proposal)
+
     def _give_up(self, id: str) -> None:
         self.given_up.add(id)
         if self.repeats_in_flight.pop(id, None) is not None:
@@ -301,16 +371,25 @@ class History:
         self.usage = self.usage._replace(experiments=self.usage.experiments - 1)
 
     def _experiment(self, proposal: Proposed, result: Recorded, clock: float) -> Experiment:
-        running = self.repeats_in_flight if proposal.repeat else self.in_flight
-        return Experiment(
+        experiment = Experiment(
             proposal,
             result,
-            runs=(ExperimentRun.of(proposal, result),),
+            runs=(),
             merit=None if result.score is None else self.merit(result.score),
             depth=self.depth_of(proposal),
-            started=running.pop(result.id, clock),
+            started=self.in_flight.pop(result.id, clock),
             ended=clock,
         )
+        return self._with_runs(experiment, (ExperimentRun.of(proposal, result),))
+
+    def _with_runs(self, experiment: Experiment, runs: tuple[ExperimentRun, ...]) -> Experiment:
+        return experiment.with_runs(runs, self.versions.outdated, self.merit(1))
+
+    def _update(self, experiment: Experiment, runs: tuple[ExperimentRun, ...]) -> Experiment:
+        now = self.experiments[experiment.id] = self.records[experiment.id] = self._with_runs(
+            experiment, runs
+        )
+        return now
 
     def _record(self, result: Recorded, clock: float) -> None:
         experiment = self._experiment(self.proposals[result.id], result, clock)
@@ -320,33 +399,37 @@ class History:
             self.failures_in_a_row += 1
         elif result.status != "stopped":
             self.failures_in_a_row = 0
-            self.codes.setdefault(experiment.code, experiment.id)
+            self.versions.add(experiment.code, experiment.id)
             self._count_scores(experiment)
-            for parent in experiment.proposal.parents[:1]:
+            for parent in experiment.proposal.parents[:1] if experiment.is_current else ():
                 self._evidence.add(experiment, self.experiments[parent])
             if self.can_win(experiment):
-                self.best = max(self.best or experiment, experiment, key=by_merit)
+                self.best = max(self.best or experiment, experiment, key=by_standing)
         self.traces[experiment.proposal.trace] = self.traces[experiment.proposal.trace].after_record(
             experiment
         )
 
     def _record_rerun(self, result: Recorded, clock: float) -> None:
-        """A repeat also becomes a run of its experiment, whose score may then gain or lose the lead."""
-        self.records[result.id] = rerun = self._experiment(self.reruns[result.id], result, clock)
-        if not rerun.proposal.repeat:
+        """A repeat becomes a run of its experiment, whose score may then gain or lose the lead."""
+        if not (proposal := self.reruns[result.id]).repeat:
+            self.records[result.id] = self._experiment(proposal, result, clock)
             return
+        del self.repeats_in_flight[result.id]
+        self.repeats[result.id] = result
         self._spend(result)
-        before = self.experiments[str(rerun.proposal.rerun_of)]
-        after = replace(before, runs=(*before.runs, *rerun.runs))
-        assert after.score is not None, "only an experiment with a score is repeated"
-        self.experiments[after.id] = self.records[after.id] = after = replace(
-            after, merit=self.merit(after.score)
-        )
-        self.traces[after.proposal.trace] = self.traces[after.proposal.trace].after_repeat(after)
+        before, run = self.experiments[str(proposal.rerun_of)], ExperimentRun.of(proposal, result)
+        after = self._update(before, (*before.runs, run))
+        if run.score is not None:
+            self.versions.add(run.version, after.id)
+        if after.outdated_by != before.outdated_by:
+            self._count_scores(after)
+        if after.is_current and len(scores := after.scores()) > 1:
+            self.is_noisy = self.is_noisy or not isclose(min(scores), max(scores), rel_tol=_ROUNDING)
+        self.traces[proposal.trace] = self.traces[proposal.trace].brought_up_to_date(self.experiments)
         if self.best is before:
-            self.best = next(iter(self.top(1)))
+            self.best = next(iter(self.top(1)), None)
         elif self.can_win(after):
-            self.best = max(self.best or after, after, key=by_merit)
+            self.best = max(self.best or after, after, key=by_standing)
 
     def _spend(self, result: Recorded) -> None:
         self.usage = self.usage._replace(
@@ -360,7 +443,7 @@ class History:
         if (count := experiment.result.count) is None:
             return
         before = self.expected_count(experiment.code)
-        self._counts[experiment.code][count] += 1
+        self._counts[experiment.outdated_by][count] += 1
         if before in (0, self.expected_count(experiment.code)):
             return
         self.best = next(iter(self.top(1)), None)

@@ -42,7 +42,7 @@ def markers_of(history: History, link: Link = "#{}".format) -> Markers:
     if len(ids) > MOST_SHOWN:
         shown = {
             leader(history),
-            *(history.chosen.scores if history.chosen else ()),
+            *((*history.chosen.scores, *history.chosen.finalists) if history.chosen else ()),
             *(experiment.id for experiment in history.top(_BEST)),
             *evenly([experiment.id for experiment in pareto_front(history)], _BEST),
             *islice(history.in_flight, _LATEST),
@@ -66,6 +66,12 @@ def handicap(history: History, experiment: Experiment) -> str:
     result = experiment.result
     if history.is_short(experiment):
         return f"has only {result.count} of {history.expected_count(experiment.code)} scores"
+    if (
+        not experiment.is_current
+        and history.trains_again_after_a_change
+        and experiment.id in history.experiments
+    ):
+        return "was scored before a change"
     return breach_text(history, experiment)
 
 

@@ -6,7 +6,8 @@ from typing import Literal
 from branchwork.config.base import Frozen
 from branchwork.config.campaign import Budget, Goal
 from branchwork.config.space import Params
-from branchwork.ledger.events import Baseline, Chosen, Estimate, Recorded, Tested
+from branchwork.ledger.events import Baseline, Chosen, Estimate, Recorded, Score, StartPoint, Tested
+from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
@@ -36,8 +37,19 @@ class Status(Frozen):
     """Trials of a study that will never be told."""
     in_flight: tuple[str, ...]
     best: str | None
-    """The best so far on validation."""
+    """The winner, or until there is one the best so far on validation."""
     best_score: float | None
+    """The mean of `score`."""
+    score: Score | None = None
+    """That of `best` on validation, with a 95% interval if it is `confirmed`."""
+    confirmed: bool = False
+    """Whether `score` comes from runs that had no part in the choice. If not, luck may have raised it."""
+    tied: tuple[str, ...] = ()
+    """The finalists that cannot be told from the winner."""
+    start: StartPoint | None = None
+    """The first `start` point, and the winner's gain over it."""
+    beats_start: bool | None = None
+    """Whether the winner is better than that; None if the runs cannot tell."""
     winner: str | None
     params: Params | None
     """The winner's."""
@@ -48,7 +60,7 @@ class Status(Frozen):
     held_out: bool = True
     """Whether the final score comes from data that the search never saw. If not, it is a validation score."""
     code_changes: tuple[str, ...] = ()
-    """The first experiment that each later version of the workload's code scored."""
+    """The first experiment that was scored after each change of the code, the files or the libraries."""
     pareto: tuple[str, ...] = ()
     """With `objectives`: the Pareto front, best score first."""
     tokens: int = 0
@@ -67,14 +79,17 @@ class Status(Frozen):
 
 
 def status_of(store: Store, history: History) -> Status:
-    campaign, closed, best, test = history.campaign, history.closed, history.best, history.test
+    campaign, closed, chosen, test = history.campaign, history.closed, history.chosen, history.test
     driver = None if closed or campaign.is_study else current_driver(store, campaign.name)
     counts = Counter(experiment.result.status for experiment in history.experiments.values())
     winner = history.winner
+    best = history.experiments[winner] if winner else history.best
+    score = _score_of(best, chosen) if best else None
     idle: Literal["open", "interrupted"] = "open" if campaign.is_study else "interrupted"
     finals = filter(None, (history.chosen, *history.looks.values()))
     spenders: list[Recorded | Chosen | Tested] = [
         *(each.result for each in history.records.values()),
+        *history.repeats.values(),
         *finals,
     ]
     return Status(
@@ -92,7 +107,12 @@ def status_of(store: Store, history: History) -> Status:
         given_up=len(history.given_up),
         in_flight=tuple(history.unfinished),
         best=best.id if best else None,
-        best_score=best.score if best else None,
+        best_score=score.mean if score else None,
+        score=score,
+        confirmed=bool(chosen and chosen.score),
+        tied=chosen.tied if chosen else (),
+        start=chosen.start if chosen else None,
+        beats_start=_beats_start(chosen) if chosen else None,
         winner=winner,
         params=history.proposals[winner].params if winner else None,
         test_score=test.score.mean if test else None,
@@ -100,9 +120,27 @@ def status_of(store: Store, history: History) -> Status:
         baselines=test.baselines if test else {},
         test_looks=len(history.looks),
         held_out=history.final_test == "held-out",
-        code_changes=tuple(history.codes.values())[1:],
+        code_changes=tuple(history.versions.first_after.values()),
         tokens=sum(each.tokens for each in spenders),
         cost=sum(each.cost for each in spenders),
         pareto=tuple(each.id for each in pareto_front(history)),
         report=f"{store.url}/{CampaignKeys(campaign.name).report}" if history.finished else None,
     )
+
+
+def _score_of(best: Experiment, chosen: Chosen | None) -> Score:
+    if chosen and chosen.score:
+        return chosen.score
+    if chosen and not best.is_current and best.id in chosen.scores:
+        return Score(mean=chosen.scores[best.id])
+    return Score(mean=best.score, runs=len(best.counted))
+
+
+def _beats_start(chosen: Chosen) -> bool | None:
+    if chosen.start is None:
+        return None
+    if chosen.start.id == chosen.winner:
+        return False
+    if (gain := chosen.start.gain) is None or gain.low is None or gain.high is None:
+        return None
+    return True if gain.low > 0 else False if gain.high <= 0 else None

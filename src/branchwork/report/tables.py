@@ -24,7 +24,7 @@ _LEDGER = {
     "source": pa.string(),
     "seconds": pa.float64(),
 }
-_WHERE_USED = {"rerun_of": pa.string(), "repeat": pa.string(), "tokens": pa.int64(), "cost": pa.float64()}
+_WHERE_USED = {"rerun_of": pa.string(), "tokens": pa.int64(), "cost": pa.float64()}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -38,7 +38,9 @@ def ledger_table(history: History) -> pa.Table:
     for name, kind in _WHERE_USED.items():
         if any(row[name] for row in rows):
             columns[name] = pa.array([row[name] for row in rows], kind)
-    if len(history.codes) > 1:
+    if history.repeats:
+        columns["runs"] = pa.array([len(row["runs"]) for row in rows], pa.int64())
+    if history.versions.outdated:
         columns["code"] = pa.array([row["code"] for row in rows])
     return pa.table(columns)
 

@@ -1,12 +1,13 @@
 """Numbers, params and ledger entries in words, the same in the terminal, the logs and the report."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from branchwork.config.campaign import Budget, Search
 from branchwork.config.space import Params
 from branchwork.ledger.events import (
+    Changed,
     Chosen,
     Estimate,
     Event,
@@ -14,12 +15,15 @@ from branchwork.ledger.events import (
     Opened,
     Proposed,
     Recorded,
+    Score,
+    StartPoint,
     Stopped,
     Tested,
 )
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.runtime.disks import spell_bytes
+from branchwork.search.budget import confirmation_runs
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -91,6 +95,58 @@ def stop_text(stop: Stopped) -> str:
     )
 
 
+def score_text(score: Score, *, confirmed: bool) -> str:
+    """Such as `0.81 [0.79, 0.83], the mean of 2 runs on fresh seeds`."""
+    if not confirmed:
+        runs = "single run" if score.runs == 1 else f"mean of {score.runs} runs"
+        return f"{number(score.mean)}, the best {runs}"
+    if score.low == score.high:
+        return f"{number(score.mean)}, and a repeat gave the same score"
+    runs = (
+        "from 1 run on a fresh seed" if score.runs == 1 else f"the mean of {score.runs} runs on fresh seeds"
+    )
+    return f"{number(score.mean)} {interval(score)}, {runs}"
+
+
+def tied_text(ids: Sequence[str]) -> str:
+    return f"the winner cannot be told from {', '.join(ids)}" if ids else ""
+
+
+def start_text(start: StartPoint, winner: str | None, beats_start: bool | None) -> str:
+    """How the winner compares with the start point."""
+    if start.id == winner:
+        return "the start point is the winner: nothing better was found"
+    if start.score is None or start.gain is None:
+        return f"the start point, {start.id}, has no score to compare with"
+    verb = {True: "beats", False: "does not beat", None: "is not shown to beat"}[beats_start]
+    spread = "" if start.gain.low == start.gain.high else f" {interval(start.gain, '+')}"
+    return (
+        f"the winner {verb} the start point, {start.id}, which scores {number(start.score.mean)}: "
+        f"a gain of {number(start.gain.mean, '+')}{spread}"
+    )
+
+
+def extra_runs_text(history: History) -> str:
+    """What `repeats` and `confirm` add to the budget, as the end of a sentence."""
+    campaign, runs = history.campaign, confirmation_runs(history)
+    repeats = f"; each experiment runs {campaign.repeats} times" if campaign.repeats > 1 else ""
+    if history.inherits or campaign.is_study:
+        return repeats
+    if campaign.confirm is None and (campaign.budget.time or not campaign.budget.experiments):
+        return f"{repeats}; within it, up to a quarter as many runs again confirm the winner"
+    more = "1 more run confirms" if runs == 1 else f"up to {runs:,} more runs confirm"
+    return f"{repeats}; {more} the winner" if runs else repeats
+
+
+def _change_text(history: History, change: Changed) -> str | None:
+    if not change.what:
+        return "the files have changed back, so earlier scores count again" if history.has_scores else None
+    count = sum(not each.is_current for each in history.experiments.values())
+    again = "run" if history.trains_again_after_a_change else "validated"
+    effect = f"; the scores of {experiments_text(count)} are outdated, so the best are {again} again"
+    return f"changed: {', '.join(change.what)}{effect if count else ''}"
+
+
 def narrate(history: History, event: Event) -> str | None:
     """One line of progress, for an entry that `history` has just taken."""
     match event:
@@ -99,7 +155,12 @@ def narrate(history: History, event: Event) -> str | None:
             resuming = f"resuming after {experiments_text(len(history.experiments))}"
             doing = resuming if history.proposals else verb
             data = f", on {counts_text(event.counts)} items" if event.counts else ""
-            return f"{campaign.name}: {doing}, with a budget of {budget_text(campaign.budget)}{data}"
+            budget = f"{budget_text(campaign.budget)}{data}{extra_runs_text(history)}"
+            return f"{campaign.name}: {doing}, with a budget of {budget}"
+        case Changed():
+            return _change_text(history, event)
+        case Proposed(repeat="choose" | "score" as purpose):
+            return f"{event.id} started   on a fresh seed, to {purpose} the winner"
         case Proposed(rerun_of=str()):
             return f"{event.id} started   as a {event.source}"
         case Proposed() if not history.inherits:
@@ -109,6 +170,9 @@ def narrate(history: History, event: Event) -> str | None:
             return (
                 f"{event.id} started   on trace {event.trace} {origin}  {params_text(event.params)}".rstrip()
             )
+        case Recorded() if event.id in history.repeats:
+            outcome = f"failed    {error_summary(event.error)}" if event.error else ""
+            return f"{event.id} {outcome or f'scored    {number(event.score)}'}"
         case Recorded() if event.id in history.reruns:
             return f"{event.id} {rerun_text(history, event.id)}"
         case Recorded(status="stopped"):
@@ -128,7 +192,11 @@ def narrate(history: History, event: Event) -> str | None:
             return "  ".join(filter(None, (*parts, breach or metrics, lead)))
         case Freed():
             which = ", ".join(event.experiments) if len(event.experiments) < 9 else len(event.experiments)
-            return f"checkpoints pruned: {which}; {spell_bytes(event.size)} freed"
+            return f"checkpoints pruned: {which}" + (
+                f"; {spell_bytes(event.size)} freed" if event.size else ""
+            )
+        case Chosen(score=Score() as score):
+            return f"{event.winner} wins, with {score_text(score, confirmed=True)}"
         case Chosen() if not event.scores:
             return f"{event.winner} wins, with the best validation score"
         case Chosen():
@@ -141,16 +209,14 @@ def narrate(history: History, event: Event) -> str | None:
 
 
 def rerun_text(history: History, id: str) -> str:
-    """A recorded rerun's score beside the original's, or a repeat's beside the mean."""
+    """A recorded rerun's score beside the original's."""
     rerun = history.records[id]
     original = history.experiments[str(rerun.proposal.rerun_of)]
     now, then = (
         f"failed ({error_summary(each.error)})" if each.error else f"scored {number(each.score)}"
-        for each in (rerun.result, original.result)
+        for each in (rerun.runs[0], original.runs[0])
     )
-    if rerun.proposal.repeat:
-        return f"{now}, and the mean of {original.id} is now {number(original.score)}"
     gain = rerun.result.gain
     same = gain.mean == 0 if gain else rerun.merit is None and original.merit is None
-    code = "" if rerun.code == original.code else ", under other code"
+    code = "" if rerun.code == original.runs[0].version else ", under other code"
     return f"{now}, and {original.id} {then}{code}: {'reproduced' if same else 'not reproduced'}"

@@ -8,11 +8,11 @@ from branchwork.config.plugins import build, find_class
 from branchwork.config.space import Params, Space, check_some_params, same
 from branchwork.config.space_changes import trace_values
 from branchwork.errors import BranchworkError, UserError
-from branchwork.ledger.events import Phase, Proposed, Purpose
+from branchwork.ledger.events import Phase, Proposed
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
-from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import has_room_to_repeat
+from branchwork.search.repeats import awaits_new_scores, due_repeat, first_seed, repeat_of
 from branchwork.search.schedulers import build_scheduler
 from branchwork.search.strategy import Child, Merge, Repeat, Root, ScoresOf, SearchView, Strategy, next_id
 
@@ -60,7 +60,9 @@ def next_slot(
     Raises:
         UserError: The strategy raised, or decided what cannot be done.
     """
-    if not has_room_to_repeat(history, history.campaign.budget, clock):
+    if due := due_repeat(history):
+        return due
+    if awaits_new_scores(history) or not has_room_to_repeat(history, history.campaign.budget, clock):
         return None
     view = SearchView(history, clock, scores_of)
     try:
@@ -103,28 +105,10 @@ def slot_of(history: History, decision: Root | Child | Merge) -> Slot:
         id=id,
         trace=trace,
         parents=tuple(parent.id for parent in parents),
-        seed=derive_seed(history.campaign.seed, "train", id),
+        seed=first_seed(history, id),
         phase=decision.phase,
         fixed=given,
     )
-
-
-def rerun_of(history: History, id: str) -> Proposed:
-    """The entry that runs an experiment again with the same seed.
-
-    Its id is the original's with a suffix, since the ids of later experiments decide their seeds.
-    """
-    number = next(n for n in range(1, len(history.reruns) + 2) if f"{id}-r{n}" not in history.reruns)
-    return history.proposals[id].replace(
-        id=f"{id}-r{number}", source=f"rerun of {id}", token=None, rerun_of=id
-    )
-
-
-def repeat_of(history: History, id: str, purpose: Purpose) -> Proposed:
-    """The entry that gives an experiment one more run, with a fresh seed."""
-    rerun = rerun_of(history, id)
-    seed = derive_seed(history.campaign.seed, "train", rerun.id)
-    return rerun.replace(seed=seed, source=f"repeat of {id}", repeat=purpose)
 
 
 def can_merge(space: Space, one: Experiment, other: Experiment) -> bool:

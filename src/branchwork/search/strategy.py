@@ -91,7 +91,7 @@ class SearchView:
         return self._history.can_win(experiment)
 
     def is_pruned(self, experiment: Experiment) -> bool:
-        """Whether the campaign's `keep` key has deleted its checkpoint."""
+        """Whether its checkpoint has been pruned."""
         return experiment.id in self._history.freed
 
     def item_merits(self, id: str) -> list[float]:

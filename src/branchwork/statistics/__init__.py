@@ -5,6 +5,8 @@ None where there is too little to tell.
 """
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +19,26 @@ ALPHA = 0.05
 FEWEST = 5
 """With fewer values, no interval holds its 95% unless they are known to be normal."""
 _ROUNDING = 1e-12
+
+
+class Noise(NamedTuple):
+    """How much runs of one experiment differ."""
+
+    variance: float
+    freedom: int
+    """The degrees of freedom behind it; with 0, nothing is known."""
+
+    def margin(self, *runs: int) -> float:
+        """Half the 95% interval of a mean of that many runs, or of the difference of two such means."""
+        return t_critical(self.freedom, ALPHA) * math.sqrt(self.variance * sum(1 / each for each in runs))
+
+
+def pooled_noise(groups: Iterable[Sequence[float]]) -> Noise:
+    """From the scores of several experiments, each about its own mean. It takes the noise to be normal."""
+    repeated = [np.asarray(group, float) for group in groups if len(group) > 1]
+    squares = sum(float((differences(group, group.mean()) ** 2).sum()) for group in repeated)
+    freedom = sum(len(group) - 1 for group in repeated)
+    return Noise(squares / max(freedom, 1), freedom)
 
 
 def differences(ours: ArrayLike, theirs: ArrayLike) -> NDArray[np.float64]:

@@ -40,8 +40,11 @@ class Checkpoints:
         """Raises `StoreError` if the list of files is missing or damaged."""
         return self.trees.load(f"{experiment}.{stage}.{attempt}", digest)
 
+    def is_pruned(self, experiment: str, stage: Stage = "train") -> bool:
+        return self._store.size(self._keys.stage(experiment, stage).pruned) is not None
+
     def refuse_if_pruned(self, experiment: str, stage: Stage = "train") -> None:
-        if self._store.size(self._keys.stage(experiment, stage).pruned) is not None:
+        if self.is_pruned(experiment, stage):
             raise CheckpointPruned(
                 f"the checkpoint of {experiment} was pruned; its scores, params and log are kept"
             ) from None

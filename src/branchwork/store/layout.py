@@ -229,5 +229,9 @@ class CampaignKeys:
     def lease(self, number: int) -> str:
         return f"{self.leases}/{number:08}.json"
 
+    def version(self, name: str) -> str:
+        """What the runs of one version have read."""
+        return f"{self.root}/versions/{name}.json"
+
     def stage(self, experiment: str, stage: Stage) -> StageKeys:
         return StageKeys(f"{self.experiments}/{experiment}/{stage}")

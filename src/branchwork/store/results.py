@@ -22,7 +22,7 @@ class StageResult(Stored):
     request: str = ""
     """The digest of the request that this answers. Format 1 has none."""
     code: str = ""
-    """A hash of the code that ran."""
+    """The part of its version that is not in `reads`."""
     reads: Reads = Reads()
     """What the workload read or loaded."""
     error: str | None = None

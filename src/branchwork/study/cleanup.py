@@ -1,6 +1,7 @@
 """Freeing space: pruning the checkpoints that a campaign can no longer use."""
 
 from collections import defaultdict
+from functools import partial
 from heapq import nlargest
 from itertools import islice
 
@@ -8,10 +9,12 @@ from branchwork.ledger.events import Freed
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
 from branchwork.search.planning import STRATEGIES
+from branchwork.search.repeats import FINALISTS
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints, Pruned
+from branchwork.study.ranking import contenders
 from branchwork.study.study import Study
-from branchwork.study.winner import FINALISTS
+from branchwork.study.winner import finalists
 
 _BUILD_ON_HEADS = ("auto", "round-robin", "softmax", "ucb", "random")
 """The schedulers that pick a trace. Any other may choose any successful experiment as a parent."""
@@ -26,29 +29,35 @@ def prunable(history: History, best: int = 0) -> set[str]:
     needed = _possible_winners(history) | _possible_parents(history) | {e.id for e in history.top(best)}
     if history.opened.keep_baseline:
         needed |= set(islice(history.proposals, 1))
-    return (before_the_fresh_start | history.records.keys()) - needed
+    needed |= {run for id in needed & history.experiments.keys() if (run := history.checkpoint_of(id))}
+    return (before_the_fresh_start | history.records.keys() | history.repeats.keys()) - needed
 
 
 def _possible_winners(history: History) -> set[str]:
-    """The code and the usual number of scores can change, so each comparable group keeps its best."""
+    """The version and the usual number of scores can change, so each comparable group keeps its best."""
     alike: dict[object, list[Experiment]] = defaultdict(list)
     for each in history.experiments.values():
         if each.merit is not None:
-            alike[each.version, each.result.count, history.can_win(each)].append(each)
+            alike[each.outdated_by, each.result.count, history.can_win(each)].append(each)
     # With several objectives, the user may prefer any trade-off to the best score.
     # Under a user's strategy, a repeat may lift any experiment to the top.
     any_may_win = history.campaign.objectives or history.campaign.search.strategy_kind not in STRATEGIES
     places = len(history.experiments) if any_may_win else FINALISTS
     leaders = {each.id for group in alike.values() for each in nlargest(places, group, key=by_merit)}
-    chosen = [history.chosen.winner] if history.chosen else []
-    return leaders | {*chosen, *(winner for winner, _ in history.looks)}
+    winners = {history.last_winner, *(winner for winner, _ in history.looks)}
+    return leaders | {*_leader(history), *filter(None, winners)}
+
+
+def _leader(history: History) -> list[str]:
+    """Where runs are noisy, the one that is expected to be best need not have one of the best scores."""
+    return [each.experiment.id for each in contenders(history)[:1]] if history.confirmation else []
 
 
 def _possible_parents(history: History) -> set[str]:
     search = history.campaign.search
     if not history.passes_parents:
         return set()
-    running = [*history.in_flight, *(history.reruns.keys() - history.records.keys())]
+    running = [*history.in_flight, *(id for id in history.reruns if not history.is_recorded(id))]
     parents = {parent for id in running for parent in history.proposal(id).parents}
     if search.is_adaptive and not history.inherits:
         return parents
@@ -68,6 +77,31 @@ def prune_campaign(store: Store, history: History, *, best: int = 0, dry_run: bo
     """
     checkpoints = Checkpoints(store, history.campaign.name)
     return checkpoints.prune(prunable(history, best), format_1=history.first_format == 1, dry_run=dry_run)
+
+
+def note_pruned(study: Study) -> bool:
+    """Enter in the ledger which possible winners and parents `prune` has freed. True if there were any.
+
+    Other constraints or another strategy may call for a checkpoint that was not needed when it was pruned.
+    """
+    history, checked = study.history, set[str]()
+    checkpoints, before = Checkpoints(study.ledger.store, history.campaign.name), len(history.freed)
+    while ids := _next_to_be_used(history) - checked:
+        checked |= ids
+        if pruned := sorted(filter(checkpoints.is_pruned, ids)):
+            study.write(partial(_freed, pruned))
+    return len(history.freed) > before
+
+
+def _freed(ids: list[str], _: History) -> Freed:
+    return Freed(experiments=ids)
+
+
+def _next_to_be_used(history: History) -> set[str]:
+    ids = {*_leader(history), *(each.id for each in finalists(history))}
+    if history.inherits:
+        ids |= {trace.head.id for trace in history.traces.values() if trace.head}
+    return {run for id in ids if (run := history.checkpoint_of(id))}
 
 
 class Keeper:

@@ -37,7 +37,7 @@ def _beside_the_original(
 ) -> Recorded:
     """A rerun passes no gate. It is `rejected` in that it never becomes a parent or the winner itself."""
     recorded = Recorded(id=id, status="rejected", score=mean(scores), count=len(scores))
-    if history.experiments[original].merit is None:
+    if history.reruns[id].repeat or history.experiments[original].merit is None:
         return recorded
     theirs = scores_of(original)
     return recorded.replace(gain=gain_over(history, scores, theirs), paired=len(theirs) == len(scores))
@@ -49,7 +49,7 @@ def _judge(
     """Accept an experiment if it beats the best of its trace, as surely as the campaign demands.
 
     One with fewer scores than the others is rejected, since it may have left out the hard items, and so is
-    one whose `metrics` break a constraint. No gain is claimed over an experiment that other code has scored.
+    one whose `metrics` break a constraint. No gain is claimed over a score from before a change.
     """
     proposal, score = history.proposals[id], mean(scores)
     trace = history.traces[proposal.trace]
@@ -58,10 +58,10 @@ def _judge(
     outcome = Recorded(id=id, status="rejected", score=score, count=len(scores))
     if rival is None:
         wins = True
-    elif rival.code != code:
-        wins = history.merit(score) > by_merit(rival)
+    elif rival.outdated_by != history.versions.outdated.get(code):
+        wins = history.merit(score) > by_merit(rival) if history.inherits else not rival.is_current
     else:
-        theirs = scores_of(rival.id)
+        theirs = scores_of(rival.counted[0].id)
         gain = gain_over(history, scores, theirs)
         outcome = outcome.replace(gain=gain, paired=len(scores) == len(theirs))
         wins = len(theirs) < expected or (gain.mean > 0 and _is_sure(history, scores, theirs))

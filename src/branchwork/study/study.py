@@ -21,6 +21,7 @@ from branchwork.store.progress import Curves, load_curves
 from branchwork.store.results import StageResult, validation_scores
 from branchwork.study.advice.advisor import Advisor
 from branchwork.study.advice.given import PlacedAdvice, traces_for
+from branchwork.study.confirmation import next_confirmation
 from branchwork.study.early_stopping import Reviewer
 from branchwork.study.gate import record_of
 
@@ -82,14 +83,11 @@ class Study:
     def advisor(self) -> Advisor:
         return self._given_advisor or Advisor(self.history.campaign, self.ledger.store, self._folder)
 
-    def ask(self, code: str = "") -> Proposed | None:
+    def ask(self) -> Proposed | None:
         """Enter the next experiment or repeat in the ledger. None if nothing may start now.
 
         The agent is asked first, and its answer is appended afterwards, so a slow agent holds up no other
         writer. The answer stands even if others have written meanwhile, unless it no longer fits.
-
-        Args:
-            code: The version that will run it.
 
         Raises:
             UserError: An agent or the strategy has failed.
@@ -97,19 +95,18 @@ class Study:
         with self._asking:
             while True:
                 with self.lock:
-                    if (planned := self._plan()) is None:
-                        return None
+                    planned = self._plan()
                     seen = _Seen(self.history.last, self.history.campaign, self.history.numbered)
                     question = (
                         self.advisor.question(self.history, planned) if isinstance(planned, Slot) else None
                     )
                 if isinstance(planned, Proposed):
-                    proposal = self.write(partial(_repeat_if_current, planned.replace(code=code), seen))
+                    proposal = self.write(partial(_repeat_if_current, planned, seen))
                 elif question and (advice := question()):
-                    proposal = self.write(partial(self._proposal, planned, advice, code, seen))
+                    proposal = self.write(partial(self._proposal, planned, advice, seen))
                     self.advisor.name_answer(advice, proposal.id if proposal else None)
                 else:
-                    return None
+                    return self.write(lambda history: next_confirmation(history, self._clock()))
                 if proposal:
                     self.advisor.save_streams()
                     self.advisor.report_if_due()
@@ -122,7 +119,7 @@ class Study:
         """
 
         def judge(history: History) -> Recorded | None:
-            is_open = id not in history.records and id not in history.given_up
+            is_open = not history.is_recorded(id) and id not in history.given_up
             is_known = id in history.in_flight or id in history.reruns
             return record_of(history, id, result, self._scores_of) if is_open and is_known else None
 
@@ -181,7 +178,7 @@ class Study:
         return next_slot(self.history, self._strategy[1], self._clock(), self._scores_of)
 
     def _proposal(
-        self, planned: Slot, advice: PlacedAdvice, code: str, seen: _Seen, history: History
+        self, planned: Slot, advice: PlacedAdvice, seen: _Seen, history: History
     ) -> Proposed | None:
         """`advice` as the next entry. None if what others have written since `seen` rules it out."""
         slot = advice.slot
@@ -196,7 +193,9 @@ class Study:
             if is_taken or advice.token or slot != planned:
                 return None
             slot = now
-        return slot.filled(advice.params, source=advice.source, token=advice.token, code=code)
+        return slot.filled(
+            advice.params, source=advice.source, token=advice.token, code=history.versions.code
+        )
 
 
 def _repeat_if_current(repeat: Proposed, seen: _Seen, history: History) -> Proposed | None:

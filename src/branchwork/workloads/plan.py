@@ -56,9 +56,9 @@ class Plan:
     inputs: Mapping[str, Path] | None = None
     """If given, stages run in a copy of the campaign's folder that lacks these large files, named by path."""
     code: tuple[str, ...] = ()
-    """A command line. The files and modules that it names count as code, like the campaign's folder."""
+    """A command line. The files that it names are part of each run's version, as are all that it reads."""
     code_hash: str | None = None
-    """The version of its code, where the files do not tell it."""
+    """Joins each run's version, for whatever could change a score and is in no file."""
     command: tuple[str, ...] = ()
     """A program that does the stages by the `command` contract, in place of the class's methods."""
     function: Callable[[TrainRequest], Any] | None = None

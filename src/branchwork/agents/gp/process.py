@@ -60,6 +60,11 @@ class GaussianProcess:
             shifts[rows], explained[rows] = between @ self._weights, np.einsum("ij,ij->i", whitened, whitened)
         return mean + shifts, np.sqrt(np.maximum(signal - explained, 1e-12))
 
+    def left_out(self) -> tuple[Array, Array]:
+        """The mean and the variance of each observation, given all the others (equation 5.12)."""
+        precisions = (self._whitener**2).sum(axis=0)
+        return self._targets - self._weights / precisions, 1 / precisions
+
     def believing(self, features: Array) -> "GaussianProcess":
         """The process as if these points had scored as expected ("kriging believer").
 

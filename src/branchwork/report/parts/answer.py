@@ -6,7 +6,7 @@ from branchwork.charts import Axis, linear
 from branchwork.ledger.events import Estimate
 from branchwork.ledger.history import History
 from branchwork.report.status import Status
-from branchwork.report.wording import number
+from branchwork.report.wording import number, score_text, start_text, tied_text
 
 _VERDICTS = {
     "better": "It beats {}.",
@@ -20,6 +20,8 @@ class Answer(NamedTuple):
     headline: str
     verdict: str
     """How the winner compares with the baselines, in sentences."""
+    trust: list[str]
+    """Sentences on where the winner's validation score comes from, and on its closest rivals."""
     scale: Axis | None
     """Spans the final scores and their intervals."""
 
@@ -29,7 +31,19 @@ def answer_of(history: History, status: Status) -> Answer:
     for name, baseline in status.baselines.items():
         rivals[verdict_on(baseline.gain)].append(name)
     sentences = [_VERDICTS[verdict].format(_listed(names)) for verdict, names in rivals.items() if names]
-    return Answer(_headline(history, status), " ".join(sentences), _scale(status))
+    return Answer(_headline(history, status), " ".join(sentences), _trust(history, status), _scale(status))
+
+
+def _trust(history: History, status: Status) -> list[str]:
+    if not status.winner or not status.score:
+        return []
+    facts = (
+        not history.inherits
+        and f"its validation score is {score_text(status.score, confirmed=status.confirmed)}",
+        tied_text(status.tied),
+        status.start and start_text(status.start, status.winner, status.beats_start),
+    )
+    return [f"{fact[0].upper()}{fact[1:]}." for fact in facts if fact]
 
 
 def verdict_on(gain: Estimate) -> str:
@@ -46,7 +60,7 @@ def _headline(history: History, status: Status) -> str:
     if status.winner and status.held_out:
         return f"{status.winner} was chosen, and has no test score yet"
     if status.winner:
-        score = status.test.mean if status.test else history.experiments[status.winner].score
+        score = status.test.mean if status.test and not status.confirmed else status.best_score
         return f"{status.winner} {verb}, with a validation score of {number(score)}"
     if status.best:
         return f"{status.best} leads so far, with {number(status.best_score)} on validation"

@@ -58,6 +58,8 @@ def columns_of(history: History) -> list[Column]:
         "status": lambda _, result: Cell(result.status if result else "unfinished"),
         "score": lambda _, result: _value(result.score) if result and result.score is not None else Cell(),
     }
+    if history.repeats:
+        own["runs"] = partial(_runs, history)
     if builds_on:
         own["gain"] = _gain
         own["trace"] = lambda proposal, _: _value(proposal.trace)
@@ -71,9 +73,8 @@ def columns_of(history: History) -> list[Column]:
         )
     if any(result.cost for result in results):
         columns.append(Column("cost", "cost", lambda _, result: _value(result.cost) if result else Cell()))
-    if len(history.codes) > 1:
-        versions = {code: version for version, code in enumerate(history.codes, 1)}
-        columns.append(Column("code", "code version", partial(_version, versions)))
+    if history.versions.outdated:
+        columns.append(Column("code", "code version", partial(_version, history)))
     return [*columns, Column("time", "time", _time), Column("source", "proposed by", _source)]
 
 
@@ -130,9 +131,14 @@ def _gain(_: Proposed, result: Recorded | None) -> Cell:
     return Cell(text, gain.mean, verdict_on(gain), interval(gain, "+") or "too few scores for an interval")
 
 
-def _version(versions: dict[str, int], proposal: Proposed, result: Recorded | None) -> Cell:
-    code = (result.code if result else "") or proposal.code
-    return _value(versions[code])._replace(hint=code) if code in versions else Cell(hint=code)
+def _version(history: History, proposal: Proposed, _: Recorded | None) -> Cell:
+    if (recorded := history.records.get(proposal.id)) is None or recorded.merit is None:
+        return Cell()
+    return _value(history.versions.number(recorded.code))._replace(hint=recorded.code)
+
+
+def _runs(history: History, proposal: Proposed, _: Recorded | None) -> Cell:
+    return _value(len(recorded.runs)) if (recorded := history.records.get(proposal.id)) else Cell()
 
 
 def _time(_: Proposed, result: Recorded | None) -> Cell:

@@ -23,6 +23,7 @@ from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.runtime.disks import wait_for_room
 from branchwork.search.planning import Slot
+from branchwork.search.repeats import lacks_repeats
 from branchwork.store import Store
 from branchwork.store.requests import Pace
 from branchwork.store.results import validation_scores
@@ -36,7 +37,7 @@ from branchwork.study.advice.given import (
     slot_for,
 )
 from branchwork.study.advice.inbox import Inbox
-from branchwork.study.advice.observations import in_flight, observation_of, parent_of
+from branchwork.study.advice.observations import in_flight, observation_of, parent_of, shifts_by_changes
 from branchwork.study.advice.supervised import SupervisedAgent
 
 REPORT_AFTER = 1.05
@@ -58,6 +59,7 @@ class Advisor:
         self._inbox = Inbox(store, campaign.name)
         self._writer = StreamWriter(store, campaign.name)
         self._stream_pace, self._belief_pace = Pace(store, _SAVE_SECONDS), Pace(store, _SAVE_SECONDS)
+        self._shifts: dict[int, float] = {}
         self._start_agents(discarded=0)
         async_agent = campaign.async_agent
         if async_agent and ":" not in async_agent.kind:  # a user's own class may exist only on the worker
@@ -141,17 +143,21 @@ class Advisor:
         is_misled = self._told_of_parents and not history.inherits and self._agent.name in PROPOSERS
         was, self._campaign = self._campaign, history.campaign
         has_changed = was is not self._campaign and _for_agents(was) != _for_agents(self._campaign)
-        if self._discarded != history.discarded or is_misled or has_changed:
+        shifts = self._shifts_now(history)
+        if self._discarded != history.discarded or is_misled or has_changed or shifts != self._shifts:
             self._start_agents(history.discarded)
+        self._shifts = shifts
         if self._campaign.is_study and self._shared_since is None:
             self._shared_since = history.opened_at
             for agent in self._agents:
                 self._writer.share(agent.recorder.runs[0], self._shared_since)
         news = islice(reversed(history.experiments.values()), len(history.experiments) - self._told)
         for experiment in reversed(list(news)):
-            if observation := observation_of(
-                history, experiment, self._estimator.score_of(history, experiment)
-            ):
+            if lacks_repeats(history, experiment):
+                break
+            if (score := self._estimator.score_of(history, experiment)) is not None:
+                score += shifts.get(history.versions.number(experiment.code), 0)
+            if observation := observation_of(history, experiment, score):
                 context = observation.context.model_copy(update={"scores": self._item_scores(experiment)})
                 self._told_of_parents |= context.parent is not None
                 for agent in self._agents:
@@ -160,6 +166,12 @@ class Advisor:
                             observation if agent is self._agent else observation._replace(context=context)
                         )
             self._told += 1
+
+    def _shifts_now(self, history: History) -> dict[int, float]:
+        """They are kept as they are while any run that may move them is in flight."""
+        if self._agent.name not in PROPOSERS or history.inherits:
+            return {}
+        return self._shifts if history.repeats_in_flight else shifts_by_changes(history)
 
     def _item_scores(self, experiment: Experiment) -> tuple[float, ...]:
         if not self._observers or experiment.merit is None:
@@ -171,7 +183,7 @@ class Advisor:
             return ()
 
     def _for_the_agent(self, history: History, slot: Slot) -> Question:
-        agent, pending = self._agent, in_flight(history)
+        agent, pending = self._agent, in_flight(history, self._told)
         missed = self._missed_asks(history) if agent.needs_replay else []
         if isinstance(listed := agent.recorder.agent, Sequential):
             if (point := listed.peek(Context(fixed=slot.fixed, pending=pending))) is None:

@@ -1,7 +1,10 @@
 """Translates the ledger's experiments into the arguments of an agent's `tell` and `ask`."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
+from statistics import fmean
 
 from branchwork.agents.protocol import Context, Observation, Parent, Pending, identity
 from branchwork.config.space import Params
@@ -33,10 +36,25 @@ def observation_of(history: History, experiment: Experiment, score: float | None
     return None if x is None else Observation(x, score, context)
 
 
-def in_flight(history: History) -> tuple[Pending, ...]:
-    """The experiments that are proposed and not yet recorded, if they lie in the space."""
+def shifts_by_changes(history: History) -> dict[int, float]:
+    """By the number of each change: what to add to the scores from before it, to compare them with new ones.
+
+    It is the mean difference in the experiments that have been run again, where that is not 0.
+    """
+    outdated, gaps = history.versions.outdated, defaultdict[int, list[float]](list)
+    for each in history.experiments.values() if outdated else ():
+        if each.is_current and (now := each.scores("search")):
+            for run in each.runs:
+                if run.score is not None and run.purpose == "search" and run.version in outdated:
+                    gaps[outdated[run.version]].append(fmean(now) - run.score)
+    return {change: shift for change, each in gaps.items() if (shift := fmean(each))}
+
+
+def in_flight(history: History, told: int | None = None) -> tuple[Pending, ...]:
+    """The experiments in the space that are not yet recorded, or not among the first `told` that were."""
+    untold = islice(reversed(history.experiments), 0 if told is None else len(history.experiments) - told)
     pending = []
-    for proposal in (history.proposals[id] for id in history.in_flight):
+    for proposal in (history.proposals[id] for id in (*untold, *history.in_flight)):
         x, outside = _point_of(history, proposal.params)
         if x is not None and not outside:
             pending.append(Pending(x=x, parent=parent_of(history, proposal.parents)))

@@ -1,0 +1,153 @@
+"""A run's version, made from what it read, and the check of earlier versions against the files."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from logging import getLogger
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from branchwork.campaign.prepare import Setup
+from branchwork.errors import StoreError
+from branchwork.ledger.events import Changed
+from branchwork.ledger.history import History
+from branchwork.reads.fingerprints import file_now, library_now
+from branchwork.reads.model import Reads
+from branchwork.runtime.processes import SOURCE_SUFFIXES
+from branchwork.store.layout import CampaignKeys
+from branchwork.store.results import StageResult
+
+_CODE, _LIBRARY = "the workload's code", "the library "
+"""With the paths of files, these name the parts of a version."""
+_PREFIX = "v-"
+_MOST_NAMED = 5
+_MOST_STATES = 5
+"""A file that is not code and has had this many contents in one run of a driver is taken to be a log."""
+
+
+class Version(Reads):
+    """What the store keeps under a version's name."""
+
+    code: str = ""
+    """The part that the workload's plan gives."""
+
+    @property
+    def parts(self) -> dict[str, str]:
+        libraries = {f"{_LIBRARY}{name}": fingerprint for name, fingerprint in self.libraries.items()}
+        return {_CODE: self.code, **self.files, **libraries}
+
+
+class VersionCheck:
+    """One for each run of a driver."""
+
+    def __init__(self, setup: Setup, history: History) -> None:
+        self._setup, self._history, self._keys = setup, history, CampaignKeys(setup.campaign.name)
+        self._known: dict[str, Version] = {}
+        self._is_local = all(executor.capabilities.local for executor in setup.executors.values())
+        self._seen: dict[str, str] = {}
+        """The present fingerprint of each part that stages get from a copy, or on another machine."""
+        self._states: dict[str, set[str]] = defaultdict(set)
+        self._never_at_rest: set[str] = set()
+
+    def save(self, result: StageResult, *, is_new: bool = False) -> str:
+        """The name of a run's version, which is then in the store.
+
+        `is_new` says that this driver started the run, so that it shows what a stage reads now.
+        """
+        if result.reads == Reads():
+            return result.code
+        version = Version(**dict(result.reads), code=result.code)
+        name = _digest([version.parts, sorted(version.outputs)])
+        if name not in self._known:
+            self._setup.store.put(self._keys.version(name), version.model_dump_json().encode())
+        self._known[name] = version
+        if is_new:
+            self._seen |= version.parts
+        return name
+
+    def change(self, *more: str) -> Changed | None:
+        """The entry that says what has changed, if the ledger does not say so yet.
+
+        It covers the versions that have given a score, and `more`.
+        """
+        recorded = self._history.versions
+        present, stale = self._compare([*recorded.scored, *more])
+        outdated = [name for name, parts in stale.items() if parts]
+        differing = sorted({part for parts in stale.values() for part in parts} - {_CODE})
+        state = [self._setup.code, {part: present[part] for part in differing}]
+        code = _digest(state) if differing else self._setup.code
+        if code == recorded.code and {*outdated} == recorded.outdated.keys():
+            return None
+        news = [name for name in outdated if name not in recorded.outdated] or outdated
+        what = sorted({part for name in news for part in stale[name]})[:_MOST_NAMED]
+        return Changed(code=code, outdated=outdated, what=what)
+
+    def differ(self, versions: Iterable[str]) -> bool:
+        """Whether any of these no longer matches."""
+        return any(self._compare(versions)[1].values())
+
+    def _compare(self, names: Iterable[str]) -> tuple[dict[str, str], dict[str, list[str]]]:
+        """The present fingerprint of each part, and for each version the parts that do not match it."""
+        versions = {name: self._load(name) for name in names}
+        newest = {part: (was, each) for each in versions.values() for part, was in each.parts.items()}
+        outputs = {path for each in self._known.values() for path in each.outputs}
+        present = {part: self._now(part, *newest[part]) for part in newest.keys() - outputs}
+        self._count_states(present)
+        present = {part: now for part, now in present.items() if part not in self._never_at_rest}
+        return present, {
+            name: [part for part, was in version.parts.items() if present.get(part, was) != was]
+            for name, version in versions.items()
+        }
+
+    def _now(self, part: str, newest: str, version: Version) -> str:
+        """`newest` is the part's fingerprint in `version`, the latest that has it."""
+        setup = self._setup
+        if part == _CODE:
+            return setup.code
+        if not self._is_local and (part.startswith(_LIBRARY) or Path(part).is_absolute()):
+            return self._seen.get(part, newest)
+        if part.startswith(_LIBRARY):
+            return library_now(part.removeprefix(_LIBRARY), version.library_folders)
+        inputs = setup.plan.inputs
+        in_place = inputs is None or Path(part).is_absolute() or any(map(Path(part).is_relative_to, inputs))
+        if self._is_local and in_place:
+            return file_now(part, newest, setup.folder)
+        if part not in self._seen:  # the copy is made once, and sees no later edit
+            self._seen[part] = file_now(part, newest, setup.folder)
+        return self._seen[part]
+
+    def _count_states(self, present: dict[str, str]) -> None:
+        for part, fingerprint in present.items():
+            self._states[part].add(fingerprint)
+            is_code = part == _CODE or part.lower().endswith(SOURCE_SUFFIXES)
+            if len(self._states[part]) >= _MOST_STATES and not is_code and part not in self._never_at_rest:
+                self._never_at_rest.add(part)
+                message = "%s keeps changing as the campaign runs, so it no longer counts as a change"
+                getLogger(__name__).warning(message, part)
+
+    def _load(self, name: str) -> Version:
+        """A version with no list of files is the plan's part alone, or a hash from format 1 or 2."""
+        if name not in self._known:
+            store, key = self._setup.store, self._keys.version(name)
+            content = store.get(key) if name.startswith(_PREFIX) else Version(code=name).model_dump_json()
+            try:
+                self._known[name] = Version.model_validate_json(content or b"")
+            except ValidationError:
+                raise StoreError(f"the version {store.url}/{key} is missing or damaged") from None
+        return self._known[name]
+
+
+def combined(earlier: Reads, later: Reads) -> Reads:
+    """Of two stages of one run. If a file changed between them, the run counts as having read the old one."""
+    return Reads(
+        files=later.files | earlier.files,
+        libraries=later.libraries | earlier.libraries,
+        library_folders=tuple(dict.fromkeys((*earlier.library_folders, *later.library_folders))),
+        outputs=tuple(dict.fromkeys((*earlier.outputs, *later.outputs))),
+    )
+
+
+def _digest(value: object) -> str:
+    return _PREFIX + hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
