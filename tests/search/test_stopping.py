@@ -263,3 +263,12 @@ def test_a_real_process_is_ended(tmp_path):
     (tmp_path / "campaign.yaml").write_text(json.dumps(campaign))
     status = api.run(tmp_path / "campaign.yaml", store=tmp_path / "store")
     assert (status.accepted, status.stopped, status.failed, status.winner) == (1, 1, 0, "e0001")
+
+
+def test_the_metric_gets_a_curve_after_any_number_of_other_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    line = "for n in $(seq 300); do echo n$n=1; done; echo val_loss=2 acc=1"
+    workload = {"kind": "script", "run": ["sh", "-c", line], "metric": "acc"}
+    search = {"stop": {"kind": "asha", "metric": "val_loss"}}
+    api.run({"name": "c", "workload": workload, "search": search, "budget": {"experiments": 1}, "confirm": 0})
+    assert {"id": "e0001", "metric": "val_loss", "step": 1, "value": 2} in api.curves("c").to_pylist()

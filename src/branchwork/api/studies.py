@@ -189,7 +189,7 @@ class StudyClient:
             ) from None
         with self._study.lock:
             store, place = self._ledger.store, self._place(self._in_flight(trial).id)
-            add_point(curves := load_curves(store, place), at, values)
+            add_point(curves := load_curves(store, place), at, values, self.campaign.watched)
             save_curves(store, place, curves)
 
     def should_stop(self, trial: Trial | str) -> bool:

@@ -50,6 +50,7 @@ def stage_request(
         named=setup.plan.code,
         resources=getattr(campaign.resources, method),
         stoppable=stage == "train" and campaign.search.stop is not None and id not in history.reruns,
+        watched=campaign.watched,
         is_new=is_new,
         view=_view(setup, history, id, stage)
         if setup.plan.models or "propose" in setup.plan.stages

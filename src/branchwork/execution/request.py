@@ -65,6 +65,8 @@ class StageRequest(Stored):
     """If the stage spreads over several machines: the part of `resources` that its own process reserves."""
     stoppable: bool = False
     """Whether the driver may ask it to end early, so that its worker must look out for that."""
+    watched: tuple[str, ...] = ()
+    """The metrics that stopping reads, which get a curve however many others do."""
     is_new: bool = Field(False, exclude=True)
     """Whether the store is known to hold nothing of this stage. Never stored, as that may be retried."""
     view: CampaignView | None = None

@@ -102,6 +102,7 @@ class Workspace:
         }
         fields |= {name: str(seen_at / path) for name, path in paths.items()}
         fields |= stage.model_dump(include={"inactive", "inputs"})
+        fields |= {"watched": stage.watched} if stage.watched else {}
         if stage.method != "evaluate":
             fields["parents"] = [str(seen_at / "parents" / parent) for parent in stage.parents]
         if stage.view:
@@ -214,7 +215,7 @@ class Workspace:
     @property
     def _watched(self) -> list[str]:
         """The names that get a curve however many others there are."""
-        return list(filter(None, [self.request.workload.score_name]))
+        return list(filter(None, [self.request.workload.score_name, *self.request.watched]))
 
     def _last_checkpoint(self) -> float | None:
         """When `resume` was last written to. None if it is empty."""

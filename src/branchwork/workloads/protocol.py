@@ -39,6 +39,8 @@ class _Request(Frozen):
     """A folder for curves and logs, kept in the store and handed back after an interruption."""
     progress: Path | None = None
     """A file to which the stage appends lines such as {"step": 3, "val_acc": 0.91}. `report` does that."""
+    watched: tuple[str, ...] = ()
+    """The metrics whose curves `search.stop` reads."""
     cpus: float = 1
     gpus: float = 0
     campaign: CampaignView | None = None

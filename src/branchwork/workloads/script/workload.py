@@ -145,7 +145,7 @@ class Script(Frozen):
     ) -> dict[str, float]:
         """The last value of each name that the command printed."""
         assert request.progress is not None
-        wanted, last_byte = [metric], b"\n"
+        wanted, last_byte = [metric, *request.watched], b"\n"
         with (
             request.progress.open("a", buffering=1) as progress,
             closing(CurveWriter(progress.write, wanted)) as curves,
