@@ -1,11 +1,13 @@
 """What the server answers to, and what it refuses."""
 
 import io
+import os
 import shutil
 import signal
 import socket
 import subprocess
 import tarfile
+from base64 import b64encode
 from pathlib import Path
 
 import httpx
@@ -128,6 +130,24 @@ def test_a_store_of_the_first_format_is_served(folder_store, client):
 def test_without_a_password_it_answers_only_to_the_names_of_loopback(client):
     names = ("localhost:1", "[::1]:1", "127.0.0.1", "localhost.example", "127.0.0.1.example:80")
     assert [client.get("/", headers={"Host": name}).status_code for name in names] == [200] * 3 + [403] * 2
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+@pytest.mark.parametrize(("password", "status"), [(None, "403"), ("secret", "200")])
+def test_another_user_of_the_machine_needs_a_password(folder_store, password, status):
+    with serving(folder_store, password) as url:
+        os.seteuid(65534)  # a socket belongs to the user who made it
+        try:
+            visitor = socket.socket()
+        finally:
+            os.seteuid(0)
+        with visitor:
+            visitor.connect(("127.0.0.1", httpx.URL(url).port))
+            login = b64encode(b"me:secret").decode()
+            visitor.sendall(
+                f"GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic {login}\r\n\r\n".encode()
+            )
+            assert visitor.recv(100).decode().split()[1] == status
 
 
 def test_with_a_password_every_page_asks_for_it(folder_store):

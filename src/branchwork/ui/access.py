@@ -9,6 +9,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from branchwork.ui.owners import is_another_user
+
 HEALTH = "/health"
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -21,7 +23,7 @@ _HEADERS = {
 
 
 class AccessControl:
-    """Middleware that asks for the password, or without one answers only to the names of loopback.
+    """Middleware that asks for the password, or without one answers only its own user on loopback.
 
     Any web site can point a name of its own at 127.0.0.1 (DNS rebinding), so listening there is not enough.
     """
@@ -48,9 +50,11 @@ class AccessControl:
                 return None
             challenge = {"WWW-Authenticate": 'Basic realm="Branchwork", charset="UTF-8"'}
             return PlainTextResponse("Give the password, under any user name.", 401, challenge)
-        if _names_loopback(headers.get("host", "")):
-            return None
-        return PlainTextResponse("Without a password, branchwork ui answers only to localhost.", 403)
+        if not _names_loopback(headers.get("host", "")):
+            return PlainTextResponse("Without a password, branchwork ui answers only to localhost.", 403)
+        if is_another_user(tuple(scope["client"]), tuple(scope["server"])):
+            return PlainTextResponse("Without a password, branchwork ui answers only its own user.", 403)
+        return None
 
 
 def _given_password(headers: Headers) -> bytes:

@@ -30,6 +30,7 @@ def serve(store: Store, host: str, port: int, password: str | None, announce: Ca
             build_app(ledgers, password),
             log_level="warning",
             server_header=False,
+            proxy_headers=False,  # the client's own address tells which user it is
             lifespan="off",
             ws="none",
             timeout_graceful_shutdown=2,
