@@ -3,6 +3,7 @@ import pytest
 from branchwork.config.data import Data
 from branchwork.data import read_split_dir, split_dataset
 from branchwork.data.loading import load_splits
+from branchwork.store import open_store
 
 
 @pytest.fixture
@@ -49,3 +50,22 @@ def test_pictures_may_lie_beside_each_split_s_items(save, tmp_path):
         "val": f"{tmp_path}/set/train",
         "test": f"{tmp_path}/set/test",
     }
+
+
+def test_the_files_version_follows_the_files_that_items_name_and_no_others(pictures, save, items):
+    before = split_dataset(pictures).files_version
+    save("set/labels.txt", "edited"), save("set/images/3.png", "images/3.png")
+    assert split_dataset(pictures).files_version == before
+    save("set/images/3.png", "images/4.png")
+    assert split_dataset(pictures).files_version != before
+    assert split_dataset(save("set/texts.jsonl", items)).files_version == ""
+
+
+def test_the_files_version_follows_files_on_s3(pictures, s3_url):
+    store = open_store(s3_url)
+    store.put("items.jsonl", pictures.read_bytes())
+    versions = []
+    for content in (b"one", b"one", b"two"):
+        store.put("images/3.png", content)
+        versions.append(split_dataset(f"{s3_url}/items.jsonl").files_version)
+    assert versions[0] == versions[1] != versions[2]

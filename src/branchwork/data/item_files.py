@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import cast
 
 from branchwork.data.items import Item
 from branchwork.data.sources import files_below
 from branchwork.errors import UserError
+from branchwork.reads.fingerprints import Scan
 
 _MAX_PATH = 1024
 
@@ -55,6 +57,23 @@ class ItemFiles:
             elif "/" in path and (root / path).is_dir():  # a bare word is more often a label
                 found.update(f"{path}/{below}" for below in files_below(root / path))
         return found
+
+    def fingerprint(self, items: Iterable[Item]) -> str:
+        """Changes when a file that `items` name does. Many or large files go by their sizes and times.
+
+        Empty if they name none.
+        """
+        paths = sorted(p for p in self.named_by(items) if f"{self.folder}/{p}" not in self.data_files)
+        if not paths:
+            return ""
+        if self.on_s3:
+            from branchwork.store import open_store
+            from branchwork.store.s3 import S3Store
+
+            tags = cast(S3Store, open_store(self.folder)).etags()
+            return "\0".join(f"{path}\0{tags.get(path)}" for path in paths)
+        files = {path: file.stat() for path in paths if (file := Path(self.folder, path)).is_file()}
+        return Scan(f"{self.folder}/", files, {}).fingerprint()
 
     def _all(self) -> list[str]:
         if self.on_s3:

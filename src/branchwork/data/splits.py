@@ -95,6 +95,15 @@ class Splits:
         parts = (_sha256(row.identity for row in self._rows[name]) for name in SPLIT_NAMES)
         return _sha256(part.encode() for part in parts)
 
+    @cached_property
+    def files_version(self) -> str:
+        """A suffix for a version, which changes with the files that items name. Empty if they name none."""
+        found = [
+            files.fingerprint(json.loads(row.line) for row in self._rows[name])
+            for name, files in self._files.items()
+        ]
+        return f"+{_sha256([json.dumps(found).encode()])[:8]}" if any(found) else ""
+
     def jsonl(self, name: str) -> bytes:
         """One split as JSON Lines, with no other character at which a script might see a line end."""
         text = b"\n".join([*(row.line for row in self._rows[split_name(name)]), b""])

@@ -131,6 +131,11 @@ class S3Store:
         names = (entry["Key"] for page in pages for entry in page.get("Contents", ()))
         return sorted(name.removeprefix(self._prefix) for name in names if not name.endswith("/"))
 
+    def etags(self) -> dict[str, str]:
+        """Every key, with a tag that changes when its value does."""
+        entries = (entry for page in self._pages("") for entry in page.get("Contents", ()))
+        return {entry["Key"].removeprefix(self._prefix): entry["ETag"] for entry in entries}
+
     def folders(self, prefix: str) -> list[str]:
         pages = self._pages(prefix, delimiter="/")
         return sorted(e["Prefix"].split("/")[-2] for page in pages for e in page.get("CommonPrefixes", ()))
