@@ -108,7 +108,8 @@ def curves(name: str, experiment: str | None = None, *, store: Location | None =
     from branchwork.report.tables import curves_table
 
     opened, history = read_campaign(name, store, packed=True)
-    ids = [history.proposal(experiment).id] if experiment else [*history.proposals, *history.reruns]
+    reruns = [id for id, rerun in history.reruns.items() if not rerun.repeat]
+    ids = [history.proposal(experiment).id] if experiment else [*history.proposals, *reruns]
     return curves_table(opened, history, ids)
 
 

@@ -230,8 +230,8 @@ class StudyClient:
         proposal = self._history.proposal(trial)
         if trial in self._history.given_up:
             raise UserError(f"{trial} was given up; add its params and result as a new trial")
-        if told := self._history.records.get(trial):
-            how = told.result.status if told.result.score is None else f"the score {told.result.score:g}"
+        if told := self._history.result_of(trial):
+            how = told.status if told.score is None else f"the score {told.score:g}"
             raise UserError(f"{trial} has been told already ({how})")
         return proposal
 

@@ -119,6 +119,7 @@ def _prepare(
     if plan.check:
         plan.check(Surroundings(_counts(splits), [folder / path for path in private], local))
     _check_models(plan.models, campaign.budget)
+    own_code = plan.code_hash or ("files" if plan.code else version("branchwork"))
     return Setup(
         campaign=campaign,
         folder=folder,
@@ -128,7 +129,7 @@ def _prepare(
         splits=splits,
         advisor=advisor,
         executors=executors,
-        code=plan.code_hash or ("files" if plan.code else version("branchwork")),
+        code=own_code + (splits.files_version if splits else ""),
         final_test=_final_test(plan, splits),
         private=private,
     )

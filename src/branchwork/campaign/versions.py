@@ -19,7 +19,7 @@ from branchwork.runtime.processes import SOURCE_SUFFIXES
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.results import StageResult
 
-_CODE, _LIBRARY = "the workload's code", "the library "
+_CODE, _LIBRARY = "the workload, or what it refers to", "the library "
 """With the paths of files, these name the parts of a version."""
 _PREFIX = "v-"
 _MOST_NAMED = 5

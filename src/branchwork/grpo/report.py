@@ -57,7 +57,7 @@ class Player(NamedTuple):
 
 def player_of(history: History, artifacts: Artifacts) -> Player:
     split: Stage = "test" if history.test else "val"
-    id = leader(history)
+    id = (best := leader(history)) and history.files_of(best)
     games = (id and artifacts.read(id, split, f"rollouts/{split}.parquet", read_trajectories)) or []
     solved, unsolved = ([game for game in games if game.success is outcome] for outcome in (True, False))
     options = history.campaign.workload.options

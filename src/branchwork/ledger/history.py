@@ -194,13 +194,19 @@ class History:
             raise UserError(f"the campaign has no experiment {id!r}; {known}")
         return self.proposals[id]
 
-    def is_recorded(self, id: str) -> bool:
-        """Whether an experiment, a repeat or a rerun has its result."""
-        return id in self.records or id in self.repeats
+    def result_of(self, id: str) -> Recorded | None:
+        """That of an experiment, a repeat or a rerun, once it is recorded."""
+        return self.records[id].result if id in self.records else self.repeats.get(id)
 
     def checkpoint_of(self, id: str) -> str | None:
         """The run whose checkpoint stands for an experiment: the first that gives its score and has one."""
         return next((run.id for run in self.experiments[id].measured if run.id not in self.freed), None)
+
+    def files_of(self, id: str) -> str:
+        """The run whose files and logs are shown for an experiment, or for a run that is named itself."""
+        if (experiment := self.experiments.get(id)) is None or not experiment.measured:
+            return id
+        return self.checkpoint_of(id) or experiment.measured[0].id
 
     def in_current_space(self, params: Params) -> Params | None:
         """An experiment's params as the campaign's space now has them; None if it has no place for them."""
@@ -255,7 +261,7 @@ class History:
             case Changed():
                 self.versions.change(event)
                 self._after_change()
-                self.chosen, self._evidence = None, ParentEvidence()
+                self.chosen = None
             case Proposed(rerun_of=str()):
                 self._propose_rerun(event, entry.clock)
             case Proposed():
@@ -314,6 +320,7 @@ class History:
             self._after_change()
 
     def _after_change(self) -> None:
+        before = [each.measured for each in self.experiments.values() if each.is_current]
         self._counts.clear()
         for experiment in self.experiments.values():
             now = self._update(experiment, experiment.runs)
@@ -321,7 +328,15 @@ class History:
                 self._counts[now.outdated_by][now.result.count] += 1
         self.traces = {id: trace.brought_up_to_date(self.experiments) for id, trace in self.traces.items()}
         self.best = next(iter(self._ranked()), None)
-        self.confirmation, self.is_noisy = [], None
+        current = [each for each in self.experiments.values() if each.is_current]
+        if before != [each.measured for each in current]:  # and not only what the final test reads
+            self.confirmation, self.is_noisy, self._evidence = [], None, ParentEvidence()
+            for experiment in current:
+                self._note_noise(experiment)
+
+    def _note_noise(self, experiment: Experiment) -> None:
+        if experiment.is_current and len(scores := experiment.scores()) > 1:
+            self.is_noisy = self.is_noisy or not isclose(min(scores), max(scores), rel_tol=_ROUNDING)
 
     def _free(self, ids: tuple[str, ...]) -> None:
         self.freed.update(ids)
@@ -423,8 +438,7 @@ class History:
             self.versions.add(run.version, after.id)
         if after.outdated_by != before.outdated_by:
             self._count_scores(after)
-        if after.is_current and len(scores := after.scores()) > 1:
-            self.is_noisy = self.is_noisy or not isclose(min(scores), max(scores), rel_tol=_ROUNDING)
+        self._note_noise(after)
         self.traces[proposal.trace] = self.traces[proposal.trace].brought_up_to_date(self.experiments)
         if self.best is before:
             self.best = next(iter(self.top(1)), None)

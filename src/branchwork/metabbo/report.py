@@ -54,9 +54,7 @@ def optimizer_of(history: History, artifacts: Artifacts) -> OptimizerSection:
     logs, test = artifacts.along_training("training.json", episodes), history.test
     return OptimizerSection(
         training_curve(logs, "episode", measures[-1], lambda e: e.targets_reached) if logs else None,
-        artifacts.read(history.checkpoint_of(test.winner) or test.winner, "test", "anytime.json", _anytime)
-        if test
-        else None,
+        artifacts.read(history.files_of(test.winner), "test", "anytime.json", _anytime) if test else None,
     )
 
 

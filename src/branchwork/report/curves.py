@@ -16,12 +16,15 @@ _AT_ONCE = 16
 
 
 def curves_of(store: Store, history: History, ids: Iterable[str]) -> Iterator[tuple[str, Curves]]:
-    """Each id with its curves, in order, and only a few of them in memory."""
+    """Each id with its curves, in order, and only a few of them in memory.
+
+    An experiment's are those of the run that stands for it, which after a change is not the first.
+    """
     load, rest = partial(experiment_curves, store, history.campaign.name), iter(ids)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         fetch = pool.map if is_remote(store) else map
         while batch := list(islice(rest, _AT_ONCE)):
-            yield from zip(batch, fetch(load, batch), strict=True)
+            yield from zip(batch, fetch(load, map(history.files_of, batch)), strict=True)
 
 
 def latest_values(curves: Curves) -> dict[str, float]:

@@ -10,6 +10,7 @@ from pyarrow import parquet
 
 from branchwork.errors import UserError
 from branchwork.ledger.earlier_secrets import stored_masks
+from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.report.markers import ancestry
 from branchwork.report.sections import section_of
@@ -24,22 +25,23 @@ from branchwork.store.results import fetch_checkpoint
 
 def export_campaign(store: Store, history: History, out: Path, experiment: str | None) -> Path:
     """The folder appears whole or not at all."""
-    id = _subject(history, experiment)
+    run = history.files_of(subject := _subject(history, experiment))
+    id = str(history.reruns[subject].rerun_of) if subject in history.repeats else subject
     if out.exists() and any(out.iterdir()):
         raise UserError(f"{out} is not empty; name a new folder")
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
         draft = Path(scratch) / "draft"
-        fetch_checkpoint(store, history.campaign.name, id, draft / "checkpoint")
+        fetch_checkpoint(store, history.campaign.name, run, draft / "checkpoint")
         masks = stored_masks(store, history)
         mask_fetched(
-            store, CampaignKeys(history.campaign.name).stage(id, "train"), draft / "checkpoint", masks
+            store, CampaignKeys(history.campaign.name).stage(run, "train"), draft / "checkpoint", masks
         )
         if (section := section_of(history.campaign)) and section.arrange_export:
             section.arrange_export(draft)
         documents = {
             "params": history.proposal(id).params,
-            "schedule": _schedule(history, id),
+            "schedule": _schedule(history, run),
             "experiment": history.records[id].row(),
             "campaign": _keys(history),
         }
@@ -72,16 +74,20 @@ def _schedule(history: History, id: str) -> list[dict[str, object]]:
             "params": proposal.params,
             "seed": proposal.seed,
             "root_seed": derive_seed(history.campaign.seed, "root"),
-            "code": proposal.code,
+            "code": _version(history, proposal),
         }
         for proposal in map(history.proposal, ancestry(history, id) if history.inherits else [id])
     ]
 
 
+def _version(history: History, proposal: Proposed) -> str:
+    return result.code if (result := history.result_of(proposal.id)) and result.code else proposal.code
+
+
 def _subject(history: History, experiment: str | None) -> str:
     if experiment is not None:
-        recorded = history.records.get(history.proposal(experiment).id)
-        if recorded is None or recorded.merit is None:
+        result = history.result_of(history.proposal(experiment).id)
+        if result is None or result.score is None:
             raise UserError(f"{experiment} has not succeeded, so there is nothing to export")
         return experiment
     if history.winner is None:

@@ -57,7 +57,7 @@ def _possible_parents(history: History) -> set[str]:
     search = history.campaign.search
     if not history.passes_parents:
         return set()
-    running = [*history.in_flight, *(id for id in history.reruns if not history.is_recorded(id))]
+    running = [*history.in_flight, *(id for id in history.reruns if not history.result_of(id))]
     parents = {parent for id in running for parent in history.proposal(id).parents}
     if search.is_adaptive and not history.inherits:
         return parents

@@ -119,7 +119,7 @@ class Study:
         """
 
         def judge(history: History) -> Recorded | None:
-            is_open = not history.is_recorded(id) and id not in history.given_up
+            is_open = not history.result_of(id) and id not in history.given_up
             is_known = id in history.in_flight or id in history.reruns
             return record_of(history, id, result, self._scores_of) if is_open and is_known else None
 

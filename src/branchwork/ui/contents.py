@@ -27,7 +27,7 @@ class Contents:
     """Files come in groups: `checkpoint`, `proposal`, and each stage's artifacts under the stage's name."""
 
     def __init__(self, store: Store, history: History, id: str) -> None:
-        self.name, self.id = history.campaign.name, id
+        self.name, self.id = history.campaign.name, history.files_of(id)
         self._store, self._keys, self.masks = store, CampaignKeys(self.name), stored_masks(store, history)
 
     def log(self, stage: Stage) -> bytes | None:

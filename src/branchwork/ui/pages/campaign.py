@@ -56,7 +56,8 @@ def experiments(request: Request) -> Response:
         columns = {column.key: column for column in columns_of(history)}
         if (column := columns.get(sort.removeprefix("-"))) is None:
             raise HTTPException(400, f"There is no column {sort.removeprefix('-')} to sort by.")
-        statuses: dict[str, str] = dict.fromkeys((*history.proposals, *history.reruns), "unfinished")
+        reruns = [id for id, rerun in history.reruns.items() if not rerun.repeat]
+        statuses: dict[str, str] = dict.fromkeys((*history.proposals, *reruns), "unfinished")
         statuses |= {id: experiment.result.status for id, experiment in history.records.items()}
         ids = [id for id, status in statuses.items() if query.get("status", "") in ("", status)]
         ids = sorted_ids(history, ids, column, descending=sort.startswith("-"))

@@ -74,7 +74,7 @@ def _side(store: Store, history: History) -> Side:
         history.campaign,
         status_of(store, history),
         history.opened.splits,
-        history.opened.code,
+        history.experiments[id].code if id else history.versions.code,
         history.experiments[id] if id else None,
         {name: curves[name] for name in in_order_of_interest(history, curves) if len(curves[name]) > 1},
         records,

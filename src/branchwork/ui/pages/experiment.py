@@ -48,7 +48,7 @@ def details(request: Request) -> Response:
         own, ids = curves.get(id, {}), list(history.proposals)
         metrics = in_order_of_interest(history, own)
         place = ids.index(id) if id in history.proposals else len(ids)
-        status = status_of(store, history)
+        status, result = status_of(store, history), history.result_of(id)
         unfinished = "given-up" if id in history.given_up else "running" if status.is_live else "unfinished"
         return page(
             request,
@@ -56,16 +56,18 @@ def details(request: Request) -> Response:
             history=history,
             status=status,
             proposal=proposal,
-            result=recorded.result if recorded else None,
-            standing=recorded.result.status if recorded else unfinished,
-            code=recorded.code if recorded else proposal.code,
+            result=result,
+            runs=recorded.runs if recorded else (),
+            shown_run=contents.id,
+            standing=result.status if result else unfinished,
+            code=recorded.code if recorded else (result and result.code) or proposal.code,
             note=note_on(history, id),
             leader=best,
             inherits=history.inherits,
             children=[child.id for child in history.proposals.values() if id in child.parents],
             previous=ids[place - 1] if place else None,
             following=ids[place + 1] if place + 1 < len(ids) else None,
-            metrics=latest_values(own) | (recorded.result.metrics if recorded else {}),
+            metrics=latest_values(own) | (result.metrics if result else {}),
             charts=[curve_chart(metric, curves, styles) for metric in metrics[:_MOST_CHARTS]],
             beside_leader=best != id and any(metric in curves.get(best or "", {}) for metric in metrics),
             feedback=_feedback(store, contents, artifacts.faults),
