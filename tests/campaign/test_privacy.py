@@ -140,11 +140,14 @@ def test_a_reference_whose_variable_is_not_set_is_refused():
 def test_a_ledger_that_holds_a_key_in_the_clear_resumes_and_is_shown_without_it(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "stores/format-2", ".", dirs_exist_ok=True)
     first = Path("store/campaigns/kept/ledger/00000001.json")
+    failed = None
     for entry in first.parent.iterdir():
         fields = json.loads(entry.read_bytes())
         del fields["crc32"]
         if "campaign" in fields["event"]:
             fields["event"]["campaign"]["workload"]["run"][:0] = ["env", f"API_KEY={ARGUMENT}"]
+        if fields["event"]["kind"] == "recorded" and not failed:
+            fields["event"]["error"] = failed = f"refused {ARGUMENT}"
         body = json.dumps(fields).encode()[:-1]
         entry.write_bytes(body + b',"crc32":"%08x"}\n' % zlib.crc32(body))
     Path("store/campaigns/kept/experiments/e0001/train/log.txt").write_text(f"refused {ARGUMENT}")

@@ -72,13 +72,15 @@ def logs(
     """Print what an experiment's stages printed, also while they run."""
     from branchwork.api import session
     from branchwork.cli.output import plain, say
+    from branchwork.ledger.earlier_secrets import stored_masks
     from branchwork.store.layout import STAGES, CampaignKeys
 
     opened, history = session.read_campaign(name, store, packed=True)
     id = history.proposal(experiment or next(reversed(history.proposals), "")).id
     found = {stage: log for stage in STAGES if (log := opened.get(CampaignKeys(name).stage(id, stage).log))}
+    masks = stored_masks(opened, history)
     for stage, log in found.items():
         say(f"── {id} {stage}", "bold")
-        print(plain("\n".join(log.decode(errors="replace").splitlines())))
+        print(plain("\n".join(masks.content(log).decode(errors="replace").splitlines())))
     if not found:
         say(f"{id} has printed nothing.")

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from branchwork.config.base import explain
 from branchwork.errors import StoreError, UserError
+from branchwork.ledger.earlier_secrets import EarlierSecrets
 from branchwork.ledger.events import Entry, Event
 from branchwork.ledger.history import History
 from branchwork.store import Store
@@ -35,6 +36,7 @@ class Ledger:
         self.store, self.keys = store, CampaignKeys(name)
         self.history = History()
         self._length = 0
+        self._secrets = EarlierSecrets()
         self._unpacked: list[bytes] = []
         self._newest = b""
 
@@ -113,7 +115,7 @@ class Ledger:
         if entry.number != self._length + 1:
             raise StoreError(f"the ledger entry {place} is damaged: it holds entry {entry.number}")
         try:
-            self.history.apply(entry)
+            self.history.apply(self._secrets.masked(entry))
         except ValidationError as error:
             raise _from_a_newer_release(place, error) from None
         self._length, self._newest = self._length + 1, content
