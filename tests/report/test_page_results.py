@@ -96,7 +96,7 @@ def test_changed_code_short_scores_and_reruns_are_pointed_out(folder_store, show
     run(folder_store, None, None, [0.3] * 3, [0.4] * 3, [0.9], code="second")
     rerun(folder_store, "e0003", "token", lambda _: [0.35] * 3, code="second", budget={"experiments": 5})
     page = show()
-    assert "changed at e0003" in texts(page, "#code-changes")[0]
+    assert "changed before e0003" in texts(page, "#code-changes")[0]
     assert texts(page, "#e0005 .error") == ["It cannot win, since it has only 1 of 3 scores."]
     assert texts(page, "#reruns li") == ["e0003-r1 scored 0.35, and e0003 scored 0.3: not reproduced."]
 

@@ -228,7 +228,7 @@ def test_a_stopped_experiment_is_no_failure_and_cannot_win():
                 assert (recorded.status, recorded.score, recorded.error) == ("stopped", None, None)
         assert len(run.history.stops) == 29
         assert run.history.traces[0].head.id == "e0001"
-        assert [each.id for each in finalists(run.history, "first")] == ["e0001"]
+        assert [each.id for each in finalists(run.history)] == ["e0001"]
         assert re.fullmatch(
             "e0030 stopped   at step 1 with 0.001111, where .* was needed", narrate(run.history, recorded)
         )

@@ -169,14 +169,11 @@ def test_repeats_run_for_real_on_fresh_seeds_and_their_mean_wins(tmp_path):
         name="c",
         store=tmp_path,
         search={"strategy": f"{__name__}:ThriceEach"},
+        confirm=0,
     )
     experiments = Ledger.of(open_store(tmp_path), "c").history.experiments.values()
     means = {each.id: sum(run.seed % 1000 for run in each.runs) / 3 for each in experiments}
     assert len({run.seed for each in experiments for run in each.runs}) == 9
     assert (status.recorded, status.winner) == (3, max(means, key=means.get))
     assert status.best_score == pytest.approx(max(means.values()))
-    assert [row["repeat"] for row in api.ledger("c", store=tmp_path).to_pylist()[:3]] == [
-        None,
-        "search",
-        "search",
-    ]
+    assert api.ledger("c", store=tmp_path)["runs"].to_pylist() == [3, 3, 3]

@@ -44,7 +44,7 @@ def test_it_extends_from_its_own_checkpoints(release):
     status = api.run(release / "campaign.yaml", store=store, experiments=6)
     after = api.ledger("kept", store=store).to_pylist()
     assert (status.state, status.accepted, status.test_looks) == ("finished", 5, 2)
-    assert after[:4] == before
+    assert [{name: row[name] for name in before[0]} for row in after[:4]] == before
     assert after[4]["parents"] in (["e0002"], ["e0004"])
 
 

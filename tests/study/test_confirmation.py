@@ -15,7 +15,12 @@ from branchwork.store.results import StageResult
 from branchwork.workloads import Plan
 from support.simulation import MemoryStore, Simulation
 
-KEYS = {"plan": Plan(inherits=False), "search": {"traces": None}, "budget": {"experiments": 20}}
+KEYS = {
+    "confirm": None,
+    "plan": Plan(inherits=False),
+    "search": {"traces": None},
+    "budget": {"experiments": 20},
+}
 
 
 def luck(proposal):

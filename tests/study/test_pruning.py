@@ -27,7 +27,7 @@ def test_what_is_prunable_is_never_again_a_parent_or_a_finalist(seed):
 
     def check(history, event):
         assert gone.isdisjoint(getattr(event, "parents", ()))
-        assert gone.isdisjoint(each.id for each in finalists(history, history.opened.code))
+        assert gone.isdisjoint(each.id for each in finalists(history))
         gone.update(prunable(history))
         assert gone.isdisjoint(history.in_flight)
 

@@ -24,6 +24,7 @@ DEFAULTS = {
     "space": {"x": {"low": 0, "high": 1}},
     "agent": "random",
     "budget": {"experiments": 12},
+    "confirm": 0,
 }
 
 

@@ -82,6 +82,8 @@ class VersionCheck:
             return None
         news = [name for name in outdated if name not in recorded.outdated] or outdated
         what = sorted({part for name in news for part in stale[name]})[:_MOST_NAMED]
+        if self._history.first_format in (1, 2) and news and not any(n.startswith(_PREFIX) for n in news):
+            what = ["Branchwork, whose earlier release did not record what a run reads"]
         return Changed(code=code, outdated=outdated, what=what)
 
     def differ(self, versions: Iterable[str]) -> bool:

@@ -28,7 +28,8 @@ class ExperimentRun(NamedTuple):
     """A fingerprint of what could change the score."""
     score: float | None
     """None if it failed or was stopped."""
-    count: int | None
+    items: int | None
+    """How many scores its score is the mean of."""
     metrics: dict[str, float]
     error: str | None
     seconds: float
@@ -108,7 +109,7 @@ class Experiment:
         counted, score = new.counted, mean(new.scores("search", "choose"))
         names = dict.fromkeys(name for run in counted for name in run.metrics)
         metrics = {name: mean(run.metrics[name] for run in counted if name in run.metrics) for name in names}
-        result = self.result.replace(score=score, count=counted[0].count, metrics=metrics)
+        result = self.result.replace(score=score, count=counted[0].items, metrics=metrics)
         return replace(new, result=result, merit=sign * score)
 
     def row(self) -> dict[str, Any]:

@@ -156,6 +156,11 @@ class History:
         return bool(self.versions.scored)
 
     @property
+    def spans_a_change(self) -> bool:
+        """Whether some of its scores do not compare with others."""
+        return len({each.outdated_by for each in self.experiments.values() if each.measured}) > 1
+
+    @property
     def clock(self) -> float:
         return self.last.clock if self.last else 0.0
 

@@ -40,7 +40,7 @@ def ledger_table(history: History) -> pa.Table:
             columns[name] = pa.array([row[name] for row in rows], kind)
     if history.repeats:
         columns["runs"] = pa.array([len(row["runs"]) for row in rows], pa.int64())
-    if history.versions.outdated:
+    if history.spans_a_change:
         columns["code"] = pa.array([row["code"] for row in rows])
     return pa.table(columns)
 

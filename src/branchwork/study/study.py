@@ -102,7 +102,7 @@ class Study:
                     )
                 if isinstance(planned, Proposed):
                     proposal = self.write(partial(_repeat_if_current, planned, seen))
-                elif question and (advice := question()):
+                elif planned and question and (advice := question()):
                     proposal = self.write(partial(self._proposal, planned, advice, seen))
                     self.advisor.name_answer(advice, proposal.id if proposal else None)
                 else:

@@ -73,7 +73,7 @@ def columns_of(history: History) -> list[Column]:
         )
     if any(result.cost for result in results):
         columns.append(Column("cost", "cost", lambda _, result: _value(result.cost) if result else Cell()))
-    if history.versions.outdated:
+    if history.spans_a_change:
         columns.append(Column("code", "code version", partial(_version, history)))
     return [*columns, Column("time", "time", _time), Column("source", "proposed by", _source)]
 
