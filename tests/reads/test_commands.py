@@ -6,9 +6,11 @@ import sqlite3
 import sys
 import threading
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from branchwork.execution.reads import count_every_file
 from branchwork.reads import watch
 from support.reading import PYTHON, install, write
 from support.waiting import wait_for
@@ -216,3 +218,13 @@ def test_a_program_that_closes_every_descriptor_gets_no_record_in_its_own_file(p
     project.write({"a.csv": "1"})
     assert project.command(PYTHON, "-c", code).files.keys() == {"a.csv"}
     assert (project.folder / "own").read_bytes() == b""
+
+
+def test_where_nothing_can_be_seen_every_file_of_the_bundle_counts(project):
+    project.write({"run.sh": "", "data/a.csv": "1", "notes.md": ""})
+    bundle = shutil.copytree(project.folder, project.outside / "bundle", ignore=lambda *_: ["store"])
+    request = SimpleNamespace(store=project.store.url, inputs={}, left_out={})
+    workspace = SimpleNamespace(request=request, root=project.outside / "scratch")
+    count_every_file(workspace, bundle)
+    assert workspace.reads.files.keys() == {"run.sh", "data/a.csv", "notes.md"}
+    assert project.changes(workspace.reads) == []

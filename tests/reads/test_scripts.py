@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.reading import PYTHON
+from support.reading import PYTHON, write
 
 
 def test_a_script_counts_the_originals_of_what_it_read_and_its_inputs(project):
@@ -38,3 +38,31 @@ def test_an_input_in_which_a_script_keeps_a_cache_still_counts(project):
     assert project.changes(reads) == []
     project.write({"data/a.h5": "2"})
     assert project.changes(reads) == ["data/**/*.h5"]
+
+
+def test_what_the_copy_lacks_is_no_change(project):
+    code = """
+        import glob
+        for name in glob.glob('data/*/*.csv'): open(name).read()
+        try: open('local.yaml')
+        except OSError: print('score = 1')
+    """
+    project.write({"s.py": code, ".gitignore": "local.yaml\nbig.*", "local.yaml": "", "conf/a.txt": "1"})
+    project.write({"data/x/a.csv": "1", "data/x/big.csv": "1", "conf/big.txt": "1"})
+    (project.folder / "data/empty").mkdir()
+    reads = project.script(PYTHON, "s.py", "conf", str(project.folder))
+    assert project.changes(reads) == []
+    project.write({"data/x/b.csv": "1", "data/y/a.csv": "1", "conf/a.txt": "2"})
+    assert project.changes(reads) == ["conf/", "data/*/ (names)", "data/x/*.csv (names)"]
+
+
+def test_a_file_outside_that_the_code_names_for_a_native_library_counts(project):
+    write(project.outside, {"table.h5": "1", "notes.txt": ""})
+    code = f"""
+        import ctypes, ctypes.util
+        TABLE, UNUSED = '{project.outside}/table.h5', '{project.outside}/notes.txt'
+        ctypes.CDLL(ctypes.util.find_library('c')).fopen(TABLE.encode(), b'r')
+        print('score = 1')
+    """
+    project.write({"s.py": code})
+    assert project.script(PYTHON, "s.py").files.keys() == {"s.py", f"{project.outside}/table.h5"}

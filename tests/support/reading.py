@@ -13,6 +13,7 @@ from branchwork.config.campaign import StageResources, WorkloadSpec
 from branchwork.execution.function_workers import FunctionWorkers, pickled
 from branchwork.execution.launch import ProcessLauncher
 from branchwork.execution.request import StageRequest
+from branchwork.execution.snapshot import snapshot
 from branchwork.execution.worker import perform
 from branchwork.reads.fingerprints import file_now, library_now
 from branchwork.store import open_store
@@ -53,13 +54,10 @@ class Project:
     def script(self, *run, inputs=(), **fields):
         inputs = {name: str(self.folder / name) for name in inputs}
         workload = {"kind": "script", "run": list(run), "metric": "score"}
-        copy = self.outside / f"copy{next(self._ids)}"
-
-        shutil.copytree(
-            self.folder, copy, ignore=shutil.ignore_patterns("store", *inputs, *fields.get("left_out", ()))
-        )
-        launcher = ProcessLauncher(copy, self.variables, self.servers)
-        return self._train(launcher, workload, named=run, inputs=inputs, validates=True, **fields)
+        leave_out = [self.folder / name for name in ("store", *inputs)]
+        with snapshot(self.folder, leave_out=leave_out, limit="1GB") as copy:
+            launcher = ProcessLauncher(copy, self.variables, self.servers)
+            return self._train(launcher, workload, named=run, inputs=inputs, validates=True, **fields)
 
     def workload(self, kind, **options):
         launcher = ProcessLauncher(self.folder, self.variables, self.servers)

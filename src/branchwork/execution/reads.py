@@ -10,6 +10,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from branchwork.execution.request import StageRequest
+from branchwork.execution.snapshot import origin_of
 from branchwork.execution.workspace import Workspace
 from branchwork.reads.copies import load_copy
 from branchwork.reads.fingerprints import file_now, library_now, scan
@@ -72,6 +73,8 @@ def measuring_reads(
     keys.copy = copy.folder if copy else None
     seen = Seen(began_ns, trace, named, absent, opens, _written_by_running, copy, in_a_bundle)
     seen.left_out = request.left_out
+    if copy and (origin := origin_of(folder)):
+        keys.original, seen.left_out = origin
     if not copy and not request.command:
         seen.named = named + options  # those of a script or a command are its command lines, of any stage
     elif (program := "".join(request.named[:1])) and not _is_python(program):

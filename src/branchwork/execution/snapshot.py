@@ -1,5 +1,6 @@
 """The copy of a campaign's folder in which a script runs on this machine. It never enters the store."""
 
+import json
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from branchwork.execution.ignoring import Rules, is_ignored, rules_above, rules_
 from branchwork.runtime.disks import naming_a_full_disk
 
 NEVER_COPIED = GitIgnoreSpec.from_lines([".git", ".env", ".env.*", ".branchwork", "__pycache__"])
+_ORIGIN_FILE = "branchwork-origin.json"
 
 
 @contextmanager
@@ -28,12 +30,23 @@ def snapshot(folder: Path, *, leave_out: Sequence[Path], limit: str) -> Iterator
     with TemporaryDirectory(prefix="branchwork-code-", ignore_cleanup_errors=True) as scratch:
         with copying(folder):
             (copy := Path(scratch, "code")).mkdir()
-            files = _files(folder, rules, {path.resolve() for path in leave_out})
+            left_out: list[Path] = []
+            files = _files(folder, rules, {path.resolve() for path in leave_out}, left_out)
             for file in within_limit(files, folder, limit):
                 (target := copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file, target)
                 target.chmod(target.stat().st_mode & 0o777 | 0o600)
+            names = [str(path.relative_to(folder)) for path in left_out]
+            copy.with_name(_ORIGIN_FILE).write_text(json.dumps([str(folder), names]))
         yield copy
+
+
+def origin_of(copy: Path) -> tuple[str, list[str]] | None:
+    """If `copy` is a snapshot: the folder that it was made from, and the paths in that which it lacks."""
+    if not (file := copy.parent / _ORIGIN_FILE).exists():
+        return None
+    folder, left_out = json.loads(file.read_bytes())
+    return folder, left_out
 
 
 @contextmanager
@@ -62,16 +75,16 @@ def within_limit(files: Iterable[Path], folder: Path, limit: str) -> list[Path]:
     return list(sizes)
 
 
-def _files(folder: Path, outer: Rules, leave_out: set[Path]) -> Iterator[Path]:
+def _files(folder: Path, outer: Rules, leave_out: set[Path], left_out: list[Path]) -> Iterator[Path]:
+    """Adds to `left_out` each file or folder that it passes over."""
     rules = [*outer, *rules_in(folder)]
     for path in sorted(folder.iterdir()):
-        if NEVER_COPIED.match_file(path.name) or is_ignored(path, rules) or not path.exists():
-            continue
-        if (target := path.resolve()) in leave_out:
-            continue
-        if path.is_file():
+        is_unwanted = NEVER_COPIED.match_file(path.name) or is_ignored(path, rules) or not path.exists()
+        if is_unwanted or (target := path.resolve()) in leave_out:
+            left_out.append(path)
+        elif path.is_file():
             yield path
         elif path.is_dir() and not (path / "pyvenv.cfg").exists():
             leads_back = any(above.resolve() == target for above in path.parents)
             if not leads_back:
-                yield from _files(path, rules, leave_out)
+                yield from _files(path, rules, leave_out, left_out)

@@ -13,7 +13,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -77,7 +77,16 @@ class Scan:
 
     top: str
     files: dict[str, os.stat_result]
-    _known: dict[tuple[str, ...], str]
+    suffix: str | None = None
+    """None if it stands for files with any."""
+    is_deep: bool = False
+    _known: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+    def could_hold(self, name: str) -> bool:
+        """Whether a file of that name, or a folder if the name has no suffix, would have counted."""
+        if "/." in f"/{name}" or name.endswith("__pycache__") or ("/" in name and not self.is_deep):
+            return False
+        return self.suffix in (None, suffix_of(name)) or (self.is_deep and not suffix_of(name))
 
     def fingerprint(self, kind: str = "", left_out: Sequence[str] = ()) -> str:
         """With no `kind`, a few small files go by their content, and others by their sizes and times."""
@@ -113,17 +122,28 @@ def scan(pattern: str) -> Scan:
             _slow_scans.pop(other, None)
     if recent := _slow_scans.get(pattern):
         return recent[1]
+    found, ended = _scan(pattern), time.monotonic()
+    if ended - began > _SLOW_SCAN_SECONDS and len(found.files) > _MOST_BY_CONTENT:
+        _slow_scans[pattern] = (ended + _REUSE_FOR * (ended - began), found)
+    return found
+
+
+def _scan(pattern: str) -> Scan:
     top, _, last = pattern.rpartition("/")
     if top.endswith("/*") and not last:
         top = top.removesuffix("*")
-        files = {entry.name: entry.stat() for entry in _entries(top) if _is_data_folder(entry)}
-    else:
-        deep, top = not last or top.endswith("/**"), top.removesuffix("/**") + "/"
-        files = dict(_files(top, "", last[1:] if last else None, {os.path.realpath(top)} if deep else None))
-    found, ended = Scan(top, files, {}), time.monotonic()
-    if ended - began > _SLOW_SCAN_SECONDS and len(files) > _MOST_BY_CONTENT:
-        _slow_scans[pattern] = (ended + _REUSE_FOR * (ended - began), found)
-    return found
+        folders = (entry.name for entry in _entries(top) if _is_data_folder(entry))
+        firsts = {name: next(_files(top, f"{name}/", None, set()), None) for name in folders}
+        return Scan(
+            top, {name: first[1] for name, first in firsts.items() if first}, ""
+        )  # a copy has no empty one
+    is_deep, top, suffix = (
+        not last or top.endswith("/**"),
+        top.removesuffix("/**") + "/",
+        last[1:] if last else None,
+    )
+    visited = {os.path.realpath(top)} if is_deep else None
+    return Scan(top, dict(_files(top, "", suffix, visited)), suffix, is_deep)
 
 
 def _files(

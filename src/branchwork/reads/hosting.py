@@ -26,7 +26,7 @@ class HostTracer:
         """From now on, this process and the Python processes below it report to the scratch folder `root`."""
         self._has_started = True
         os.environ.update(tracing_variables(root, os.environ))
-        tracer.start(f"{root}/{TRACE_FILE}", self._records)
+        tracer.start(f"{root}/{TRACE_FILE}", self._records, skipped=f"{root}/")
 
     def _list_preloaded(self) -> None:
         """In the server, and only after new imports, since it takes longer than a cheap call."""

@@ -35,6 +35,8 @@ class Keys:
     """The paths of a script's inputs, by their names in its folder."""
     copy: str | None = None
     """A script's private copy, which is within `scratch`."""
+    original: str = ""
+    """The campaign's folder, if `folder` is a copy of it on the same machine."""
     standard_libraries: Iterable[str] = ()
     _folders: dict[tuple[str, bool], str | None] = field(default_factory=dict)
 
@@ -71,7 +73,7 @@ class Keys:
     def is_too_wide(self, folder: str) -> bool:
         """Whether the folder of that key holds the campaign, its store or its scratch folders."""
         real = os.path.realpath(self.path(folder)).rstrip("/") + "/"
-        held = (self.folder, self.scratch, self.store, os.path.expanduser("~"))
+        held = (self.folder, self.original, self.scratch, self.store, os.path.expanduser("~"))
         return any(f"{other}/".startswith(real) for other in held)
 
     def _folder_key(self, given: str, is_code: bool) -> str | None:

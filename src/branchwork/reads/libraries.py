@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 _IN_LIBRARY = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)")
-_REUSE_FOR = 50
+_REUSE_FOR = 100
 """A search for edits among many modules is reused for this many times as long as it took."""
 _MANY_MODULES = 20
 

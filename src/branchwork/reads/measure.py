@@ -224,7 +224,8 @@ class _Measurement:
         """What the original of a copied folder holds besides."""
         top = found.top.removeprefix(f"{self._keys.folder}/")
         names = (*self._seen.left_out, *self._keys.inputs)
-        return sorted(name[len(top) :] for name in names if name.startswith(top) and name[0] != "/")
+        inner = {name[len(top) :] for name in names if name.startswith(top) and name[0] != "/"}
+        return sorted(filter(found.could_hold, inner))
 
 
 def _can_be_stored(text: str) -> bool:

@@ -35,6 +35,8 @@ def load_trace(file: Path | None) -> Trace:
 
 def save_reads(root: Path, reads: Reads) -> None:
     """Keep them for a later attempt, in case this one ends before its result is saved."""
+    if not (reads.files or reads.libraries or reads.outputs):
+        return
     with suppress(OSError):  # a full disk must not cost the finished work
         (root / _READS_FILE).write_text(reads.model_dump_json(), encoding="utf-8")
 

@@ -47,6 +47,7 @@ def record(kind: str, path: str, status: os.stat_result | None = None) -> bytes:
 class _Tracer:
     def __init__(self) -> None:
         self.file: str | None = None
+        self.skipped = ""
         self.descriptor, self.inode = -1, -1
         self.seen: set[tuple[str, str]] = set()
         self.is_hooked = False
@@ -71,7 +72,7 @@ class _Tracer:
         path = name if type(name) is str else os.fsdecode(name)
         if not path.startswith("/"):
             path = f"{_getcwd()}/{path}"
-        if (kind, path) in self.seen or path == self.file or "/__pycache__/" in path:
+        if (kind, path) in self.seen or path.startswith(self.skipped) or "/__pycache__/" in path:
             return
         if "-packages/" in path:
             self.note_library_folders()
@@ -189,8 +190,12 @@ def variables_for(file: str, current: Mapping[str, str]) -> dict[str, str]:
     return {VARIABLE: file, "PYTHONPATH": os.pathsep.join(others if is_there else [_HERE, *others])}
 
 
-def start(file: str, earlier: bytes = b"") -> None:
-    """Trace this process from now on. `earlier` holds records of what it has loaded before."""
+def start(file: str, earlier: bytes = b"", skipped: str = "") -> None:
+    """Trace this process from now on, but for paths that begin with `skipped`.
+
+    `earlier` holds records of what it has loaded before.
+    """
+    _tracer.skipped = skipped or file
     _tracer.file, _tracer.inode, _tracer.seen = file, -1, set()
     _tracer.write(record(STANDARD_LIBRARY, _STANDARD) + earlier)
     if not _tracer.is_hooked:
