@@ -18,6 +18,7 @@ from branchwork.reads.keys import Keys, real_folder
 from branchwork.reads.libraries import split_library
 from branchwork.reads.measure import measure
 from branchwork.reads.model import Reads
+from branchwork.reads.places import is_for_people
 from branchwork.reads.seen import Seen
 from branchwork.reads.startup._branchwork_tracer import STANDARD_LIBRARY, WRITE
 from branchwork.reads.trace import TRACE_FILE, load_trace, save_reads
@@ -91,9 +92,10 @@ def measuring_reads(
 
 
 def count_every_file(workspace: Workspace, bundle: Path) -> None:
-    """For a stage of which nothing can be seen: give the workspace `reads` with its whole folder."""
+    """For a stage of which nothing can be seen: every file counts, but notes, logs and the campaign file."""
     keys = _keys(workspace, bundle)
-    opens = Opens(read={f"{keys.folder}/{name}" for name in scan(f"{keys.folder}/").files})
+    names = (name for name in scan(f"{keys.folder}/").files if not is_for_people(name))
+    opens = Opens(read={f"{keys.folder}/{name}" for name in names})
     seen = Seen(time.time_ns(), load_trace(None), opens=opens, in_a_bundle=True, is_python=False)
     seen.left_out = workspace.request.left_out
     _keep(workspace, seen, keys)

@@ -154,7 +154,7 @@ def _files(
         try:
             if entry.is_file():
                 name = entry.name
-                if suffix in (None, suffix_of(name)) and not name.startswith(".") and not is_private(name):
+                if (suffix is None or suffix == suffix_of(name)) and name[0] != "." and not is_private(name):
                     yield within + name, entry.stat()
             elif visited is not None and _is_data_folder(entry):
                 if entry.is_symlink():

@@ -43,5 +43,5 @@ def group(
             key = f"{folder}*{suffix}"
         else:
             continue
-        groups[key] += (member for member in members if member[len(folder)] != ".")
+        groups[key] += [member for member in members if member[len(folder)] != "."]
     return groups

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections import defaultdict
+from collections.abc import Collection
 
 from branchwork.reads.fingerprints import (
     ABSENT,
@@ -46,8 +47,9 @@ class _Measurement:
         for path in dict.fromkeys(used.mentioned):
             self._count_named(path, folders_too=False)
         data = by_folder_and_suffix(used.read.keys() - self._changes.reported)
-        self._count_listings(data)
-        for key, members in group(data, self._may_group).items():
+        groups = group(data, self._may_group)
+        self._count_listings(data.keys(), groups.keys())
+        for key, members in groups.items():
             if self._is_in_a_counted_input(key) or self._count_group(key):
                 for member in members:
                     del used.read[member]
@@ -135,7 +137,7 @@ class _Measurement:
         alike = (key for key in self._changes.all if suffix_of(key) == suffix)
         return not any(key.startswith(folder) if deep else folder_of(key) == folder for key in alike)
 
-    def _count_listings(self, data: dict[tuple[str, str], list[str]]) -> None:
+    def _count_listings(self, data: Collection[tuple[str, str]], groups: Collection[str]) -> None:
         """A listed folder counts by the names that are like those which the stage went on to read in it."""
         listed, changed = self._used.listed, defaultdict[str, set[str]](set)
         for key in self._changes.all:
@@ -147,10 +149,9 @@ class _Measurement:
         }
         above = {folder_of(folder) for folder, _ in data} - set(map(folder_of, changed))
         patterns |= {f"{folder}*/" for folder in above & listed if not self._keys.is_too_wide(folder)}
-        below_many = group(data, self._may_group).keys()
-        covered = tuple(key.partition("**/")[0] for key in below_many if "**/" in key)
+        covered = tuple(key.partition("**/")[0] for key in groups if "**/" in key)
         for pattern in patterns:
-            if pattern in below_many or pattern.startswith(covered) or self._is_in_a_counted_input(pattern):
+            if pattern in groups or pattern.startswith(covered) or self._is_in_a_counted_input(pattern):
                 continue
             found, key = scan(self._keys.path(pattern)), pattern + LISTING
             if self._is_copied(pattern):

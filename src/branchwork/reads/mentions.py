@@ -1,7 +1,8 @@
-"""The paths outside its own folder that a source or config file spells out."""
+"""What the text of a source or config file tells: the paths outside its folder that it spells out."""
 
 import os
 import re
+from contextlib import suppress
 from functools import lru_cache
 
 from branchwork.reads.watch import open_unnoticed
@@ -21,10 +22,22 @@ def mentioned_in(file: str) -> tuple[str, ...]:
         return ()
 
 
+def is_campaign_file(file: str) -> bool:
+    """Branchwork itself reads that, and a new budget in it is no change to a workload."""
+    if file.endswith((".yaml", ".yml")):
+        with suppress(OSError):
+            return re.search(r"(?m)^workload:", _text(file)) is not None
+    return False
+
+
+def _text(file: str) -> str:
+    with open_unnoticed(file, lambda name: open(name, errors="replace")) as stream:
+        return stream.read(_LARGEST)
+
+
 @lru_cache(maxsize=4096)
 def _mentions(file: str, _changed: int) -> tuple[str, ...]:
-    with open_unnoticed(file, lambda name: open(name, errors="replace")) as stream:
-        text = _COMMENT.sub("", stream.read())
+    text = _COMMENT.sub("", _text(file))
     replaced = [value for value in _PYTHONPATH.findall(text) if "PYTHONPATH" not in value]
     folders = [folder for value in replaced for folder in value.split(":") if _PATH.fullmatch(folder)]
     paths = [*_PATH.findall(text), *(f"{folder}/**/*.py" for folder in folders)]

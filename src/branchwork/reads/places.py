@@ -20,7 +20,7 @@ _MODELS_AND_DATA = re.compile(
 )
 _TEMPORARY = ("branchwork-", "ray/", "torchinductor_", "pymp-")
 _PRIVATE = re.compile(
-    r"\.env(\..*)?|.*\.env|\.?(netrc|pgpass|pypirc|npmrc)|id_(rsa|dsa|ecdsa|ed25519)|.*\.(pem|key|p12|pfx)"
+    r"\.env\..*|\.?(netrc|pgpass|pypirc|npmrc)|id_(rsa|dsa|ecdsa|ed25519)"
     r"|\.?(credentials|secrets?)(\.(json|ya?ml|toml|ini|txt))?|token|stored_tokens|kaggle\.json"
 )
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
@@ -57,7 +57,7 @@ def is_written_natively(path: str) -> bool:
 
 def is_private(name: str) -> bool:
     """Whether a file of this name holds credentials, which change often and never change a score."""
-    return _PRIVATE.fullmatch(name) is not None
+    return name.endswith((".env", ".pem", ".key", ".p12", ".pfx")) or _PRIVATE.fullmatch(name) is not None
 
 
 def is_skipped_folder(path: str) -> bool:

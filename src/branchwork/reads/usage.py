@@ -6,7 +6,7 @@ from branchwork.reads.fingerprints import scan
 from branchwork.reads.groups import folder_of
 from branchwork.reads.keys import Keys, real_folder
 from branchwork.reads.libraries import import_name, is_installed, split_library
-from branchwork.reads.mentions import mentioned_in
+from branchwork.reads.mentions import is_campaign_file, mentioned_in
 from branchwork.reads.places import OWN_FILES, is_config, is_for_people, is_source, is_written_natively
 from branchwork.reads.seen import Changes, Seen
 from branchwork.reads.startup import _branchwork_tracer as tracer
@@ -93,6 +93,7 @@ class Usage:
             key
             for key in keys.of(opened) - self.read.keys()
             if not os.path.basename(key).startswith(".")
+            and not is_campaign_file(keys.path(key))
             and (any_kind or not (is_source(key) or is_config(key) or is_for_people(key)))
         }
         if unreported:

@@ -195,12 +195,12 @@ def start(file: str, earlier: bytes = b"", skipped: str = "") -> None:
 
     `earlier` holds records of what it has loaded before.
     """
-    _tracer.skipped = skipped or file
-    _tracer.file, _tracer.inode, _tracer.seen = file, -1, set()
-    _tracer.write(record(STANDARD_LIBRARY, _STANDARD) + earlier)
     if not _tracer.is_hooked:
         sys.addaudithook(_hook)
         _tracer.is_hooked = True
+    _tracer.skipped = skipped or file
+    _tracer.file, _tracer.inode, _tracer.seen = file, -1, set()
+    _tracer.write(record(STANDARD_LIBRARY, _STANDARD) + earlier)
 
 
 def start_from_environment() -> None:
