@@ -61,7 +61,7 @@ def test_a_damaged_or_missing_file_is_named(trees, folder_store, tmp_path):
         trees.load("t", "another digest")
 
 
-@pytest.mark.parametrize("size", [10, 100_000])
+@pytest.mark.parametrize("size", [10, 100_000, 9_000_000])
 def test_a_good_copy_mends_a_damaged_file_and_a_sound_one_is_not_sent_again(
     store, size, tmp_path, monkeypatch
 ):

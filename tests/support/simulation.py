@@ -1,5 +1,6 @@
 """Campaigns driven by the real loop, with made-up scores in place of steps."""
 
+import hashlib
 import random
 from contextlib import ExitStack
 from pathlib import Path
@@ -193,6 +194,9 @@ class MemoryStore:
     def delete(self, prefix):
         for key in [prefix, *self.keys(prefix)]:
             self.values.pop(key, None)
+
+    def sha256(self, key):
+        return hashlib.sha256(self.values[key]).hexdigest() if key in self.values else None
 
     def size(self, key):
         return len(self.values[key]) if key in self.values else None

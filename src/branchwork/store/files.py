@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 from uuid import uuid4
 
@@ -56,7 +55,7 @@ class TreeStore:
         def send(path: str) -> None:
             key, size = f"{self._files}/{contents[path]}", tree[path].size
             is_cheap = size <= _CHEAPER_TO_SEND and is_remote(self._store)
-            if is_cheap or self._store.size(key) != size or self._sha256(key) != contents[path][:64]:
+            if is_cheap or self._store.sha256(key) != contents[path][:64]:
                 self._store.upload(key, source(path))
 
         _each(send, {content: path for path, content in contents.items()}.values())
@@ -113,10 +112,6 @@ class TreeStore:
         finally:
             self._store.delete(notice)
         return sum(unused.values())
-
-    def _sha256(self, key: str) -> str | None:
-        with TemporaryDirectory(prefix="branchwork-check-") as folder:
-            return file_sha256(copy) if self._store.download(key, copy := Path(folder, "copy")) else None
 
     def _being_deleted(self, contents: set[str]) -> set[str]:
         notices = [self._store.get(key) for key in self._notices(expired=False)]

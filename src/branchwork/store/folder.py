@@ -1,5 +1,6 @@
 """A store in a folder."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -50,6 +51,14 @@ class FolderStore:
     def size(self, key: str) -> int | None:
         with self._reaching(key) as path:
             return path.stat().st_size if path.is_file() else None
+
+    def sha256(self, key: str) -> str | None:
+        with self._reaching(key) as path:
+            try:
+                with path.open("rb") as stream:
+                    return hashlib.file_digest(stream, "sha256").hexdigest()
+            except FileNotFoundError:
+                return None
 
     def keys(self, prefix: str, after: str = "") -> list[str]:
         with self._reaching(prefix) as top:

@@ -23,6 +23,9 @@ class Store(Protocol):
     def size(self, key: str) -> int | None:
         """The length of the value in bytes, or None if there is no such key."""
 
+    def sha256(self, key: str) -> str | None:
+        """The hash of a value that `upload` stored. None if it is absent, or may be for any other value."""
+
     def keys(self, prefix: str, after: str = "") -> list[str]:
         """Every key below the folder `prefix`, sorted; or only those that sort after the key `after`."""
 

@@ -73,6 +73,9 @@ class CachingStore:
     def size(self, key: str) -> int | None:
         return self._store.size(key)
 
+    def sha256(self, key: str) -> str | None:
+        return self._store.sha256(key)
+
     def keys(self, prefix: str, after: str = "") -> list[str]:
         return self._store.keys(prefix, after)
 

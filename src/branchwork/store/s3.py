@@ -24,6 +24,7 @@ from botocore.session import get_session
 
 from branchwork.errors import DiskFull, StoreError, UserError
 from branchwork.runtime.disks import NO_ROOM
+from branchwork.store.files import file_sha256
 from branchwork.store.protocol import check_key
 from branchwork.store.requests import SMALL
 
@@ -126,6 +127,12 @@ class S3Store:
             return self._client.head_object(Bucket=self._bucket, Key=name)["ContentLength"]
         return None
 
+    def sha256(self, key: str) -> str | None:
+        """S3 keeps an object's content with its metadata, and whatever overwrites one replaces the other."""
+        with self._reaching(key) as name, _passing(*_ABSENT):
+            return self._client.head_object(Bucket=self._bucket, Key=name)["Metadata"].get("sha256")
+        return None
+
     def keys(self, prefix: str, after: str = "") -> list[str]:
         pages = self._pages(prefix, after=after)
         names = (entry["Key"] for page in pages for entry in page.get("Contents", ()))
@@ -148,10 +155,13 @@ class S3Store:
 
     def upload(self, key: str, file: Path) -> None:
         with self._reaching(key) as name:
+            metadata = {"sha256": file_sha256(file)}
             if file.stat().st_size <= SMALL:
-                self._client.put_object(Bucket=self._bucket, Key=name, Body=file.read_bytes())
+                self._client.put_object(
+                    Bucket=self._bucket, Key=name, Body=file.read_bytes(), Metadata=metadata
+                )
             else:
-                self._client.upload_file(str(file), self._bucket, name)
+                self._client.upload_file(str(file), self._bucket, name, {"Metadata": metadata})
 
     def download(self, key: str, file: Path) -> bool:
         with self._reaching(key) as name, _passing(*_ABSENT):
