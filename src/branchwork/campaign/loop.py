@@ -27,12 +27,13 @@ WAKE_SECONDS = 0.5
 
 
 def save_splits(driver: Driver) -> None:
-    """Put the campaign's splits in the store, under the hash of their content."""
+    """Put the campaign's splits in the store, under the hash of their content. Damaged ones are replaced."""
     store, splits = driver.setup.store, driver.setup.splits
-    if splits is None or store.get(split_manifest_key(splits.digest)):
+    if splits is None:
         return
     for name in SPLIT_NAMES:
-        store.put(split_key(splits.digest, name), splits.jsonl(name))
+        if store.get(key := split_key(splits.digest, name)) != (content := splits.jsonl(name)):
+            store.put(key, content)
     store.put(split_manifest_key(splits.digest), splits.manifest.model_dump_json(indent=2).encode())
 
 
