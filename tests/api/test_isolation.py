@@ -29,6 +29,8 @@ def test_a_call_starts_from_what_the_caller_had(tmp_path, monkeypatch):
     )
     calls, weights, seeded = [], np.zeros(10**5), np.random.default_rng(0)
 
+    draw = random.random  # as `from random import random` in a notebook
+
     def objective(params):
         import kept_calls
 
@@ -40,7 +42,7 @@ def test_a_call_starts_from_what_the_caller_had(tmp_path, monkeypatch):
             not tmp_path.samefile("."),
         ]
         left.append(threading.active_count() > 1)
-        drawn = [seeded.random(), np.random.random(), random.random(), kept_calls.rng.random()]
+        drawn = [seeded.random(), np.random.random(), draw(), kept_calls.rng.random()]
         child = subprocess.Popen(["sleep", "600"], start_new_session=True)
         with (tmp_path / "seen").open("a") as seen:
             print(sum(map(bool, left)), child.pid, *drawn, file=seen)
