@@ -71,3 +71,11 @@ def test_json_values_keep_their_type_and_order_through_the_store_and_a_model(tmp
         study.add({"x": choice}, 0)
     seen = {repr(api.study("s", store=tmp_path).ask().params["x"]) for _ in choices[4:]}
     assert seen <= set(map(repr, choices))
+
+
+def test_a_run_takes_up_a_choice_of_another_type_and_its_table_holds_large_integers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for total, choice in enumerate((2**70, float(2**70)), 1):
+        space = {"x": {"choices": [choice]}, "y": {"low": 0, "high": 1}}
+        api.optimize(lambda params: params["y"], space, name="c", experiments=total, confirm=0)
+    assert api.ledger("c")["params.x"].to_pylist() == [repr(2**70), repr(float(2**70))]

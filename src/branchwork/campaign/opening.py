@@ -138,5 +138,6 @@ def _adds_work(setup: Setup, history: History, campaign: Campaign) -> bool:
     if not has_room(history, campaign.budget, history.clock):
         return False
     changed = history.with_its_defaults(campaign).model_dump() != history.campaign.model_dump()
+    changed |= campaign.space != history.campaign.space  # which tells 1 from 1.0 and true
     inbox = Inbox(setup.store, campaign.name)
     return changed or any(advice.token not in history.answered for advice in inbox.entries())

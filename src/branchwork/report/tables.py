@@ -79,9 +79,11 @@ def write_csv(table: pa.Table, file: Path) -> None:
 
 
 def _param_column(values: list[Any]) -> pa.Array:
-    """Choices of mixed or nested types become JSON text."""
+    """Choices of mixed or nested types, and integers too large for the column, become JSON text."""
     kinds = {type(value) for value in values} - {type(None)}
-    if kinds <= {int, float} or kinds in ({str}, {bool}):
+    limit = 2**63 if kinds == {int} else 2**53
+    is_exact = all(abs(value) < limit for value in values if type(value) is int)
+    if (kinds <= {int, float} and is_exact) or kinds in ({str}, {bool}):
         return pa.array(values)
     return pa.array(map(json.dumps, values))
 

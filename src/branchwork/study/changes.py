@@ -58,6 +58,6 @@ def differences(place: str, before: Any, after: Any) -> Iterator[str]:
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             yield from differences(f"{place}.{key}".lstrip("."), before.get(key), after.get(key))
-    elif before != after:
+    elif before != after or isinstance(before, bool) != isinstance(after, bool):
         was, now = ("absent" if value is None else f"{value!r:.100}" for value in (before, after))
         yield f"{place} was {was} and is now {now}"
