@@ -28,7 +28,7 @@ def test_a_repeat_is_a_run_of_the_same_experiment_and_can_cost_it_the_lead(run):
     repeated = again(run, repeat_of(run.history, "e0001", "search"), 0.1, seconds=3, tokens=7, cost=0.5)
 
     first, second = repeated.runs
-    assert (second.id, second.score, second.version) == ("e0001-r1", 0.1, "first")
+    assert (second.id, second.score, second.version) == ("e0001-run2", 0.1, "first")
     assert (second.seconds, second.tokens, second.cost) == (3, 7, 0.5)
     assert second.seed != first.seed
     assert (repeated.score, run.history.best.id, run.history.traces[0].head) == (0.5, "e0002", repeated)
@@ -36,7 +36,7 @@ def test_a_repeat_is_a_run_of_the_same_experiment_and_can_cost_it_the_lead(run):
     assert list(run.history.records) == ["e0001", "e0002"]
     assert [(each["id"], each["score"]) for each in repeated.row()["runs"]] == [
         ("e0001", 0.9),
-        ("e0001-r1", 0.1),
+        ("e0001-run2", 0.1),
     ]
     assert vars(Ledger.of(run.store, "trial").history) == vars(run.history)
 
@@ -65,4 +65,4 @@ def test_a_failed_repeat_is_a_run_with_no_score(run):
 
 def test_a_rerun_on_the_same_seed_is_no_further_measurement(run):
     assert len(again(run, rerun_of(run.history, "e0001"), 0.1).runs) == 1
-    assert repeat_of(run.history, "e0001", "search").id == "e0001-r2"
+    assert repeat_of(run.history, "e0001", "search").id == "e0001-run2"

@@ -157,7 +157,7 @@ def test_a_repeat_that_was_in_flight_at_a_kill_is_resumed_with_its_seed():
         seed = killed.history.reruns[killed.driver.propose()].seed
     with Simulation(store, **fields) as run:
         runs = run.search().history.experiments["e0001"].runs
-    assert [each.id for each in runs] == ["e0001", "e0001-r1", "e0001-r2"]
+    assert [each.id for each in runs] == ["e0001", "e0001-run2", "e0001-run3"]
     assert runs[1].seed == seed
 
 

@@ -83,15 +83,12 @@ def _holding(setup: Setup, ledger: Ledger, listener: Listener) -> Iterator[Drive
 def _remove_strays(ledger: Ledger) -> None:
     """A store that was copied while it ran can hold files of runs that its ledger has not reached."""
     history = ledger.history
-    for id in ledger.store.folders(ledger.keys.experiments):
-        found = re.fullmatch(r"e(\d+)(-r\d+)?", id)
-        if (
-            found
-            and int(found[1]) > history.discarded
-            and id not in history.proposals
-            and id not in history.reruns
-        ):
-            ledger.store.delete(f"{ledger.keys.experiments}/{id}")
+    for folder in (ledger.keys.experiments, ledger.keys.repeats):
+        for id in ledger.store.folders(folder):
+            found = re.fullmatch(r"e(\d+)(-r\d+|-run\d+)?", id)
+            is_known = id in history.proposals or id in history.reruns
+            if found and int(found[1]) > history.discarded and not is_known:
+                ledger.store.delete(f"{folder}/{id}")
 
 
 def _rerun(original: str, token: str, history: History) -> Proposed | None:

@@ -21,7 +21,7 @@ class ExperimentRun(NamedTuple):
     """One measurement of an experiment's score."""
 
     id: str
-    """The experiment's own for its first run, and such as `e0005-r1` for a repeat."""
+    """The experiment's own for its first run, and such as `e0005-run2` for a repeat."""
     purpose: Purpose
     seed: int
     version: str

@@ -29,9 +29,9 @@ def rerun_of(history: History, id: str) -> Proposed:
 
 def repeat_of(history: History, id: str, purpose: Purpose, seed: int | None = None) -> Proposed:
     """The entry that gives an experiment one more run, by default with a seed that no other run has."""
-    rerun = rerun_of(history, id)
-    seed = derive_seed(history.campaign.seed, "train", rerun.id) if seed is None else seed
-    return rerun.replace(seed=seed, source=f"repeat of {id}", repeat=purpose)
+    run = next(name for n in count(2) if (name := f"{id}-run{n}") not in history.reruns)
+    seed = derive_seed(history.campaign.seed, "train", run) if seed is None else seed
+    return rerun_of(history, id).replace(id=run, seed=seed, source=f"repeat of {id}", repeat=purpose)
 
 
 def first_seed(history: History, id: str) -> int:

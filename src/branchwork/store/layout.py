@@ -229,9 +229,15 @@ class CampaignKeys:
     def lease(self, number: int) -> str:
         return f"{self.leases}/{number:08}.json"
 
+    @property
+    def repeats(self) -> str:
+        """The further runs of experiments."""
+        return f"{self.root}/repeats"
+
     def version(self, name: str) -> str:
         """What the runs of one version have read."""
         return f"{self.root}/versions/{name}.json"
 
     def stage(self, experiment: str, stage: Stage) -> StageKeys:
-        return StageKeys(f"{self.experiments}/{experiment}/{stage}")
+        """`experiment` may also be the id of a repeat, such as `e0005-run2`."""
+        return StageKeys(f"{self.repeats if '-run' in experiment else self.experiments}/{experiment}/{stage}")

@@ -44,7 +44,7 @@ def _remove(store: Store, keys: CampaignKeys) -> None:
     try:
         store.put(keys.deleted, b"")
     except DiskFull:  # a ledger without its first entry cannot be read either
-        for key in (keys.packs, keys.entry(1), keys.experiments, keys.checkpoints):
+        for key in (keys.packs, keys.entry(1), keys.experiments, keys.repeats, keys.checkpoints):
             store.delete(key)
         with suppress(DiskFull):
             store.put(keys.deleted, b"")

@@ -1,7 +1,7 @@
 """What a workload is asked and what it answers. A `command` gets the same requests as JSON."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, SupportsFloat
 
@@ -137,4 +137,4 @@ class Workload(Protocol):
 
     def train(self, request: TrainRequest) -> Outcome | None: ...
 
-    def evaluate(self, request: EvaluateRequest) -> float | Sequence[float] | Evaluation: ...
+    def evaluate(self, request: EvaluateRequest) -> float | list[float] | Evaluation: ...
