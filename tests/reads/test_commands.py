@@ -228,3 +228,14 @@ def test_where_nothing_can_be_seen_every_file_of_the_bundle_counts(project):
     count_every_file(workspace, bundle)
     assert workspace.reads.files.keys() == {"run.sh", "data/a.csv", "a.yaml"}
     assert project.changes(workspace.reads) == []
+
+
+def test_a_named_file_is_no_output_because_a_copy_of_it_was_removed_or_it_was_opened_to_append(project):
+    code = """
+        import shutil, tempfile
+        with tempfile.TemporaryDirectory() as folder: shutil.copy('run.py', folder)
+        open('data/a.csv', 'a').close()
+    """
+    project.write({"run.py": code, "data/a.csv": "1"})
+    reads = project.command(PYTHON, "run.py", "data")
+    assert (reads.files.keys(), reads.outputs) == ({"run.py", "data/"}, ())

@@ -50,9 +50,10 @@ class Changes:
 
     def __init__(self, seen: Seen, keys: Keys) -> None:
         self._began_ns, self._ended_ns, self._keys = seen.began_ns, time.time_ns(), keys
+        self._copy = seen.copy
         self._ran_other_programs = seen.ran_other_programs
-        self.reported = keys.of(seen.trace[tracer.WRITE])
-        """The keys of the files that its Python processes opened for writing."""
+        self.reported = set(filter(self._has_changed, keys.of(seen.trace[tracer.WRITE])))
+        """The keys of the files that its Python processes opened for writing, and that did change."""
         self.all = self.reported | (set(seen.copy.changed) if seen.copy else keys.of(seen.opens.written))
         """With those that anything else wrote to, in the folder where it ran."""
 
@@ -71,3 +72,11 @@ class Changes:
         """Whether it also changed during a stage that ended before this one began, as a shared log does."""
         first = _first_changed.setdefault((self._keys.store, self._keys.path(key)), self._ended_ns)
         return first < self._began_ns
+
+    def _has_changed(self, key: str) -> bool:
+        if self._copy and not key.startswith("/") and not self._keys.input_of(key):
+            return key in self._copy.changed or key not in self._copy.stamps
+        try:
+            return self.is_new(os.stat(self._keys.path(key)))
+        except OSError:
+            return True

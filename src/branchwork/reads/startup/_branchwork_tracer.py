@@ -133,6 +133,12 @@ def _on_listing(path: Any) -> None:
     _tracer.note(LIST, "." if path is None else path)
 
 
+def _on_change(path: Any, within: int | None) -> None:
+    """`within` is the descriptor of the folder that a relative path starts from, as in `shutil.rmtree`."""
+    if within is None or within < 0:
+        _tracer.note(WRITE, path)
+
+
 def _on_database(path: Any) -> None:
     name = os.fsdecode(path)
     name = name[len("file:") :].partition("?")[0] if name.startswith("file:") else name
@@ -163,10 +169,10 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "ctypes.dlopen": _on_native_code,
     "os.listdir": _on_listing,
     "os.scandir": _on_listing,
-    "os.rename": lambda _, target, *__: _tracer.note(WRITE, target),
-    "os.link": lambda _, target, *__: _tracer.note(WRITE, target),
-    "os.symlink": lambda _, target, *__: _tracer.note(WRITE, target),
-    "os.remove": lambda path, *_: _tracer.note(WRITE, path),
+    "os.rename": lambda _, target, __, within: _on_change(target, within),
+    "os.link": lambda _, target, __, within: _on_change(target, within),
+    "os.symlink": lambda _, target, within: _on_change(target, within),
+    "os.remove": _on_change,
     "sqlite3.connect": _on_database,
     "subprocess.Popen": _on_child,
     "os.exec": lambda program, arguments, variables: _on_child(program, arguments, None, variables),
