@@ -73,7 +73,7 @@ class ItemFiles:
             tags = cast(S3Store, open_store(self.folder)).etags()
             return "\0".join(f"{path}\0{tags.get(path)}" for path in paths)
         files = {path: file.stat() for path in paths if (file := Path(self.folder, path)).is_file()}
-        return Scan(f"{self.folder}/", files, {}).fingerprint()
+        return Scan(f"{self.folder}/", files).fingerprint()
 
     def _all(self) -> list[str]:
         if self.on_s3:
