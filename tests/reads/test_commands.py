@@ -230,11 +230,12 @@ def test_where_nothing_can_be_seen_every_file_of_the_bundle_counts(project):
     assert project.changes(workspace.reads) == []
 
 
-def test_a_named_file_is_no_output_because_a_copy_of_it_was_removed_or_it_was_opened_to_append(project):
+def test_a_named_file_is_no_output_because_it_was_copied_linked_or_opened_to_append(project):
     code = """
-        import shutil, tempfile
+        import os, shutil, tempfile
         with tempfile.TemporaryDirectory() as folder: shutil.copy('run.py', folder)
         open('data/a.csv', 'a').close()
+        os.link('data/a.csv', 'linked.csv')
     """
     project.write({"run.py": code, "data/a.csv": "1"})
     reads = project.command(PYTHON, "run.py", "data")

@@ -170,9 +170,10 @@ class _Measurement:
         if status and not stat.S_ISREG(status.st_mode):
             return
         now = status and stamp_of(status)
+        is_as_read = key not in self._changes.all if stamp == AT_THE_START else stamp == now
         if copy and key in copy.stamps and stamp in (AT_THE_START, copy.stamps[key]):
             self._files[key] = of_file(path, CONTENT) if now == copy.stamps[key] else EDITED
-        elif status and not self._changes.is_new(status) and stamp in (AT_THE_START, now):
+        elif status and not self._changes.is_new(status) and is_as_read:
             self._files[key] = of_file(path, CONTENT if self._is_copied(key) else "")
         elif not self._is_copied(key):  # nothing but the stage changes its copy, and the change goes with it
             self._count_changed(key, stamp, now)

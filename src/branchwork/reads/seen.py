@@ -59,7 +59,7 @@ class Changes:
 
     def is_new(self, status: os.stat_result) -> bool:
         """Whether it has changed since the stage began. A time in the future is another machine's clock."""
-        return self._began_ns < status.st_ctime_ns <= time.time_ns()
+        return self._began_ns < status.st_mtime_ns <= time.time_ns()  # a new hard link moves ctime
 
     def may_be_its_own(self, changed: Iterable[str]) -> bool:
         """Whether the stage may have changed one of these files without Python's reporting it."""
