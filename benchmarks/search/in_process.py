@@ -36,6 +36,7 @@ def campaign_loss(task: Task, budget: int, seed: int, slots: int = 1, **keys: An
 
     store = MemoryStore()
     fields = {"seed": seed, "goal": "minimize", "space": task.space, "budget": {"experiments": budget}}
+    fields["confirm"] = 0  # the peers get no extra runs
     with take_over(
         make_setup(store, **fields | {"agent": "auto", "search": {"traces": None}} | keys), lambda *_: None
     ) as driver:

@@ -32,6 +32,7 @@ CAMPAIGN = {
     },
     "agent": "sobol",  # the same points with and without stopping
     "budget": {"experiments": 24},
+    "confirm": 0,
     "resources": {"train": {"cpus": 0.25}},
 }
 
