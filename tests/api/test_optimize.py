@@ -89,7 +89,14 @@ def objective(params, trial):
 api.optimize(objective, {"x": {"low": 0, "high": 1}}, experiments=4, name="mine", search={"parallel": 1})
 """
     assert [subprocess.run([sys.executable, "-c", program]).returncode for _ in range(2)] == [-9, 0]
-    assert (tmp_path / "calls").read_text().split() == ["e0001", "e0002", "e0003", "e0003", "e0004"]
+    assert (tmp_path / "calls").read_text().split() == [
+        "e0001",
+        "e0002",
+        "e0003",
+        "e0003",
+        "e0004",
+        "e0004-run2",
+    ]
     assert api.status("mine").code_changes == ()
 
 

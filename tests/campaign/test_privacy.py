@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -137,7 +138,7 @@ def test_a_reference_whose_variable_is_not_set_is_refused():
         api.run(campaign({"kind": "command", "run": ["true", "--token=<secret:ABSENT>"]}))
 
 
-def test_a_ledger_that_holds_a_key_in_the_clear_resumes_and_is_shown_without_it(tmp_path):
+def test_a_ledger_that_holds_a_key_in_the_clear_resumes_and_is_shown_without_it(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parents[1] / "stores/format-2", ".", dirs_exist_ok=True)
     first = Path("store/campaigns/kept/ledger/00000001.json")
     failed = None
@@ -156,6 +157,9 @@ def test_a_ledger_that_holds_a_key_in_the_clear_resumes_and_is_shown_without_it(
     keys["workload"]["run"][1] = f"API_KEY={ROTATED}"
 
     more = len(history.experiments) + 1
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
+    Path("bin").mkdir()
+    Path("bin/branchwork-python").symlink_to(sys.executable)  # since `env` is the program here
     assert api.run(keys, store="store", experiments=more).recorded == more
 
     api.report("kept", store="store", out=tmp_path / "out/report.html")

@@ -58,6 +58,12 @@ def test_files_that_no_run_reads_change_nothing():
     )
 
 
+def test_a_log_that_every_run_adds_to_is_no_change(tmp_path_factory):
+    (log := tmp_path_factory.mktemp("elsewhere") / "calls.txt").write_text("")
+    Path("t.sh").write_text(f"echo $1 >> {log}; {SCRIPT}")
+    assert (run(4).code_changes, run(4).recorded, len(log.read_text().split())) == ((), 4, 5)
+
+
 @pytest.mark.parametrize("confirm", [None, 0])
 def test_after_a_change_the_best_are_run_again_and_only_new_scores_count(confirm):
     run(confirm=confirm)
@@ -65,7 +71,7 @@ def test_after_a_change_the_best_are_run_again_and_only_new_scores_count(confirm
     Path("peak").write_text("4")
     status = run(lines=(lines := []), confirm=confirm)
     assert (status.params, status.best_score, status.recorded) == ({"x": 4}, 50, 6)
-    assert [each.params["x"] for each in history().experiments.values() if each.is_current] == [4, 5, 6]
+    assert {each.params["x"] for each in history().experiments.values() if each.is_current} == {4, 5, 6}
     assert "changed: config, peak; the scores of 6 experiments are outdated" in lines[1]
     experiment = json.loads((api.export("c", "out") / "experiment.json").read_text())
     assert (experiment["score"], [each["score"] for each in experiment["runs"]][:2]) == (50, [99, 50])

@@ -68,7 +68,7 @@ def test_without_inheritance_each_trains_from_scratch_and_a_larger_budget_goes_o
     project = Project(tmp_path, search={"traces": 1, "parallel": 1, "inherit": False})
     for total in (2, 3):
         assert api.run(project.file, store=tmp_path / "store", experiments=total).recorded == total
-    assert [call["parents"] for call in project.calls("train")] == [[], [], []]
+    assert [call["parents"] for call in project.calls("train")] == [[]] * 4  # one confirms the winner
 
 
 def test_a_failing_script_stops_after_five_and_starts_over_once_mended(tmp_path):

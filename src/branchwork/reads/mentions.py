@@ -10,6 +10,8 @@ from branchwork.reads.watch import open_unnoticed
 _LARGEST = 2**18
 _COMMENT = re.compile(r"(?m)(^|\s)(#|//).*")
 _PATH = re.compile(r"""(?<![^\s"'=(<,\[])(?:~|\.\.|\$HOME)?(?:/[\w.@+-]+)+(?![^\s"');,\]])""")
+_OUTPUT = re.compile(r"""(>>?|\btee( -a)?) *["']?[^\s"';]+""")
+"""Where a shell sends what a program prints."""
 _PYTHONPATH = re.compile(r"""\bPYTHONPATH=["']?([^\s"';]+)""")
 
 
@@ -37,7 +39,7 @@ def _text(file: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _mentions(file: str, _changed: int) -> tuple[str, ...]:
-    text = _COMMENT.sub("", _text(file))
+    text = _OUTPUT.sub("", _COMMENT.sub("", _text(file)))
     replaced = [value for value in _PYTHONPATH.findall(text) if "PYTHONPATH" not in value]
     folders = [folder for value in replaced for folder in value.split(":") if _PATH.fullmatch(folder)]
     paths = [*_PATH.findall(text), *(f"{folder}/**/*.py" for folder in folders)]

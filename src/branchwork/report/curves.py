@@ -39,9 +39,9 @@ def ledger_rows(store: Store, history: History, *, running: bool = False) -> Ite
         if recorded := history.records.get(id):
             row = recorded.row()
         else:
-            proposal = history.proposal(id).model_dump(mode="json", exclude={"kind", "token"})
+            proposal = history.proposal(id).model_dump(mode="json", exclude={"kind", "token", "repeat"})
             blank = Recorded(id=id, status="failed").model_dump(mode="json", exclude={"kind"})
-            row = blank | proposal | {"status": "running", "metrics": latest_values(curves)}
+            row = blank | proposal | {"status": "running", "metrics": latest_values(curves), "runs": []}
         yield row | {"curves": {name: list(curve.items()) for name, curve in curves.items()}}
 
 

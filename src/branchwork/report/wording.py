@@ -96,16 +96,16 @@ def stop_text(stop: Stopped) -> str:
 
 
 def score_text(score: Score, *, confirmed: bool) -> str:
-    """Such as `0.81 [0.79, 0.83], the mean of 2 runs on fresh seeds`."""
+    """Such as `0.81 [0.79, 0.83] on validation, the mean of 2 runs on fresh seeds`."""
     if not confirmed:
         runs = "single run" if score.runs == 1 else f"mean of {score.runs} runs"
-        return f"{number(score.mean)}, the best {runs}"
+        return f"{number(score.mean)} on validation, the best {runs}"
     if score.low == score.high:
-        return f"{number(score.mean)}, and a repeat gave the same score"
+        return f"{number(score.mean)} on validation, and a repeat gave the same score"
     runs = (
         "from 1 run on a fresh seed" if score.runs == 1 else f"the mean of {score.runs} runs on fresh seeds"
     )
-    return f"{number(score.mean)} {interval(score)}, {runs}"
+    return f"{number(score.mean)} {interval(score)} on validation, {runs}"
 
 
 def tied_text(ids: Sequence[str]) -> str:

@@ -38,8 +38,7 @@ def _trust(history: History, status: Status) -> list[str]:
     if not status.winner or not status.score:
         return []
     facts = (
-        not history.inherits
-        and f"its validation score is {score_text(status.score, confirmed=status.confirmed)}",
+        not history.inherits and f"it scores {score_text(status.score, confirmed=status.confirmed)}",
         tied_text(status.tied),
         status.start and start_text(status.start, status.winner, status.beats_start),
     )
