@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -131,3 +132,11 @@ def test_a_refusal_is_a_message_without_the_password(folder_store, uri):
     with pytest.raises(BranchworkError, match="the export to MLflow failed") as failure:
         api.export_mlflow("trial", f"{uri.replace('//', '//me:secret@')}/nowhere", store=folder_store.url)
     assert "secret" not in str(failure.value)
+
+
+def test_two_exports_at_once_write_each_run_once(folder_store, uri, client):
+    run(folder_store, "twice", [1], [2])
+    with ThreadPoolExecutor() as threads:
+        both = [threads.submit(api.export_mlflow, "twice", uri, store=folder_store.url) for _ in range(2)]
+    assert sorted(each.result() for each in both) == [(0, 2), (2, 0)]
+    assert len(runs_of(client, "twice")) == 2

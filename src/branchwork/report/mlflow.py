@@ -1,10 +1,14 @@
 """A campaign as an MLflow experiment, with one run for each recorded experiment."""
 
+import fcntl
 import json
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import gettempdir
 from typing import TYPE_CHECKING, NamedTuple
 
 from branchwork.errors import BranchworkError, UserError
@@ -69,10 +73,19 @@ def export_to_mlflow(store: Store, name: str, uri: str) -> Exported:
     from sqlalchemy.exc import SQLAlchemyError
 
     try:
-        return _export(MlflowClient(uri), store, history)
+        with _one_at_a_time(history.campaign.name):
+            return _export(MlflowClient(uri), store, history)
     except (MlflowException, SQLAlchemyError) as error:
         cause = re.sub(r"//[^/\s]*@", "//", " ".join(str(error).split()))  # a URI may hold a password
         raise BranchworkError(f"the export to MLflow failed, and can be run again: {cause:.600}") from None
+
+
+@contextmanager
+def _one_at_a_time(name: str) -> Iterator[None]:
+    """Wait for this user's other exports of `name` here. MLflow cannot create a run only if it is absent."""
+    with Path(gettempdir(), f"branchwork-mlflow-{os.getuid()}-{name}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _export(client: "MlflowClient", store: Store, history: _TimedHistory) -> Exported:
