@@ -42,13 +42,22 @@ class GuardedProcess:
         code = next(iter(self._numbers[2:]), None)
         return 128 - code if code is not None and code < 0 else code
 
-    def memory(self) -> int:
-        """The resident bytes of it and its descendants."""
+    def memory(self, limit: int = 0) -> int:
+        """The resident bytes of it and its descendants. On Linux, a page that they share counts once.
+
+        That is slow to measure, so up to `limit` a shared page counts for each process that has it.
+        """
+        total = self._sum(lambda member: member.memory_info().rss)
+        if total > limit and sys.platform == "linux":
+            return self._sum(lambda member: member.memory_full_info().pss)
+        return total
+
+    def _sum(self, size_of: Callable[[psutil.Process], int]) -> int:
         total = 0
         with suppress(psutil.Error, IndexError):
             for member in psutil.Process(self._numbers[0]).children(recursive=True):
                 with suppress(psutil.Error):
-                    total += member.memory_info().rss
+                    total += size_of(member)
         return total
 
     @property
