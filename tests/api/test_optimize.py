@@ -114,3 +114,11 @@ api.optimize(objective, {"x": {"low": 0, "high": 1}}, experiments=4, name="mine"
 def test_a_mistake_is_named(objective, keys, error, cause):
     with pytest.raises(error, match=cause):
         api.optimize(objective, SPACE, **{"experiments": 1} | keys)
+
+
+def test_without_a_warm_start_each_call_is_a_new_python(monkeypatch):
+    def is_new_python(params):
+        return float("branchwork.workloads.function_host" in sys.orig_argv)
+
+    monkeypatch.setenv("BRANCHWORK_WARM_START", "false")
+    assert api.optimize(is_new_python, SPACE, experiments=1, goal="maximize", confirm=0).best_score == 1

@@ -95,9 +95,9 @@ class _FunctionCall(Process):
 class FunctionWorkers:
     """Keeps idle fork servers. Each call loads the function anew, and so sees nothing of another."""
 
-    def __init__(self, code: bytes, folder: Path) -> None:
-        """`code` is from `pickled`. The calls run in `folder`."""
-        self._folder, self._lock = folder, threading.Lock()
+    def __init__(self, code: bytes, folder: Path, *, warm: bool = True) -> None:
+        """`code` is from `pickled`. The calls run in `folder`, and unless `warm`, each in a new Python."""
+        self._folder, self._module, self._lock = folder, _HOST if warm else None, threading.Lock()
         self._idle: dict[object, list[ForkServer]] = defaultdict(list)
         self._home = TemporaryDirectory(prefix="branchwork-function-")
         Path(self._home.name, "function").write_bytes(code)
@@ -120,11 +120,11 @@ class FunctionWorkers:
         with self._borrow(stage_variables(variables, resources.cpus)) as server:
             with (
                 measuring_reads(workspace, self._folder, variables, server),
-                server.start(command, self._folder, root, workspace.log.write, _HOST) as child,
+                server.start(command, self._folder, root, workspace.log.write, self._module) as child,
             ):
                 yield _FunctionCall(child, resources.memory, root)
             # A library may touch CUDA as it loads, and only Linux can fork safely once libraries are loaded.
-            may_preload = not resources.gpus and sys.platform == "linux"
+            may_preload = self._module and not resources.gpus and sys.platform == "linux"
             if may_preload and child.status == 0 and (imports := root / "imports.json").exists():
                 server.preload(**json.loads(imports.read_bytes()))
 

@@ -36,9 +36,8 @@ class LocalExecutor:
         with ExitStack() as stack:
             launcher: Callable[[Mapping[str, str]], Launcher]
             if context.function:
-                launcher = stack.enter_context(
-                    FunctionWorkers(pickled(context.function), context.folder)
-                ).launcher
+                code, warm = pickled(context.function), self._settings.warm_start
+                launcher = stack.enter_context(FunctionWorkers(code, context.folder, warm=warm)).launcher
             else:
                 servers = stack.enter_context(ForkServers()) if self._settings.warm_start else None
                 launcher = partial(ProcessLauncher, context.folder, servers=servers)
