@@ -59,8 +59,9 @@ def test_the_local_executor_passes_and_leaves_nothing(store):
     assert store.keys("") == []
 
 
-def test_an_executor_built_on_the_worker_command_passes():
-    check_executor(Processes(Settings()))
+def test_an_executor_built_on_the_worker_command_passes_and_leaves_nothing(folder_store):
+    check_executor(Processes(Settings()), folder_store.url)
+    assert folder_store.keys("") == []
 
 
 def test_one_that_raises_a_workloads_failure_does_not():

@@ -13,11 +13,12 @@ from uuid import uuid4
 from branchwork.config.campaign import StageResources, WorkloadSpec
 from branchwork.config.settings import Settings
 from branchwork.errors import require
-from branchwork.execution.bundle import save_bundle
+from branchwork.execution.bundle import save_selection
 from branchwork.execution.live import LiveStages
 from branchwork.execution.protocol import Cancelled, Capabilities, Executor, ExecutorContext, Workers
 from branchwork.execution.remote import save_request
 from branchwork.execution.request import StageRequest
+from branchwork.execution.selection import Selection
 from branchwork.runtime.processes import OWN_PYTHON
 from branchwork.store import Store, open_store
 from branchwork.store.layout import CampaignKeys, Stage
@@ -50,8 +51,7 @@ def check_executor(executor: Executor, store: str | Path | None = None, *, patie
 
     Args:
         executor: A new instance, such as `Mine(Settings())`.
-        store: One that its workers reach; by default a temporary folder. What the check writes is removed,
-            except for a small bundle of code.
+        store: One that its workers reach; by default a temporary folder. What the check writes is removed.
         patience: Seconds to wait for any one thing.
 
     Raises:
@@ -62,8 +62,8 @@ def check_executor(executor: Executor, store: str | Path | None = None, *, patie
         (folder := Path(scratch, "code")).mkdir()
         (folder / "stage.py").write_text(_SCRIPT)
         opened, name = open_store(store or Path(scratch, "store")), f"check-{uuid4().hex[:8]}"
-        local = executor.capabilities.local
-        bundle = None if local else save_bundle(opened, folder, leave_out=[], limit=Settings().bundle_limit)
+        code, limit = Selection(folder, [], os.environ), Settings().bundle_limit
+        bundle = None if executor.capabilities.local else save_selection(opened, name, code, limit).digest
         live = LiveStages(opened)
         context = ExecutorContext(
             campaign=name,
