@@ -7,6 +7,7 @@ import time
 import pytest
 
 from branchwork.config.campaign import StageResources, WorkloadSpec
+from branchwork.execution import resume
 from branchwork.execution.log import Log
 from branchwork.execution.request import StageRequest
 from branchwork.execution.workspace import Workspace
@@ -55,7 +56,8 @@ class Stage:
 
 
 @pytest.fixture(params=[True, False], ids=["steps", "no steps"])
-def stage(request, tmp_path):
+def stage(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(resume, "_LONGEST_WAIT", 0)  # no time passes between these epochs
     return Stage(tmp_path, request.param)
 
 

@@ -1,17 +1,24 @@
 import json
+import os
 import shutil
+import sys
+from unittest.mock import Mock
 
 import pytest
 
 from branchwork import api
-from branchwork.execution import parent_use
 from branchwork.execution.parent_use import ParentUse
+from branchwork.reads import watch
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has inotify")
 
 
 @pytest.fixture
 def parent(tmp_path):
     (folder := tmp_path / "parents/e0001").mkdir(parents=True)
     (folder / "model").write_text("weights")
+    (folder / ".hidden/.deeper").mkdir(parents=True)
+    (folder / ".hidden/.deeper/state").write_text("state")
     return folder
 
 
@@ -23,21 +30,28 @@ def parent(tmp_path):
         lambda parent, to: shutil.copy(parent / "model", to),
         lambda parent, to: to.hardlink_to(parent / "model"),
         lambda parent, to: parent.rename(to),
+        lambda parent, to: os.close(os.open(parent / "model", os.O_RDONLY | os.O_NOATIME)),
+        lambda parent, to: (parent / ".hidden/.deeper/state").read_text(),
     ],
-    ids=["read", "listed", "copied", "linked", "moved"],
+    ids=["read", "listed", "copied", "linked", "moved", "with no access time", "hidden"],
 )
-def test_no_use_is_taken_for_none(parent, tmp_path, use):
+def test_any_use_is_seen(parent, tmp_path, use):
     watched = ParentUse(parent.parent)
     use(parent, tmp_path / "to")
-    assert watched.was_read() is not False
+    assert watched.was_read() is True
 
 
-def test_a_file_system_that_records_no_reads_gives_no_verdict_unless_there_is_nothing_to_read(
-    parent, monkeypatch
-):
-    monkeypatch.setattr(parent_use, "_records_every_read", lambda folder: False)
+def test_a_parent_that_is_only_known_to_exist_is_not_used(parent):
+    watched = ParentUse(parent.parent)
+    assert (parent / "model").exists()
+    assert watched.was_read() is False
+
+
+def test_without_inotify_there_is_no_verdict_unless_there_is_nothing_to_read(parent, monkeypatch):
+    monkeypatch.setattr(watch, "_Watcher", Mock(side_effect=OSError))
     assert ParentUse(parent.parent).was_read() is None
-    (parent / "model").unlink()
+    shutil.rmtree(parent)
+    parent.mkdir()
     assert ParentUse(parent.parent).was_read() is False
 
 
@@ -60,8 +74,6 @@ class Reading(Ignoring):
 
 @pytest.mark.parametrize(("kind", "children"), [("Ignoring", 1), ("Saying", 0), ("Reading", 3)])
 def test_a_workload_gets_parents_only_while_it_may_use_them(tmp_path, kind, children):
-    if not parent_use._records_every_read(tmp_path):
-        pytest.skip("this file system does not record every read")
     (tmp_path / f"parents_{kind}.py").write_text(WORKLOADS)
     campaign = {"name": "c", "workload": f"parents_{kind}:{kind}", "budget": {"experiments": 6}}
     (tmp_path / "c.yaml").write_text(json.dumps(campaign))

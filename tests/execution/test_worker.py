@@ -17,6 +17,7 @@ from branchwork.execution.log import LIMIT
 from branchwork.execution.request import StageRequest
 from branchwork.execution.worker import perform
 from branchwork.store import open_store
+from branchwork.store.results import fetch_checkpoint
 
 PRELUDE = """
 import json, os, subprocess, sys, time
@@ -114,6 +115,55 @@ def test_evaluation_and_children_get_the_folder_that_train_wrote(step):
     assert "the link 'out', which lies outside the checkpoint" in trained.ignored[0]
     assert step(look, "val").error is None
     assert step(look, experiment="e2", parents=("e1",)).error is None
+
+
+def test_a_checkpoint_keeps_the_stages_work_that_it_links_to(step, tmp_path):
+    (tmp_path / "last.ckpt").write_text("of an earlier experiment")
+    step("Path(request['checkpoint'], 'w').write_text('parent')")
+    train = """
+    import shutil
+    os.mkdir("run"), os.symlink(".", "run/loop"), shutil.copy2("step.py", "run/code")
+    made = [Path(request[name], "w") for name in ("resume", "artifacts")] + [Path("last.ckpt"), Path("run/w")]
+    for number, file in enumerate(made):
+        file.write_text(str(number))
+    for name, target in zip("abcde", [*made[:3], Path("run"), Path(request["parents"][0], "w")]):
+        Path(request["checkpoint"], name).symlink_to(target.absolute())
+    """
+    assert step(train, experiment="e2", parents=("e1",)).read_parents
+    fetch_checkpoint(step.store, "trial", "e2", back := tmp_path / "back")
+    kept = [back / name for name in ("a", "b", "c", "d/w", "e")]
+    assert [file.read_text() for file in kept] == ["0", "1", "2", "3", "parent"]
+    assert not any(path.is_symlink() for path in (*kept, back / "d", back / "d/code"))
+
+
+def test_a_link_to_what_was_there_before_the_stage_stays_a_link(step, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name in ("data/rows", "base.pt", "notes"):
+        (tmp_path / name).write_text("not to be copied")
+    step("Path(request['checkpoint'], 'base').symlink_to(Path('base.pt').absolute())")
+    train = """
+    Path("data/labels.cache").touch(), os.chmod("base.pt", 0o600), open("notes", "a").write("more")
+    os.mkdir("new"), os.link("base.pt", "new/base.pt"), Path(".env").write_text("not to be copied")
+    for target in ("data", "notes", "new", ".env", ".", Path(request["parents"][0], "base")):
+        Path(request["checkpoint"], Path(target).name or "all").symlink_to(Path(target).absolute())
+    """
+    assert step(train, experiment="e2", parents=("e1",)).error is None
+    assert step.store.keys("campaigns/trial/checkpoints/files") == []
+    fetch_checkpoint(step.store, "trial", "e2", back := tmp_path / "back")
+    assert [(back / name).readlink() for name in ("data", "base")] == [
+        tmp_path / "data",
+        tmp_path / "base.pt",
+    ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's share of a page")
+def test_memory_that_forked_workers_share_counts_once(step):
+    code = """
+    data = b"x" * 60_000_000
+    workers = [os.fork() or (time.sleep(600), os._exit(0)) for _ in range(4)]
+    time.sleep(1.1)
+    """
+    assert step(code, memory="150MB").error is None
 
 
 @pytest.mark.parametrize(

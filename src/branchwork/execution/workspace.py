@@ -6,25 +6,29 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from branchwork.errors import StopRun, StoreError, UserError
+from branchwork.errors import StopRun, UserError
+from branchwork.execution.link_targets import LinkTargets
 from branchwork.execution.live import SYNC_SECONDS, LiveStage
 from branchwork.execution.log import Log, is_due
 from branchwork.execution.parent_use import ParentUse
 from branchwork.execution.progress import ProgressReader, as_of_checkpoint
 from branchwork.execution.request import StageRequest
+from branchwork.execution.resume import ResumeCopier
+from branchwork.execution.splits import fetch_splits
 from branchwork.reads.model import Reads
 from branchwork.reads.trace import load_reads
 from branchwork.runtime.drafts import DRAFT_SUFFIX
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.files import TreeStore
-from branchwork.store.layout import CampaignKeys, split_key
+from branchwork.store.layout import CampaignKeys
 from branchwork.store.mirror import Mirror, delete_mirror
 from branchwork.store.progress import Curves, decode_curves, encode_curves, save_curves
 from branchwork.store.requests import Pace, is_remote
 from branchwork.store.results import StageResult, fetch_checkpoint
 from branchwork.store.spending import close_spending
 from branchwork.store.trees import links_leading_out, scan_folder
+from branchwork.store.whole_mirror import WholeMirror
 from branchwork.workloads.answers import STOP_RUN_FILE, read_answer
 
 STOPPED = "was stopped early"
@@ -56,7 +60,7 @@ class Workspace:
         self._artifacts = Mirror(
             store, place.artifacts, root / "artifacts", restore=finished_after is None, is_new=request.is_new
         )
-        self._resume: Mirror | None = None
+        self._resume: ResumeCopier | None = None
         self._parent_use: ParentUse | None = None
         if finished_after is None:
             self._fetch_inputs()
@@ -123,11 +127,14 @@ class Workspace:
             self._read_progress(ended=False)
             save_curves(self._store, self.request.place, self._progress.curves, self._progress.times)
             self._resume_time, self._unsaved_progress = saved_at, False
-        for mirror in filter(None, (self._artifacts, self._resume)):
-            mirror.push()
+        self._artifacts.push()
+        if self._resume:
+            self._resume.push()
 
     def sync_reports(self, *, last: bool = False) -> None:
         """Save the curves, the log and the time so far. These are small, and others watch them."""
+        if last and self._parent_use:
+            self._parent_use.close()
         self._save_output(ended=last)
         if last or self._time_is_due():
             self._saved_seconds = self.seconds
@@ -137,7 +144,7 @@ class Workspace:
         """Once there is a result, drop from the store what only an interrupted stage would need."""
         if self._saved_seconds or not self.request.is_new:
             self._store.delete(self.request.place.elapsed)
-        if self.request.method != "evaluate" and (self._resume is None or self._resume.has_stored):
+        if self.request.method != "evaluate" and (self._resume is None or self._resume.mirror.has_stored):
             delete_mirror(self._store, self.request.place.resume)
 
     def collect(self, fault: str | None) -> StageResult:
@@ -155,14 +162,17 @@ class Workspace:
             spent = close_spending(self._store, view.keys.spending(view.experiment, view.stage))
             result = result.replace(**spent.model_dump(include={"tokens", "cost", "out_of_budget"}))
         if fault is None:
-            result = result.replace(read_parents=self._parent_use and self._parent_use.was_read())
             try:
                 answer, files = self._answer(request.is_scored), self._save_files()
                 answer |= {name: answer.get(name, 0) + getattr(result, name) for name in ("tokens", "cost")}
+                # Keeping the target of a link to a parent's file reads it, so that counts as a use.
+                answer["read_parents"] = self._parent_use and self._parent_use.was_read()
                 ignored = [*answer.pop("ignored", ()), *files.pop("ignored", ())]
                 return result.replace(**answer, **files, ignored=ignored)
             except UserError as error:
                 fault = str(error)
+        if self._parent_use:
+            self._parent_use.close()
         return result.replace(
             error=f"{request.method} {fault}\n{self.log.tail()}".strip(), stopped=fault == STOPPED
         )
@@ -178,9 +188,9 @@ class Workspace:
 
     def _fetch_inputs(self) -> None:
         store, request, root = self._store, self.request, self.root
-        for name, split in self._splits().items():
-            if not store.download(key := split_key(str(request.splits), split), root / f"{name}.jsonl"):
-                raise StoreError(f"the data {store.url}/{key} is missing")
+        if request.splits:
+            files = {split: root / f"{name}.jsonl" for name, split in self._splits().items()}
+            fetch_splits(store, request.splits, files)
         if request.data_tree:
             data = TreeStore(store, CampaignKeys(request.campaign).data)
             data.restore(data.load(request.data_tree), root / "data")
@@ -193,10 +203,11 @@ class Workspace:
             fetch_checkpoint(store, request.campaign, request.experiment, root / "checkpoint", trained=known)
             return
         (root / "checkpoint").mkdir()
-        self._resume = Mirror(store, request.place.resume, root / "resume", is_new=request.is_new)
+        mirror = WholeMirror(store, request.place.resume, root / "resume", is_new=request.is_new)
+        self._resume = ResumeCopier(mirror, root / "resume", is_copy=bool(request.workload.image))
         for parent in request.parents:
             fetch_checkpoint(store, request.campaign, parent, root / "parents" / parent)
-        if request.parents and not request.workload.image:  # another mount of the folder may record no reads
+        if request.parents and not request.workload.image:  # a container reads its own copy
             self._parent_use = ParentUse(root / "parents")
         if request.proposal:
             fetch_checkpoint(store, request.campaign, request.proposal, root / "proposal", "propose")
@@ -260,6 +271,15 @@ class Workspace:
             answer["ignored"] = [*answer.get("ignored", ()), "a line of progress that is not a JSON object"]
         return answer
 
+    def _keep_link_targets(self) -> None:
+        request, root = self.request, self.root.resolve()
+        if request.workload.image or not (written := root / "request.json").exists():
+            return  # a container's links name its own files
+        # A stage that sees the campaign may run an agent's code, which must not reach out of its sandbox.
+        began_ns = None if request.view else written.stat().st_mtime_ns
+        inputs = [root / "data", written, *(root / f"{name}.jsonl" for name in self._splits())]
+        LinkTargets(root, began_ns, [*inputs, Path(request.store).resolve()]).keep()
+
     def _save_files(self) -> dict[str, Any]:
         if self.request.method == "evaluate":
             return {}
@@ -267,6 +287,7 @@ class Workspace:
         if folder.is_symlink():
             raise UserError("replaced its checkpoint folder with a link; write the files into the folder")
         try:
+            self._keep_link_targets()
             if not (tree := scan_folder(folder)):
                 return {"folder": self._attempt}
             checkpoints = Checkpoints(self._store, request.campaign)

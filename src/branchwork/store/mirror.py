@@ -33,8 +33,6 @@ class Mirror:
         if restore:
             self._restore(stored)
         self._sent = {path: _version(folder / path) if restore else None for path in stored}
-        self.has_stored = bool(listing or keys)
-        """Whether the store may hold anything of it."""
 
     def push(self, *, ended: bool = False) -> None:
         """Send what changed. Until the writer has `ended`, a file caught in the middle of a write waits.
@@ -99,16 +97,19 @@ class Mirror:
 
     def _list(self, tree: Tree) -> None:
         if tree != self._listed:
-            self.has_stored = True
             self._store.put(f"{self._prefix}.json", encode_tree(tree))
             self._listed = tree
 
     def _key(self, path: str) -> str:
-        """A path that some store would refuse or alter is replaced by its hash."""
-        plain = path.isprintable() and "\\" not in path and len(path.encode()) <= _LONGEST_NAME
-        if plain and ".branchwork-" not in path and all(part.strip(". ") for part in path.split("/")):
-            return f"{self._prefix}/{path}"
-        return f"{self._prefix}/{_RENAMED}/{hashlib.sha256(os.fsencode(path)).hexdigest()}"
+        return file_key(self._prefix, path)
+
+
+def file_key(prefix: str, path: str) -> str:
+    """A path that some store would refuse or alter is replaced by its hash."""
+    plain = path.isprintable() and "\\" not in path and len(path.encode()) <= _LONGEST_NAME
+    if plain and ".branchwork-" not in path and all(part.strip(". ") for part in path.split("/")):
+        return f"{prefix}/{path}"
+    return f"{prefix}/{_RENAMED}/{hashlib.sha256(os.fsencode(path)).hexdigest()}"
 
 
 def delete_mirror(store: Store, prefix: str) -> None:

@@ -1,0 +1,139 @@
+"""Copying a stage's `resume` folder to the store between two of its saves, and never during one."""
+
+import math
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import psutil
+
+from branchwork.runtime.drafts import DRAFT_SUFFIX
+from branchwork.store.trees import Tree, scan_folder
+from branchwork.store.whole_mirror import WholeMirror
+
+_LOG = re.compile(r"\.(log|out|lock|csv|jsonl)$|log\.txt$|\.tfevents\.")
+"""Files that grow between saves. They are copied as they are, and hold up no copy."""
+_LONGEST_WAIT = 10.0
+"""A folder that has not changed for this many seconds is at rest, however seldom the stage saves."""
+_FIRST_PAUSE = 2.0
+"""The seconds between saves that are assumed until some have been seen."""
+_LONGEST_WRITE = 300.0
+"""A file that stays open for more seconds than this is taken for a log."""
+
+
+class _Version(NamedTuple):
+    size: int
+    mtime_ns: int
+    inode: int
+
+
+class ResumeCopier:
+    """A save is over once no file is open for writing, and the folder has been still for long enough.
+
+    The pauses within a save are shorter than those between saves, so that means most of the longest recent
+    pause. A state that has proved to be one file needs no pause.
+    """
+
+    def __init__(self, mirror: WholeMirror, folder: Path, *, is_copy: bool = False) -> None:
+        """`mirror` has just filled `folder`. If that `is_copy` of a container's, its pauses tell nothing."""
+        self.mirror, self._folder, self._is_copy = mirror, folder.resolve(), is_copy
+        self._tree, self._stored = self._scan()
+        self._last_save = set[str]()
+        """The files that changed in the save that is stored."""
+        self._seen, self._only_file = self._stored, set[str]()
+        self._pauses = [(time.time(), _FIRST_PAUSE)]
+        """When the folder was seen to have been still, and for how long."""
+        self._has_saved = False
+        self._arrived = dict.fromkeys(self._stored, 0.0)
+        """When each file was first seen, which tells the order in which a save writes them."""
+        self._open_since: dict[str, float] = {}
+        self._partial_since: float | None = None
+
+    def push(self) -> None:
+        """Store the folder if it has changed and is at rest. Call this about twice a second."""
+        tree, versions = self._scan()
+        is_still = self._is_still(state := self._state(versions)) or self._is_copy
+        if (tree, versions) == (self._tree, self._stored):
+            return
+        changed = [path for path in versions if versions[path] != self._stored.get(path)]
+        saved = state.keys() & changed
+        if self._lacks_files(saved, state) or not is_still or self._is_being_written(state):
+            return
+        with TemporaryDirectory(dir=self._folder.parent) as aside:
+            copies = {path: Path(aside, str(number)) for number, path in enumerate(changed)}
+            with suppress(FileNotFoundError):  # the next save has begun
+                for path, copy in copies.items():
+                    shutil.copyfile(self._folder / path, copy)
+            if not all(map(Path.exists, copies.values())) or self._state(self._scan()[1]) != state:
+                return
+            self.mirror.replace(tree, copies)
+        self._tree, self._stored, self._partial_since = tree, versions, None
+        self._last_save = saved or self._last_save
+        self.mirror.delete_replaced()
+
+    def _scan(self) -> tuple[Tree, dict[str, _Version]]:
+        found = scan_folder(self._folder)
+        tree = {p: e for p, e in found.items() if e.kind != "file" or not p.endswith(DRAFT_SUFFIX)}
+        files = {path: entry for path, entry in tree.items() if entry.kind == "file"}
+        return tree, {p: _Version(e.size, e.mtime_ns, self._status(p).st_ino) for p, e in files.items()}
+
+    def _status(self, path: str) -> os.stat_result:
+        """That of the folder, if the file has just been removed."""
+        try:
+            return (self._folder / path).lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return self._folder.lstat()
+
+    def _is_log(self, path: str) -> bool:
+        return bool(_LOG.search(path)) or time.time() - self._open_since.get(path, math.inf) > _LONGEST_WRITE
+
+    def _state(self, versions: dict[str, _Version]) -> dict[str, _Version]:
+        return {path: version for path, version in versions.items() if not self._is_log(path)}
+
+    def _is_still(self, state: dict[str, _Version]) -> bool:
+        now = time.time()
+        paths = [path for path in ("", *scan_folder(self._folder)) if not self._is_log(path)]
+        pause = max(now - max(self._status(path).st_ctime for path in paths), 0)
+        self._pauses = [(at, was) for at, was in self._pauses if was > pause and now - at < max(3 * was, 5)]
+        self._has_saved |= state != self._state(self._stored)
+        self._pauses.append((now, pause if self._has_saved else _FIRST_PAUSE))  # a slow start is no pause
+        if len(state) == 1 and state.keys() == self._seen.keys() and state != self._seen:
+            self._only_file = set(state)
+        self._seen = state
+        longest = max(was for _, was in self._pauses)
+        return pause >= min(0.6 * longest, _LONGEST_WAIT) or state.keys() == self._only_file != set()
+
+    def _lacks_files(self, saved: set[str], state: dict[str, _Version]) -> bool:
+        """Whether the last save was deleted or only partly written again, so that more may yet follow."""
+        if not state and self._state(self._stored):
+            return True
+        now = time.time()
+        self._arrived = {path: self._arrived.get(path, now) for path in state}
+        order = [self._arrived[p] for p in sorted(saved, key=lambda p: (state[p].mtime_ns, self._arrived[p]))]
+        is_part = self._last_save & saved and (self._last_save & state.keys()) - saved
+        if not is_part and order == sorted(order):
+            self._partial_since = None
+            return False
+        self._partial_since = self._partial_since or now
+        return now - self._partial_since < _LONGEST_WAIT
+
+    def _is_being_written(self, state: dict[str, _Version]) -> bool:
+        paths = _open_for_writing(self._folder)
+        self._open_since = {path: self._open_since.get(path, time.time()) for path in paths}
+        if state.keys() == self._only_file:  # the draft of its next version is no part of it
+            paths &= self._only_file
+        return not all(map(self._is_log, paths))
+
+
+def _open_for_writing(folder: Path) -> set[str]:
+    """The files in `folder` that this process or a descendant is writing, other than by appending."""
+    paths = set()
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error, OSError):
+            paths |= {file.path for file in process.open_files() if getattr(file, "mode", "w") in ("w", "r+")}
+    return {path.removeprefix(f"{folder}/") for path in paths if path.startswith(f"{folder}/")}
