@@ -95,6 +95,13 @@ def test_a_save_that_takes_longer_than_the_pause_after_it_does_not_come_back_mix
         stage.wait(0.5)
 
 
+def test_a_file_just_emptied_for_rewriting_does_not_replace_the_whole_one(stage):
+    for text in ("whole", ""):
+        stage.write("state.pt", text)
+        stage.wait(2)
+    assert stage.handed_back() == {"state.pt": "whole"}
+
+
 def test_a_save_that_begins_during_the_copy_spoils_nothing(stage, monkeypatch):
     def copy_during_a_save(source, target):
         monkeypatch.setattr(shutil, "copyfile", copy)

@@ -116,7 +116,9 @@ class ResumeCopier:
         self._arrived = {path: self._arrived.get(path, now) for path in state}
         order = [self._arrived[p] for p in sorted(saved, key=lambda p: (state[p].mtime_ns, self._arrived[p]))]
         is_part = self._last_save & saved and (self._last_save & state.keys()) - saved
-        if not is_part and order == sorted(order):
+        # The call that opens a file for rewriting empties it before the file shows as open.
+        is_emptied = any(not state[p].size and p in self._stored and self._stored[p].size for p in saved)
+        if not (is_part or is_emptied) and order == sorted(order):
             self._partial_since = None
             return False
         self._partial_since = self._partial_since or now
