@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import partial
 from statistics import fmean
 
 import pytest
@@ -157,13 +158,33 @@ def test_a_setting_that_fails_on_other_seeds_gives_way():
 
 def test_a_workload_that_cannot_run_twice_keeps_its_best_and_claims_no_more():
     history, status = finished(lambda proposal: "the folder exists" if proposal.repeat else exact(proposal))
-    assert (len(history.reruns), status.confirmed, status.winner) == (2, False, history.best.id)
+    assert (len(history.reruns), status.confirmed, status.winner) == (4, False, history.best.id)
+    assert status.failed_runs == 2
 
 
-def test_a_constraint_is_judged_by_the_mean_of_the_runs():
+def test_one_failure_costs_no_experiment_the_lead_and_is_reported():
     def outcome(proposal):
-        slow = proposal.params["x"] == 1 and proposal.repeat
-        return StageResult(scores=noisy(proposal), metrics={"ms": 50 if slow else 1})
+        return "the node went down" if proposal.id.endswith("run2") else exact(proposal)
+
+    history, status = finished(outcome)
+    assert (status.winner, status.confirmed, status.failed_runs) == (history.best.id, True, 1)
+
+
+def test_a_score_that_ties_by_chance_is_not_taken_for_exact_where_the_loss_differs():
+    def outcome(proposal, metric):
+        return StageResult(scores=[round(noisy(proposal)[0])], metrics={metric: luck(proposal)})
+
+    assert len(finished(partial(outcome, metric="val_loss"))[0].reruns) == 5
+    assert len(finished(partial(outcome, metric="samples_per_second"))[0].reruns) == 1
+
+
+@pytest.mark.parametrize("purposes", [("choose", "score"), ("score",)])
+def test_a_constraint_is_judged_by_the_mean_of_the_runs(purposes):
+    def outcome(proposal):
+        slow = proposal.params["x"] == 1 and proposal.repeat in purposes
+        return StageResult(
+            scores=[noisy(proposal)[0] + (proposal.params["x"] == 1)], metrics={"ms": 50 if slow else 1}
+        )
 
     keys = {"start": [{"x": 1.0}], "constraints": {"ms": {"max": 2}}}
     assert finished(outcome, **keys)[1].params["x"] < 1
@@ -194,6 +215,21 @@ def test_an_extension_confirms_for_what_it_adds_and_more_runs_can_be_asked_for()
     assert len(finished(pure_noise, store, budget={"experiments": 22})[0].reruns) == 8
     history, status = finished(pure_noise, store, budget={"experiments": 22}, confirm=10)
     assert (len(history.reruns), status.score.runs >= 4) == (18, True)
+
+
+def test_after_a_change_a_workload_that_ignores_its_parents_is_trained_and_confirmed_again():
+    def outcome(proposal, level):
+        return StageResult(
+            scores=[level + 0.02 * luck(proposal)], read_parents=False if proposal.parents else None
+        )
+
+    store = MemoryStore()
+    finished(partial(outcome, level=0.8), store, plan=Plan())
+    status = finished(partial(outcome, level=0.4), store, plan=Plan(), code="second")[1]
+    assert (status.best_score, status.confirmed) == (pytest.approx(0.4, abs=0.05), True)
+    runs = len(Ledger.of(store, "trial").history.reruns)
+    history, status = finished(partial(outcome, level=0.4), store, plan=Plan(), code="second", confirm=4)
+    assert (len(history.reruns), status.confirmed) == (runs, True)
 
 
 def test_where_children_inherit_nothing_is_trained_again():

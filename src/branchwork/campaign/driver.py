@@ -13,6 +13,7 @@ from branchwork.execution.live import LiveStages
 from branchwork.ledger.events import Closed, Recorded
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger, Superseded
+from branchwork.report.wording import extra_runs_text
 from branchwork.runtime.disks import seconds_waited_for_room
 from branchwork.search.budget import is_hopeless
 from branchwork.store import Store
@@ -124,8 +125,8 @@ class Driver:
         recorded = self.study.tell(id, result.replace(code=version))
         if inherited and not history.inherits and history.campaign.search.is_adaptive:
             self.warn_once(
-                f"{id} made no use of its parent's checkpoint, so later experiments get no parent. "
-                "That is checked again when the workload changes"
+                f"{id} made no use of its parent's checkpoint, so later experiments get no parent until "
+                f"the workload changes{extra_runs_text(history)}"
             )
         if recorded and (experiment := history.records.get(id)) and history.is_short(experiment):
             self.warn_once(

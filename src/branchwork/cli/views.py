@@ -16,6 +16,7 @@ from branchwork.report.status import Status
 from branchwork.report.wording import (
     budget_text,
     error_summary,
+    failures_text,
     interval,
     number,
     params_text,
@@ -65,6 +66,7 @@ def status_view(status: Status) -> RenderableType:
         "Pareto": " ".join(status.pareto),
         "Winner": status.winner and f"{status.winner}  {params_text(status.params or {})}",
         "Score": status.winner and status.score and score_text(status.score, confirmed=status.confirmed),
+        "Failures": status.winner and failures_text(status.failed_runs),
         "Tied": tied_text(status.tied),
         "Start": status.start and start_text(status.start, status.winner, status.beats_start),
         "Test looks": status.held_out and status.test_looks,

@@ -47,6 +47,7 @@ _ALTERING = _table("""
     reduction decrease increase to until minus inv inverse negative negated non not no rank lost
 """)
 """Words that, before a name, make it another quantity, as in `std_accuracy` and `time_to_accuracy`."""
+_OF_THE_MACHINE = _table("throughput sps second cost latency runtime")
 _NAMES = _HIGHER | _LOWER | _HIGHER_IF_ALONE
 _LONGEST_NAME = 6
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
@@ -71,6 +72,11 @@ def known_goal(name: str) -> Goal | None:
     ):
         return None
     return "minimize" if (known[0] in _LOWER) != ("neg" in before) else "maximize"
+
+
+def measures_quality(name: str) -> bool:
+    """Whether it is a well-known metric that, unlike a speed, is the same whenever training is."""
+    return known_goal(name) is not None and _OF_THE_MACHINE.isdisjoint(words_of(name))
 
 
 def _terms(words: list[str]) -> Iterator[str]:

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, isclose
 from statistics import mean
 from typing import Any, NamedTuple, Self
 
 from branchwork.config.campaign import Budget
+from branchwork.config.metric_names import measures_quality
 from branchwork.config.space import Params
 from branchwork.ledger.events import Proposed, Purpose, Recorded
 
 RESTART_AFTER = 5
 """Failures in a row after which a trace starts again with no parent."""
 _RECENT = 4
+_ROUNDING = 1e-12
 _SAME_SCORES = 2
 """A child may score what its parent did by chance, so this many must before parents count as ignored."""
 
@@ -49,7 +51,7 @@ class Experiment:
 
     proposal: Proposed
     result: Recorded
-    """That of its first run, but with the mean score and metrics of the `counted` runs."""
+    """That of its first run, but with the mean score of the `counted` runs and the mean metrics of all."""
     runs: tuple[ExperimentRun, ...]
     """In record order."""
     merit: float | None
@@ -95,6 +97,13 @@ class Experiment:
         runs = (run for run in self.measured if not purposes or run.purpose in purposes)
         return [run.score for run in runs if run.score is not None]
 
+    @property
+    def varies(self) -> bool:
+        """Whether its runs differ. Accuracies may tie by chance, so a loss that it reports counts too."""
+        names = {name for run in self.measured for name in run.metrics if measures_quality(name)}
+        metrics = ([run.metrics[name] for run in self.measured if name in run.metrics] for name in names)
+        return any(not isclose(min(each), max(each), rel_tol=_ROUNDING) for each in (self.scores(), *metrics))
+
     def with_runs(self, runs: tuple[ExperimentRun, ...], outdated: Mapping[str, int], sign: float) -> Self:
         """`outdated` has the number of the change that outdated each version, and `sign` is the goal's."""
         if runs[0].score is None:
@@ -106,10 +115,10 @@ class Experiment:
         new = replace(self, runs=runs, measured=tuple(by_seed.values()), outdated_by=change)
         if len(runs) == 1:
             return new
-        counted, score = new.counted, mean(new.scores("search", "choose"))
-        names = dict.fromkeys(name for run in counted for name in run.metrics)
-        metrics = {name: mean(run.metrics[name] for run in counted if name in run.metrics) for name in names}
-        result = self.result.replace(score=score, count=counted[0].items, metrics=metrics)
+        reported, score = [run.metrics for run in new.measured], mean(new.scores("search", "choose"))
+        names = dict.fromkeys(name for each in reported for name in each)
+        metrics = {name: mean(each[name] for each in reported if name in each) for name in names}
+        result = self.result.replace(score=score, count=new.counted[0].items, metrics=metrics)
         return replace(new, result=result, merit=sign * score)
 
     def row(self) -> dict[str, Any]:
@@ -211,6 +220,10 @@ class ParentEvidence:
     ignored: bool = False
     _used: bool = False
     _same_params: int = 0
+
+    def after_a_change(self) -> Self:
+        """What was concluded stands until the next child shows otherwise."""
+        return type(self)(ignored=self.ignored)
 
     def add(self, child: Experiment, parent: Experiment) -> None:
         """Take in a child that has a score. One sign that parents are used outweighs all others."""

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
 from heapq import nlargest
-from math import isclose
 
 from branchwork.config.campaign import Campaign
 from branchwork.config.constraints import broken
@@ -36,8 +35,6 @@ from branchwork.ledger.experiments import (
 )
 from branchwork.ledger.stored_campaign import apply_format_1_defaults, kept_its_baseline
 from branchwork.ledger.versions import Versions
-
-_ROUNDING = 1e-12
 
 
 class History:
@@ -129,11 +126,13 @@ class History:
     @property
     def trains_again_after_a_change(self) -> bool:
         """If not, checkpoints that took many experiments to train are kept, and validated again."""
-        return not (self.inherits and self.opened.evaluates)
+        if not (self.inherits and self.opened.evaluates):
+            return True
+        return self._goes_by_evidence and not any(each.depth for each in self.experiments.values())
 
     @property
     def inheritance_is_unknown(self) -> bool:
-        """Whether the first child has yet to show if the workload uses its parents."""
+        """Whether a child has yet to show if the workload, as it is now, uses its parents."""
         return self._goes_by_evidence and not self._evidence.children
 
     @property
@@ -175,10 +174,12 @@ class History:
 
     @property
     def winner(self) -> str | None:
-        """A study never ends, so its winner is the best so far."""
-        if self.campaign.is_study:
-            return self.best.id if self.best else None
-        return self.chosen.winner if self.chosen else None
+        """A study never ends, so its winner is the best so far that has had all its runs."""
+        if not self.campaign.is_study:
+            return self.chosen.winner if self.chosen else None
+        ranked = self.top(len(self.experiments)) if self.campaign.repeats > 1 else ()
+        best = next((each for each in ranked if len(each.runs) >= self.campaign.repeats), self.best)
+        return best.id if best else None
 
     @property
     def test(self) -> Tested | None:
@@ -206,6 +207,12 @@ class History:
     def checkpoint_of(self, id: str) -> str | None:
         """The run whose checkpoint stands for an experiment: the first that gives its score and has one."""
         return next((run.id for run in self.experiments[id].measured if run.id not in self.freed), None)
+
+    def failures_of(self, id: str) -> int:
+        """How many runs of an experiment have failed on a fresh seed, since the last change that it read."""
+        experiment, outdated = self.experiments[id], self.versions.outdated
+        fresh = (run for run in experiment.runs if run.seed != experiment.proposal.seed)
+        return sum(run.error is not None and run.version not in outdated for run in fresh)
 
     def files_of(self, id: str) -> str:
         """The run whose files and logs are shown for an experiment, or for a run that is named itself."""
@@ -335,13 +342,13 @@ class History:
         self.best = next(iter(self._ranked()), None)
         current = [each for each in self.experiments.values() if each.is_current]
         if before != [each.measured for each in current]:  # and not only what the final test reads
-            self.confirmation, self.is_noisy, self._evidence = [], None, ParentEvidence()
+            self.confirmation, self.is_noisy, self._evidence = [], None, self._evidence.after_a_change()
             for experiment in current:
                 self._note_noise(experiment)
 
     def _note_noise(self, experiment: Experiment) -> None:
-        if experiment.is_current and len(scores := experiment.scores()) > 1:
-            self.is_noisy = self.is_noisy or not isclose(min(scores), max(scores), rel_tol=_ROUNDING)
+        if experiment.is_current and len(experiment.measured) > 1:
+            self.is_noisy = self.is_noisy or experiment.varies
 
     def _free(self, ids: tuple[str, ...]) -> None:
         self.freed.update(ids)

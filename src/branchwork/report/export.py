@@ -14,6 +14,7 @@ from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.report.markers import ancestry
 from branchwork.report.sections import section_of
+from branchwork.report.status import status_of
 from branchwork.report.tables import curves_table, final_test_table, ledger_table, write_csv
 from branchwork.runtime.secrets.references import Hider
 from branchwork.runtime.seeds import derive_seed
@@ -44,6 +45,9 @@ def export_campaign(store: Store, history: History, out: Path, experiment: str |
             "schedule": _schedule(history, run),
             "experiment": history.records[id].row(),
             "campaign": _keys(history),
+            "status": status_of(store, history).model_dump(
+                mode="json", exclude={"driver", "reason", "report"}
+            ),
         }
         for name, document in documents.items():
             (draft / f"{name}.json").write_text(json.dumps(document, indent=2) + "\n")

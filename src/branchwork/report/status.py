@@ -44,6 +44,8 @@ class Status(Frozen):
     """That of `best` on validation, with a 95% interval if it is `confirmed`."""
     confirmed: bool = False
     """Whether `score` comes from runs that had no part in the choice. If not, luck may have raised it."""
+    failed_runs: int = 0
+    """How many runs of `best` failed on a fresh seed. `score` is of the others."""
     tied: tuple[str, ...] = ()
     """The finalists that cannot be told from the winner."""
     start: StartPoint | None = None
@@ -110,6 +112,7 @@ def status_of(store: Store, history: History) -> Status:
         best_score=score.mean if score else None,
         score=score,
         confirmed=bool(chosen and chosen.score),
+        failed_runs=history.failures_of(best.id) if best else 0,
         tied=chosen.tied if chosen else (),
         start=chosen.start if chosen else None,
         beats_start=_beats_start(chosen) if chosen else None,

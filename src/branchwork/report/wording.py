@@ -23,7 +23,7 @@ from branchwork.ledger.events import (
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.runtime.disks import spell_bytes
-from branchwork.search.budget import confirmation_runs
+from branchwork.search.budget import confirmation_runs, has_room_to_repeat
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -100,12 +100,20 @@ def score_text(score: Score, *, confirmed: bool) -> str:
     if not confirmed:
         runs = "single run" if score.runs == 1 else f"mean of {score.runs} runs"
         return f"{number(score.mean)} on validation, the best {runs}"
-    if score.low == score.high:
+    if score.low == score.high and score.runs == 2:
         return f"{number(score.mean)} on validation, and a repeat gave the same score"
     runs = (
         "from 1 run on a fresh seed" if score.runs == 1 else f"the mean of {score.runs} runs on fresh seeds"
     )
     return f"{number(score.mean)} {interval(score)} on validation, {runs}"
+
+
+def failures_text(count: int) -> str:
+    return (
+        f"the winner failed on {count} fresh seed{'s' * (count > 1)}, which its score leaves out"
+        if count
+        else ""
+    )
 
 
 def tied_text(ids: Sequence[str]) -> str:
@@ -130,7 +138,11 @@ def extra_runs_text(history: History) -> str:
     """What `repeats` and `confirm` add to the budget, as the end of a sentence."""
     campaign, runs = history.campaign, confirmation_runs(history)
     repeats = f"; each experiment runs {campaign.repeats} times" if campaign.repeats > 1 else ""
-    if history.inherits or campaign.is_study:
+    if (
+        history.inherits
+        or campaign.is_study
+        or not has_room_to_repeat(history, campaign.budget, history.clock)
+    ):
         return repeats
     if campaign.confirm is None and (campaign.budget.time or not campaign.budget.experiments):
         return f"{repeats}; within it, up to a quarter as many runs again confirm the winner"

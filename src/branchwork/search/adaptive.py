@@ -54,8 +54,14 @@ class Adaptive:
         return Child(_parent(view, trace, total - done).id)
 
 
-def _without_parents(view: SearchView) -> Root:
-    """All share one trace, so that `accepted` marks a new best, unless some params are fixed along one."""
+def _without_parents(view: SearchView) -> Root | Child:
+    """All share one trace, so that `accepted` marks a new best, unless some params are fixed along one.
+
+    After a change, one child shows whether the workload now uses its parent.
+    """
+    is_being_tried = any(each.parents and not each.rerun_of for each in view.in_flight)
+    if view.inheritance_is_unknown and view.best and not (is_being_tried or view.is_pruned(view.best)):
+        return Child(view.best.id)
     if any(axis.per == "trace" for axis in view.campaign.space.values()):
         return Root()
     return Root(view.best.proposal.trace if view.best else 0)

@@ -85,6 +85,8 @@ class SearchView:
         """Whether a child is given its parent's checkpoint."""
         self.inherits = history.inherits
         """Whether it is given it, and has not been seen to ignore it."""
+        self.inheritance_is_unknown = history.inheritance_is_unknown
+        """Whether no child has shown that since the workload last changed."""
 
     def can_win(self, experiment: Experiment) -> bool:
         """Whether it has a full score and keeps the constraints."""

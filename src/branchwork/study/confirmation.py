@@ -14,14 +14,12 @@ from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat, seconds_a_run
 from branchwork.search.repeats import repeat_of, running_repeats, start_point, trained_again
-from branchwork.study.ranking import Contender, contenders, noise_among
+from branchwork.study.ranking import Contender, cannot_run_twice, contenders, noise_among
 
 SCORING_SHARE = 0.4
 """Of the runs, but at least two, are kept for the winner's score."""
 OPTIMISM = 2.0
 """A run goes to the experiment that is best if each is this many standard errors better than expected."""
-_MOST_FAILURES = 2
-"""After this many, with no success, the workload is taken to be unable to run twice."""
 
 
 def next_confirmation(history: History, clock: float) -> Proposed | None:
@@ -32,12 +30,12 @@ def next_confirmation(history: History, clock: float) -> Proposed | None:
     if not (ranked := contenders(history)):
         return None
     leader, total, used = ranked[0].experiment, confirmation_runs(history), history.confirmation
-    if len(used) >= total or _is_settled(history, leader) or not _has_room(history, clock):
+    scoring = max(math.ceil(SCORING_SHARE * total), min(total, 2))
+    if len(used) >= total or _is_settled(history, leader, scoring) or not _has_room(history, clock):
         lacks_checkpoint = not running and history.checkpoint_of(leader.id) is None
         return trained_again(history, leader) if lacks_checkpoint else None
     if running and not history.is_noisy:  # that one run may show that no more are needed
         return None
-    scoring = max(math.ceil(SCORING_SHARE * total), min(total, 2))
     is_choosing = len(used) < total - scoring and all(each.repeat == "choose" for each in used)
     is_choosing &= _has_room(history, clock + (scoring + len(running) + 1) * seconds_a_run(history))
     if is_choosing and (
@@ -51,12 +49,17 @@ def _has_room(history: History, clock: float) -> bool:
     return has_room_to_repeat(history, history.campaign.budget, clock)
 
 
-def _is_settled(history: History, leader: Experiment) -> bool:
-    """Whether more runs could tell nothing: a repeat gave the same score, or none has succeeded."""
+def _is_settled(history: History, leader: Experiment, scoring: int) -> bool:
+    """Whether more runs could tell nothing new, or a repeat gave the same score, or none can succeed."""
+    usage = history.usage
+    has_no_new_rival = (
+        leader.id == history.last_winner and usage.experiments == usage.before_round.experiments
+    )
+    if has_no_new_rival and not history.confirmation and len(leader.scores("score")) >= scoring:
+        return True
     if history.is_noisy is False:
-        return bool(history.confirmation) or len(leader.scores()) > 1
-    results = [history.repeats[each.id] for each in history.confirmation if each.id in history.repeats]
-    return len(results) >= _MOST_FAILURES and all(each.error for each in results)
+        return len(leader.measured) > 1 or bool(history.confirmation and not history.failures_of(leader.id))
+    return cannot_run_twice(history)
 
 
 def _start_point_to_compare(history: History, leader: Experiment, scoring: int) -> Experiment | None:
@@ -74,8 +77,7 @@ def _finalist(history: History, ranked: Sequence[Contender]) -> Experiment | Non
     if not rivals:
         return None
     if not noise.variance:
-        tried = {each.rerun_of for each in history.confirmation}
-        return next((each.experiment for each in ranked if each.experiment.id not in tried), None)
+        return leader.experiment
     runs = len(leader.experiment.counted)
     if all(leader.merit - each.merit > noise.margin(runs, len(each.experiment.counted)) for each in rivals):
         return None

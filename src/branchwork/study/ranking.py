@@ -1,6 +1,6 @@
 """How good each experiment really is, going by its runs, the noise between runs, and its neighbours.
 
-The runs that are kept apart to score the winner play no part here, so the choice never depends on them.
+The scores of the runs that are kept apart to score the winner play no part here.
 """
 
 import math
@@ -20,6 +20,8 @@ from branchwork.ledger.history import History
 from branchwork.statistics import Noise, pooled_noise
 
 MOST_RANKED = 200
+_FAILURES = 2
+"""A single failure may be the machine's."""
 _FEWEST_FOR_A_MODEL = 8
 _LEAST_OWN_VARIANCE = 0.5
 """An experiment may differ from what its neighbours suggest by at least this share of a run's variance."""
@@ -32,7 +34,7 @@ class Contender(NamedTuple):
     variance: float
     """Of that expectation. It is 0 while no noise has been seen."""
     is_reliable: bool
-    """False if it has failed on a fresh seed, where another has never failed on one."""
+    """False if it has failed on half of its fresh seeds or more, and more than once."""
 
 
 def contenders(history: History) -> list[Contender]:
@@ -40,9 +42,7 @@ def contenders(history: History) -> list[Contender]:
     experiments = [each for each in history.top(MOST_RANKED) if each.is_current]
     noise = noise_among(experiments).variance
     priors = _from_neighbours(history) if noise else {}
-    failing = {each.id for each in experiments if _has_failed(history, each)}
-    if not any(len(each.counted) > 1 and each.id not in failing for each in experiments):
-        failing = set()  # such as a script that cannot run twice
+    is_no_fault_of_theirs = cannot_run_twice(history)
     found = []
     for each in experiments:
         merit, variance = by_merit(each), noise / len(each.counted)
@@ -50,7 +50,7 @@ def contenders(history: History) -> list[Contender]:
             expected, spread = priors[each.id]
             weight = 1 / (1 + variance / max(spread - noise, _LEAST_OWN_VARIANCE * noise))
             merit, variance = expected + weight * (merit - expected), weight * variance
-        found.append(Contender(each, merit, variance, each.id not in failing))
+        found.append(Contender(each, merit, variance, is_no_fault_of_theirs or _is_reliable(history, each)))
     return sorted(found, key=lambda each: (each.is_reliable, each.merit), reverse=True)
 
 
@@ -58,9 +58,15 @@ def noise_among(experiments: Iterable[Experiment]) -> Noise:
     return pooled_noise(each.scores("search", "choose") for each in experiments)
 
 
-def _has_failed(history: History, experiment: Experiment) -> bool:
-    runs = (run for run in experiment.runs if run.version not in history.versions.outdated)
-    return any(run.error and run.purpose != "score" and run.seed != experiment.proposal.seed for run in runs)
+def cannot_run_twice(history: History) -> bool:
+    """Whether every run on a fresh seed has failed, for more than one experiment."""
+    results = [history.repeats[each.id] for each in history.confirmation if each.id in history.repeats]
+    return len(results) >= 2 * _FAILURES and all(each.error for each in results)
+
+
+def _is_reliable(history: History, experiment: Experiment) -> bool:
+    failures = history.failures_of(experiment.id)
+    return failures < max(_FAILURES, len(experiment.measured) - 1)
 
 
 def _from_neighbours(history: History) -> dict[str, tuple[float, float]]:

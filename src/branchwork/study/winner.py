@@ -67,7 +67,7 @@ def choose_by_runs(history: History) -> Chosen:
     retrained = {each.rerun_of for each in history.confirmation}
     entrants = [each for n, each in enumerate(ranked) if n < FINALISTS or each.id in retrained]
     rivals = [each for each in entrants if each is not winner]
-    fresh = winner.scores("score") if noise.variance else winner.scores()
+    fresh = winner.scores("score") if history.is_noisy else winner.scores()
     return chosen.replace(
         score=_score(fresh, noise) if fresh else None,
         finalists={each.id: _score(each.scores(), Noise(0, 0)) for each in (winner, *rivals)},
@@ -82,7 +82,7 @@ def _beside_the_start_point(history: History, winner: Experiment, noise: Noise) 
         return StartPoint(id=start.id)
     if start is winner:
         return StartPoint(id=start.id, score=_score(start.scores("score") or start.scores(), noise))
-    if not (fresh := winner.scores("score")) and noise.variance:
+    if not (fresh := winner.scores("score")) and history.is_noisy:
         noise = Noise(0, 0)  # scores that chose the winner would overstate its gain, so no interval holds
     gain = _gain(history, fresh or winner.scores(), start.scores(), noise)
     return StartPoint(id=start.id, score=_score(start.scores(), noise), gain=gain)

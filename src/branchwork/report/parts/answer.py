@@ -6,7 +6,7 @@ from branchwork.charts import Axis, linear
 from branchwork.ledger.events import Estimate
 from branchwork.ledger.history import History
 from branchwork.report.status import Status
-from branchwork.report.wording import number, score_text, start_text, tied_text
+from branchwork.report.wording import failures_text, number, score_text, start_text, tied_text
 
 _VERDICTS = {
     "better": "It beats {}.",
@@ -39,6 +39,7 @@ def _trust(history: History, status: Status) -> list[str]:
         return []
     facts = (
         not history.inherits and f"it scores {score_text(status.score, confirmed=status.confirmed)}",
+        failures_text(status.failed_runs),
         tied_text(status.tied),
         status.start and start_text(status.start, status.winner, status.beats_start),
     )

@@ -58,12 +58,12 @@ def columns_of(history: History) -> list[Column]:
         "status": lambda _, result: Cell(result.status if result else "unfinished"),
         "score": lambda _, result: _value(result.score) if result and result.score is not None else Cell(),
     }
-    if history.repeats:
-        own["runs"] = partial(_runs, history)
     if builds_on:
         own["gain"] = _gain
         own["trace"] = lambda proposal, _: _value(proposal.trace)
         own["parents"] = lambda proposal, _: Cell(" + ".join(proposal.parents))
+    if history.repeats:
+        own["runs"] = partial(_runs, history)
     columns = [Column(key, key, cell) for key, cell in own.items()]
     columns += [Column(f"params.{name}", name, partial(_param, name)) for name in params]
     columns += [Column(f"metrics.{name}", name, partial(_metric, name)) for name in metrics[:_MOST_METRICS]]
