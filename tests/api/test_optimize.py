@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import os
 import subprocess
 import sys
@@ -122,3 +123,21 @@ def test_without_a_warm_start_each_call_is_a_new_python(monkeypatch):
 
     monkeypatch.setenv("BRANCHWORK_WARM_START", "false")
     assert api.optimize(is_new_python, SPACE, experiments=1, goal="maximize", confirm=0).best_score == 1
+
+
+def test_an_unseeded_generator_draws_anew_in_each_call_and_is_no_change(tmp_path):
+    def tune():
+        rng = np.random.default_rng()
+
+        @functools.cache
+        def factorial(n):
+            return n * factorial(n - 1) if n else 1
+
+        space = {"x": {"low": 0, "high": 1}}
+        return api.optimize(
+            lambda _: factorial(3) + rng.random(), space, experiments=3, name="c", store=tmp_path
+        )
+
+    status = tune()
+    scores = api.ledger("c", store=tmp_path)["score"].to_pylist()
+    assert (len(set(scores)), {int(score) for score in scores}, tune()) == (3, {6}, status)

@@ -10,6 +10,7 @@ from branchwork.report import markers
 from branchwork.report.page import render_report
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.results import StageResult
+from branchwork.workloads import Plan
 from support.browser import texts
 from support.simulation import MemoryStore, Simulation, rerun
 from support.watched import report_curves, trained
@@ -93,7 +94,7 @@ def test_a_stopped_experiment_says_why_and_is_no_failure(folder_store, show):
 
 def test_changed_code_short_scores_and_reruns_are_pointed_out(folder_store, show):
     run(folder_store, [0.1] * 3, [0.2] * 3)
-    run(folder_store, None, None, [0.3] * 3, [0.4] * 3, [0.9], code="second")
+    run(folder_store, None, None, [0.3] * 3, [0.4] * 3, [0.9], code="second", plan=Plan(inherits=True))
     rerun(folder_store, "e0003", "token", lambda _: [0.35] * 3, code="second", budget={"experiments": 5})
     page = show()
     assert "changed before e0003" in texts(page, "#code-changes")[0]

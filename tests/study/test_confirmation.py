@@ -228,8 +228,8 @@ def test_after_a_change_a_workload_that_ignores_its_parents_is_trained_and_confi
     status = finished(partial(outcome, level=0.4), store, plan=Plan(), code="second")[1]
     assert (status.best_score, status.confirmed) == (pytest.approx(0.4, abs=0.05), True)
     runs = len(Ledger.of(store, "trial").history.reruns)
-    history, status = finished(partial(outcome, level=0.4), store, plan=Plan(), code="second", confirm=4)
-    assert (len(history.reruns), status.confirmed) == (runs, True)
+    history, status = finished(partial(outcome, level=0.8), store, plan=Plan())  # the change is undone
+    assert (len(history.reruns), status.best_score) == (runs, pytest.approx(0.8, abs=0.05))
 
 
 def test_where_children_inherit_nothing_is_trained_again():

@@ -5,7 +5,6 @@ import io
 import json
 import marshal
 import pickle
-import pkgutil
 import sys
 import threading
 from collections import defaultdict
@@ -25,7 +24,7 @@ from branchwork.execution.reads import measuring_reads
 from branchwork.execution.workspace import Workspace
 from branchwork.runtime.forks import ForkServer, GuardedProcess
 from branchwork.workloads.answers import RAISED_FILE
-from branchwork.workloads.value_hash import process_state_name
+from branchwork.workloads.value_hash import made_anew
 
 _HOST = "branchwork.workloads.function_host"
 _ALIGNMENT = 64
@@ -42,9 +41,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):
             self.code.append(marshal.dumps(value))
-        if name := process_state_name(value):  # a copy of a global generator would draw alike in every call
-            return pkgutil.resolve_name, (":".join(name),)
-        return super().reducer_override(value)
+        return made_anew(value) or super().reducer_override(value)
 
 
 def pickled(function: Callable[..., object]) -> bytes:

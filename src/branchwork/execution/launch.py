@@ -93,7 +93,7 @@ class Process:
                 raise WorkerLost("the process that watched it was killed")
             self.fault, self.signalled = describe_exit(status), status - 128 in _SHUTDOWN_SIGNALS
             return True
-        if self._memory and self._child.memory() > size_in_bytes(self._memory):
+        if self._memory and self._child.memory(limit := size_in_bytes(self._memory)) > limit:
             self.fault = f"ran out of memory: its limit is {self._memory}"
             return True
         return False

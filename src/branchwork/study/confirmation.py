@@ -52,10 +52,8 @@ def _has_room(history: History, clock: float) -> bool:
 def _is_settled(history: History, leader: Experiment, scoring: int) -> bool:
     """Whether more runs could tell nothing new, or a repeat gave the same score, or none can succeed."""
     usage = history.usage
-    has_no_new_rival = (
-        leader.id == history.last_winner and usage.experiments == usage.before_round.experiments
-    )
-    if has_no_new_rival and not history.confirmation and len(leader.scores("score")) >= scoring:
+    only_files_changed = not history.chosen and usage.experiments == usage.before_round.experiments
+    if only_files_changed and not history.confirmation and len(leader.scores("score")) >= scoring:
         return True
     if history.is_noisy is False:
         return len(leader.measured) > 1 or bool(history.confirmation and not history.failures_of(leader.id))

@@ -9,10 +9,12 @@ import hashlib
 import io
 import marshal
 import pickle
+import pkgutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -22,6 +24,9 @@ _PLAIN = frozenset({type(None), type(...), bool, int, float, complex, str, bytes
 _MARSHAL_VERSION = 2
 """The last that writes equal values alike, whether or not they are one object."""
 _PROCESS_STATE = (("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("os", "environ"))
+_CACHED: Any = type(lru_cache(len))
+_LARGEST_SEED = 2**64
+"""Without a seed, NumPy draws one of 128 bits."""
 _NOT_BEHAVIOUR = frozenset(
     {"__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"}
     | {f"__pydantic_{name}__" for name in ("core_schema", "validator", "serializer", "parent_namespace")}
@@ -100,8 +105,8 @@ class ValueHasher:
             return "type variable", [value.__name__]
         if isinstance(value, FunctionType | type):
             return self._definition_parts(value)
-        if name := process_state_name(value):
-            return "name", name
+        if recipe := made_anew(value):
+            return "made anew", recipe
         return _library_parts(value) or self._pickled_parts(value)
 
     def _definition_parts(self, value: Any) -> tuple[str, Any]:
@@ -137,12 +142,30 @@ class ValueHasher:
         return "object", [build, arguments, state, list(items or ()), list(pairs or ())]
 
 
-def process_state_name(value: object) -> tuple[str, str] | None:
-    """The module and name of `value` if each process has its own: a global generator, or `os.environ`."""
+def made_anew(value: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+    """How a call gets its own `value`, where a copy would be wrong or cannot be made.
+
+    A copy of a global or an unseeded generator would draw the same numbers in every call. A function under
+    `functools.cache` is pickled by its name, which another process cannot find in the user's script.
+    """
     for module, name in _PROCESS_STATE:
         if getattr(sys.modules.get(module), name, _PROCESS_STATE) is value:
-            return module, name
+            return pkgutil.resolve_name, (f"{module}:{name}",)
+    if type(value) is _CACHED and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
+        return _cached, (value.__wrapped__, value.cache_parameters())
+    if type(value) is getattr(sys.modules.get("numpy.random"), "Generator", None):
+        entropy = getattr(value.bit_generator.seed_seq, "entropy", None)
+        if isinstance(entropy, int) and entropy > _LARGEST_SEED:
+            return _unseeded, (type(value), type(value.bit_generator))
     return None
+
+
+def _cached(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    return lru_cache(**options)(function)
+
+
+def _unseeded(generator: type, bits: type) -> Any:
+    return generator(bits())
 
 
 def _plain_digest(value: Any) -> bytes | None:
