@@ -39,6 +39,17 @@ def decision(earlier, curve, **campaign):
         return stop and (stop.step, stop.value, stop.bar)
 
 
+def test_curves_from_before_a_change_stop_no_later_run():
+    with Simulation(store := MemoryStore(), **fields()) as run:
+        report(run, id := run.propose().id, [0.99] * STEPS)
+        run.finish(id, [0.99])
+    with Simulation(store, code="the leak is mended", **fields()) as run:
+        run.driver.review()
+        run.finish(run.propose().id, [0.6])  # the best is run again
+        report(run, id := run.propose().id, [0.7] * 3)
+        assert (id, run.driver.study.should_stop(id)) == ("e0002", False)
+
+
 FLAT = [[level] * STEPS for level in (0.1, 0.2, 0.3, 0.4, 0.5)]
 
 

@@ -7,6 +7,7 @@ from branchwork.errors import CampaignFailed
 from branchwork.ledger.events import Chosen
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import checkpoint_of
 from branchwork.report.wording import breach_text
 from branchwork.search.budget import MOST_FAILURES_IN_A_ROW
 from branchwork.store.results import StageResult
@@ -33,7 +34,7 @@ def final_test(driver: Driver, runner: StageRunner) -> None:
     winner = _choose(driver, runner)
     if history.final_test == "none" or history.test is not None:
         return
-    run = str(history.checkpoint_of(winner))
+    run = str(checkpoint_of(history, winner))
     result = run_stage(driver, runner, [run], "test")[run]
     if result.error:
         raise CampaignFailed(f"the test of {winner} failed; run again to retry it. {result.error}")
@@ -82,7 +83,7 @@ def _choose(driver: Driver, runner: StageRunner) -> str:
         chosen = _validate_again(driver, runner)
     else:
         chosen = choose_by_runs(history)
-    if (best := history.top(1)[0]).id != chosen.winner and not history.checkpoint_of(best.id):
+    if (best := history.top(1)[0]).id != chosen.winner and not checkpoint_of(history, best.id):
         driver.warn_once(f"{best.id} has the best score, but cannot win, since its checkpoint was pruned")
     driver.study.write(lambda history: None if history.chosen == chosen else chosen)
     return chosen.winner
@@ -90,7 +91,7 @@ def _choose(driver: Driver, runner: StageRunner) -> str:
 
 def _validate_again(driver: Driver, runner: StageRunner) -> Chosen:
     history, entrants = driver.history, finalists(driver.history)
-    runs = {each.id: str(history.checkpoint_of(each.id)) for each in entrants}
+    runs = {each.id: str(checkpoint_of(history, each.id)) for each in entrants}
     results: dict[str, StageResult] = {}
     for _ in range(VALIDATION_ATTEMPTS):
         left = [run for run in runs.values() if run not in results or results[run].error]

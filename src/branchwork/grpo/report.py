@@ -11,6 +11,7 @@ from branchwork.charts import Chart
 from branchwork.grpo.logs import Trajectory, read_metrics, read_trajectories
 from branchwork.grpo.recipe import names_own_task
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import files_of
 from branchwork.report.markers import leader
 from branchwork.report.parts.artifacts import Artifacts
 from branchwork.report.parts.curves import training_curve
@@ -57,7 +58,7 @@ class Player(NamedTuple):
 
 def player_of(history: History, artifacts: Artifacts) -> Player:
     split: Stage = "test" if history.test else "val"
-    id = (best := leader(history)) and history.files_of(best)
+    id = (best := leader(history)) and files_of(history, best)
     games = (id and artifacts.read(id, split, f"rollouts/{split}.parquet", read_trajectories)) or []
     solved, unsolved = ([game for game in games if game.success is outcome] for outcome in (True, False))
     options = history.campaign.workload.options

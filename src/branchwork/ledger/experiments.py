@@ -1,6 +1,6 @@
 """What the ledger's entries add up to: experiments with their runs, traces, and the use of the budget."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from math import inf, isclose
 from statistics import mean
@@ -103,6 +103,10 @@ class Experiment:
         names = {name for run in self.measured for name in run.metrics if measures_quality(name)}
         metrics = ([run.metrics[name] for run in self.measured if name in run.metrics] for name in names)
         return any(not isclose(min(each), max(each), rel_tol=_ROUNDING) for each in (self.scores(), *metrics))
+
+    def checkpoint(self, freed: Container[str]) -> str | None:
+        """The first of its `measured` runs whose checkpoint is not among the `freed` ones."""
+        return next((run.id for run in self.measured if run.id not in freed), None)
 
     def with_runs(self, runs: tuple[ExperimentRun, ...], outdated: Mapping[str, int], sign: float) -> Self:
         """`outdated` has the number of the change that outdated each version, and `sign` is the goal's."""

@@ -155,11 +155,6 @@ class History:
         return bool(self.versions.scored)
 
     @property
-    def spans_a_change(self) -> bool:
-        """Whether some of its scores do not compare with others."""
-        return len({each.outdated_by for each in self.experiments.values() if each.measured}) > 1
-
-    @property
     def clock(self) -> float:
         return self.last.clock if self.last else 0.0
 
@@ -203,22 +198,6 @@ class History:
     def result_of(self, id: str) -> Recorded | None:
         """That of an experiment, a repeat or a rerun, once it is recorded."""
         return self.records[id].result if id in self.records else self.repeats.get(id)
-
-    def checkpoint_of(self, id: str) -> str | None:
-        """The run whose checkpoint stands for an experiment: the first that gives its score and has one."""
-        return next((run.id for run in self.experiments[id].measured if run.id not in self.freed), None)
-
-    def failures_of(self, id: str) -> int:
-        """How many runs of an experiment have failed on a fresh seed, since the last change that it read."""
-        experiment, outdated = self.experiments[id], self.versions.outdated
-        fresh = (run for run in experiment.runs if run.seed != experiment.proposal.seed)
-        return sum(run.error is not None and run.version not in outdated for run in fresh)
-
-    def files_of(self, id: str) -> str:
-        """The run whose files and logs are shown for an experiment, or for a run that is named itself."""
-        if (experiment := self.experiments.get(id)) is None or not experiment.measured:
-            return id
-        return self.checkpoint_of(id) or experiment.measured[0].id
 
     def in_current_space(self, params: Params) -> Params | None:
         """An experiment's params as the campaign's space now has them; None if it has no place for them."""
@@ -358,7 +337,7 @@ class History:
     def _ranked(self) -> list[Experiment]:
         """One whose checkpoint is gone can be trained again, unless it was trained on from others."""
         ranked = self.top(len(self.experiments))
-        return [each for each in ranked if self.checkpoint_of(each.id)] if self.inherits else ranked
+        return [each for each in ranked if each.checkpoint(self.freed)] if self.inherits else ranked
 
     def _rank_anew(self) -> None:
         """Other constraints rule out other experiments, whatever the gate said at the time."""

@@ -7,6 +7,7 @@ from pydantic import BaseModel, FiniteFloat, PositiveInt
 
 from branchwork.charts import TONES, Chart, Line, linear, logarithmic
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import files_of
 from branchwork.report.parts.artifacts import Artifacts
 from branchwork.report.parts.curves import training_curve
 from branchwork.report.sections import Section
@@ -54,7 +55,7 @@ def optimizer_of(history: History, artifacts: Artifacts) -> OptimizerSection:
     logs, test = artifacts.along_training("training.json", episodes), history.test
     return OptimizerSection(
         training_curve(logs, "episode", measures[-1], lambda e: e.targets_reached) if logs else None,
-        artifacts.read(history.files_of(test.winner), "test", "anytime.json", _anytime) if test else None,
+        artifacts.read(files_of(history, test.winner), "test", "anytime.json", _anytime) if test else None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from branchwork.ledger.events import Recorded
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import files_of
 from branchwork.store import Store
 from branchwork.store.progress import Curves, experiment_curves
 from branchwork.store.requests import is_remote
@@ -24,7 +25,7 @@ def curves_of(store: Store, history: History, ids: Iterable[str]) -> Iterator[tu
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         fetch = pool.map if is_remote(store) else map
         while batch := list(islice(rest, _AT_ONCE)):
-            yield from zip(batch, fetch(load, map(history.files_of, batch)), strict=True)
+            yield from zip(batch, fetch(load, [files_of(history, id) for id in batch]), strict=True)
 
 
 def latest_values(curves: Curves) -> dict[str, float]:

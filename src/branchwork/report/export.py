@@ -12,6 +12,7 @@ from branchwork.errors import UserError
 from branchwork.ledger.earlier_secrets import stored_masks
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import files_of
 from branchwork.report.markers import ancestry
 from branchwork.report.sections import section_of
 from branchwork.report.status import status_of
@@ -26,7 +27,7 @@ from branchwork.store.results import fetch_checkpoint
 
 def export_campaign(store: Store, history: History, out: Path, experiment: str | None) -> Path:
     """The folder appears whole or not at all."""
-    run = history.files_of(subject := _subject(history, experiment))
+    run = files_of(history, subject := _subject(history, experiment))
     id = str(history.reruns[subject].rerun_of) if subject in history.repeats else subject
     if out.exists() and any(out.iterdir()):
         raise UserError(f"{out} is not empty; name a new folder")

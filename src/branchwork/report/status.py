@@ -9,6 +9,7 @@ from branchwork.config.space import Params
 from branchwork.ledger.events import Baseline, Chosen, Estimate, Recorded, Score, StartPoint, Tested
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import failures_of
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.lease import current_driver
@@ -112,7 +113,7 @@ def status_of(store: Store, history: History) -> Status:
         best_score=score.mean if score else None,
         score=score,
         confirmed=bool(chosen and chosen.score),
-        failed_runs=history.failures_of(best.id) if best else 0,
+        failed_runs=failures_of(history, best.id) if best else 0,
         tied=chosen.tied if chosen else (),
         start=chosen.start if chosen else None,
         beats_start=_beats_start(chosen) if chosen else None,

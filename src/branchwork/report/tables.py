@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import spans_a_change
 from branchwork.report.curves import curves_of
 from branchwork.store import Store
 
@@ -40,7 +41,7 @@ def ledger_table(history: History) -> pa.Table:
             columns[name] = pa.array([row[name] for row in rows], kind)
     if history.repeats:
         columns["runs"] = pa.array([len(row["runs"]) for row in rows], pa.int64())
-    if history.spans_a_change:
+    if spans_a_change(history):
         columns["code"] = pa.array([row["code"] for row in rows])
     return pa.table(columns)
 

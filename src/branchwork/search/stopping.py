@@ -101,8 +101,16 @@ def _peers(history: History, id: str) -> Iterator[str]:
     for other in reversed(earlier):
         recorded = history.experiments.get(other)
         counts = recorded is None or other in history.stops or history.can_win(recorded)
+        counts = counts and _is_up_to_date(history, other)
         if counts and (not history.inherits or history.depth_of(history.proposals[other]) == depth):
             yield other
+
+
+def _is_up_to_date(history: History, id: str) -> bool:
+    """Whether no change has come between its curve and now. Only a run with a score is checked for that."""
+    if (recorded := history.experiments.get(id)) and recorded.merit is not None:
+        return recorded.runs[0].version not in history.versions.outdated
+    return history.proposals[id].code == history.versions.code
 
 
 def _ran_to_its_end(history: History, id: str) -> bool:

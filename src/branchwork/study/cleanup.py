@@ -8,6 +8,7 @@ from itertools import islice
 from branchwork.ledger.events import Freed
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import checkpoint_of
 from branchwork.search.planning import STRATEGIES
 from branchwork.search.repeats import FINALISTS
 from branchwork.store import Store
@@ -29,7 +30,7 @@ def prunable(history: History, best: int = 0) -> set[str]:
     needed = _possible_winners(history) | _possible_parents(history) | {e.id for e in history.top(best)}
     if history.opened.keep_baseline:
         needed |= set(islice(history.proposals, 1))
-    needed |= {run for id in needed & history.experiments.keys() if (run := history.checkpoint_of(id))}
+    needed |= {run for id in needed & history.experiments.keys() if (run := checkpoint_of(history, id))}
     return (before_the_fresh_start | history.records.keys() | history.repeats.keys()) - needed
 
 
@@ -101,7 +102,7 @@ def _next_to_be_used(history: History) -> set[str]:
     ids = {*_leader(history), *(each.id for each in finalists(history))}
     if history.inherits:
         ids |= {trace.head.id for trace in history.traces.values() if trace.head}
-    return {run for id in ids if (run := history.checkpoint_of(id))}
+    return {run for id in ids if (run := checkpoint_of(history, id))}
 
 
 class Keeper:

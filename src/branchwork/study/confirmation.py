@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from branchwork.ledger.events import Proposed, Purpose
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import checkpoint_of, failures_of
 from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat, seconds_a_run
 from branchwork.search.repeats import repeat_of, running_repeats, start_point, trained_again
@@ -32,7 +33,7 @@ def next_confirmation(history: History, clock: float) -> Proposed | None:
     leader, total, used = ranked[0].experiment, confirmation_runs(history), history.confirmation
     scoring = max(math.ceil(SCORING_SHARE * total), min(total, 2))
     if len(used) >= total or _is_settled(history, leader, scoring) or not _has_room(history, clock):
-        lacks_checkpoint = not running and history.checkpoint_of(leader.id) is None
+        lacks_checkpoint = not running and checkpoint_of(history, leader.id) is None
         return trained_again(history, leader) if lacks_checkpoint else None
     if running and not history.is_noisy:  # that one run may show that no more are needed
         return None
@@ -56,7 +57,7 @@ def _is_settled(history: History, leader: Experiment, scoring: int) -> bool:
     if only_files_changed and not history.confirmation and len(leader.scores("score")) >= scoring:
         return True
     if history.is_noisy is False:
-        return len(leader.measured) > 1 or bool(history.confirmation and not history.failures_of(leader.id))
+        return len(leader.measured) > 1 or bool(history.confirmation and not failures_of(history, leader.id))
     return cannot_run_twice(history)
 
 

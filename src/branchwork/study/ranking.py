@@ -17,6 +17,7 @@ from branchwork.agents.gp.threads import one_blas_thread
 from branchwork.agents.scaling import Array
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import failures_of
 from branchwork.statistics import Noise, pooled_noise
 
 MOST_RANKED = 200
@@ -65,7 +66,7 @@ def cannot_run_twice(history: History) -> bool:
 
 
 def _is_reliable(history: History, experiment: Experiment) -> bool:
-    failures = history.failures_of(experiment.id)
+    failures = failures_of(history, experiment.id)
     return failures < max(_FAILURES, len(experiment.measured) - 1)
 
 

@@ -10,6 +10,7 @@ from branchwork.config.campaign import SIGN
 from branchwork.ledger.events import Chosen, Estimate, Score, StartPoint
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import checkpoint_of
 from branchwork.search.repeats import FINALISTS, start_point
 from branchwork.statistics import Noise, mean_difference, pooled_noise
 from branchwork.study.gate import Scores, gain_over
@@ -24,7 +25,7 @@ def finalists(history: History) -> list[Experiment]:
     able = [
         each
         for each in history.experiments.values()
-        if history.can_win(each) and history.checkpoint_of(each.id)
+        if history.can_win(each) and checkpoint_of(history, each.id)
         if each.is_current or not history.trains_again_after_a_change
     ]
     holder = [each for each in able if each.id == history.last_winner]
@@ -55,7 +56,7 @@ def choose_by_second_validation(
 def choose_by_runs(history: History) -> Chosen:
     """The best by the runs that there are, with what those say of its score and its lead."""
     ranked = [each.experiment for each in contenders(history)]
-    winner = next(each for each in ranked if history.checkpoint_of(each.id))
+    winner = next(each for each in ranked if checkpoint_of(history, each.id))
     chosen = Chosen(winner=winner.id, code=history.versions.code)
     if history.inherits:
         return chosen

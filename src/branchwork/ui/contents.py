@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from branchwork.errors import BranchworkError
 from branchwork.ledger.earlier_secrets import stored_masks
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import files_of
 from branchwork.store import Store
 from branchwork.store.layout import STAGES, CampaignKeys, Stage
 from branchwork.store.masked_copies import mask_fetched
@@ -27,7 +28,7 @@ class Contents:
     """Files come in groups: `checkpoint`, `proposal`, and each stage's artifacts under the stage's name."""
 
     def __init__(self, store: Store, history: History, id: str) -> None:
-        self.name, self.id = history.campaign.name, history.files_of(id)
+        self.name, self.id = history.campaign.name, files_of(history, id)
         self._store, self._keys, self.masks = store, CampaignKeys(self.name), stored_masks(store, history)
 
     def log(self, stage: Stage) -> bytes | None:

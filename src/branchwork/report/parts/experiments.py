@@ -9,6 +9,7 @@ from branchwork.charts import Marker
 from branchwork.config.units import spell_seconds
 from branchwork.ledger.events import Proposed, Recorded
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import spans_a_change
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import handicap
 from branchwork.report.parts.answer import verdict_on
@@ -73,7 +74,7 @@ def columns_of(history: History) -> list[Column]:
         )
     if any(result.cost for result in results):
         columns.append(Column("cost", "cost", lambda _, result: _value(result.cost) if result else Cell()))
-    if history.spans_a_change:
+    if spans_a_change(history):
         columns.append(Column("code", "code version", partial(_version, history)))
     return [*columns, Column("time", "time", _time), Column("source", "proposed by", _source)]
 
