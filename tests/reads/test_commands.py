@@ -16,6 +16,7 @@ from support.reading import PYTHON, install, write
 from support.waiting import wait_for
 
 needs_inotify = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has inotify")
+WOULD_HIDE_FAR = ("far.py", "far/__init__.py")
 WAIT = "import os, time\nopen('ready', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
 
 
@@ -50,7 +51,7 @@ def test_only_what_was_read_or_imported_counts_and_two_runs_agree(project):
     )
     reads = project.command(PYTHON, "run.py")
     outside = {str(project.outside / name) for name in ("far.py", "table.csv")}
-    assert reads.files.keys() == {"run.py", "near.py", "config.yaml", *outside}
+    assert reads.files.keys() == {"run.py", "near.py", "config.yaml", *outside, *WOULD_HIDE_FAR}
     assert not reads.libraries
     assert project.command(PYTHON, "run.py") == reads  # now from compiled modules
     os.utime(project.folder / "near.py", (1, 1))
@@ -67,7 +68,7 @@ def test_a_python_below_a_shell_is_traced_and_its_own_sitecustomize_still_runs(p
     check = "import far, sys; assert MARK and not [each for each in sys.path if each.endswith('startup')]"
     project.write({"run.sh": f"{PYTHON} run.py", "run.py": check})
     outside = {str(project.outside / name) for name in ("far.py", "sitecustomize.py")}
-    assert project.command("sh", "run.sh").files.keys() == {"run.sh", "run.py", *outside}
+    assert project.command("sh", "run.sh").files.keys() == {"run.sh", "run.py", *outside, *WOULD_HIDE_FAR}
 
 
 def test_a_shell_script_that_replaces_pythonpath_counts_the_code_there(project):

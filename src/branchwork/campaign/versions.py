@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache, partial
 from logging import getLogger
 from pathlib import Path
 
@@ -13,13 +14,15 @@ from branchwork.campaign.prepare import Setup
 from branchwork.errors import StoreError
 from branchwork.ledger.events import Changed
 from branchwork.ledger.history import History
-from branchwork.reads.fingerprints import file_now, library_now
-from branchwork.reads.model import Reads
+from branchwork.reads.fingerprints import EXISTING, file_now, library_now
+from branchwork.reads.lookups import SearchPaths
+from branchwork.reads.model import Lookups, Reads
+from branchwork.reads.variables import of_variable
 from branchwork.runtime.processes import SOURCE_SUFFIXES
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.results import StageResult
 
-_CODE, _LIBRARY = "the workload, or what it refers to", "the library "
+_CODE, _LIBRARY, _VARIABLE = "the workload, or what it refers to", "the library ", "the variable "
 """With the paths of files, these name the parts of a version."""
 _PREFIX = "v-"
 _MOST_NAMED = 5
@@ -36,7 +39,8 @@ class Version(Reads):
     @property
     def parts(self) -> dict[str, str]:
         libraries = {f"{_LIBRARY}{name}": fingerprint for name, fingerprint in self.libraries.items()}
-        return {_CODE: self.code, **self.files, **libraries}
+        variables = {f"{_VARIABLE}{name}": fingerprint for name, fingerprint in self.variables.items()}
+        return {_CODE: self.code, **self.files, **libraries, **variables}
 
 
 class VersionCheck:
@@ -48,6 +52,8 @@ class VersionCheck:
         self._is_local = all(executor.capabilities.local for executor in setup.executors.values())
         self._seen: dict[str, str] = {}
         """The present fingerprint of each part that stages get from a copy, or on another machine."""
+        self._paths = cache(partial(SearchPaths, str(setup.folder.resolve()), setup.variables))
+        """By interpreter."""
         self._states: dict[str, set[str]] = defaultdict(set)
         self._never_at_rest: set[str] = set()
 
@@ -60,7 +66,7 @@ class VersionCheck:
             return result.code
         version = Version(**dict(result.reads), code=result.code)
         name = _digest([version.parts, sorted(version.outputs)])
-        if name not in self._known:
+        if name not in self._known or self._known[name].lookups != version.lookups:
             self._setup.store.put(self._keys.version(name), version.model_dump_json().encode())
         self._known[name] = version
         if is_new:
@@ -95,7 +101,8 @@ class VersionCheck:
         versions = {name: self._load(name) for name in names}
         newest = {part: (was, each) for each in versions.values() for part, was in each.parts.items()}
         outputs = {path for each in self._known.values() for path in each.outputs}
-        present = {part: self._now(part, *newest[part]) for part in newest.keys() - outputs}
+        counted = (part for part in newest if part.removesuffix(EXISTING) not in outputs)
+        present = {part: self._now(part, *newest[part]) for part in counted}
         self._count_states(present)
         present = {part: now for part, now in present.items() if part not in self._never_at_rest}
         return present, {
@@ -108,10 +115,20 @@ class VersionCheck:
         setup = self._setup
         if part == _CODE:
             return setup.code
+        if part.startswith(_VARIABLE):
+            if any(executor.capabilities.own_variables for executor in setup.executors.values()):
+                return self._seen.get(part, newest)
+            value = setup.variables.get(part.removeprefix(_VARIABLE))
+            return self._seen.get(part) or of_variable(value, [str(setup.folder.resolve())])
         if not self._is_local and (part.startswith(_LIBRARY) or Path(part).is_absolute()):
             return self._seen.get(part, newest)
+        paths, lookups = self._paths(version.lookups.python), version.lookups
         if part.startswith(_LIBRARY):
-            return library_now(part.removeprefix(_LIBRARY), version.library_folders)
+            name = part.removeprefix(_LIBRARY)
+            folder = paths.library(name) if name in lookups.libraries else None
+            return library_now(name, [folder] if folder else version.library_folders)
+        if (found := paths.file(part, lookups)) and found != str(Path(paths.folder, part)):
+            return file_now(found, newest, setup.folder)
         inputs = setup.plan.inputs
         in_place = inputs is None or Path(part).is_absolute() or any(map(Path(part).is_relative_to, inputs))
         if self._is_local and in_place:
@@ -147,7 +164,21 @@ def combined(earlier: Reads, later: Reads) -> Reads:
         files=later.files | earlier.files,
         libraries=later.libraries | earlier.libraries,
         library_folders=tuple(dict.fromkeys((*earlier.library_folders, *later.library_folders))),
+        variables=later.variables | earlier.variables,
+        lookups=_combined_lookups(earlier.lookups, later.lookups),
         outputs=tuple(dict.fromkeys((*earlier.outputs, *later.outputs))),
+    )
+
+
+def _combined_lookups(earlier: Lookups, later: Lookups) -> Lookups:
+    """They can name one interpreter. What another has found is checked where it was found."""
+    first = earlier if earlier.modules or earlier.libraries else later
+    second = later if later.python == first.python else first
+    return Lookups(
+        python=first.python,
+        modules=second.modules | first.modules,
+        programs=later.programs | earlier.programs,
+        libraries=tuple(sorted({*first.libraries, *second.libraries})),
     )
 
 

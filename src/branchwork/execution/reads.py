@@ -1,7 +1,7 @@
 """Measuring what a stage reads, for the launchers."""
 
 import os
-import shutil
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +16,7 @@ from branchwork.reads.copies import load_copy
 from branchwork.reads.fingerprints import file_now, library_now, scan
 from branchwork.reads.keys import Keys, real_folder
 from branchwork.reads.libraries import split_library
+from branchwork.reads.lookups import SearchPaths
 from branchwork.reads.measure import measure
 from branchwork.reads.model import Reads
 from branchwork.reads.places import is_for_people
@@ -26,6 +27,7 @@ from branchwork.reads.watch import Opens, watching
 from branchwork.runtime.forks import ForkServer
 
 _LONGEST_PATH = 1024
+_INTERPRETER = re.compile(r"(branchwork-)?python[\d.]*")
 
 
 @dataclass
@@ -76,12 +78,12 @@ def measuring_reads(
     seen.left_out = request.left_out
     if copy and (origin := origin_of(folder)):
         keys.original, seen.left_out = origin
+    seen.given, seen.forwarded = SearchPaths(keys.original or keys.folder, variables), request.workload.env
     if not copy and not request.command:
         seen.named = named + options  # those of a script or a command are its command lines, of any stage
-    elif (program := "".join(request.named[:1])) and not _is_python(program):
-        seen.is_python = False
-        if os.sep not in program and (found := shutil.which(program, path=variables.get("PATH"))):
-            seen.named = [*named, found]
+    elif program := "".join(request.named[:1]):
+        seen.is_python = _is_python(program)
+        seen.given.python = program if _INTERPRETER.fullmatch(Path(program).name) else "python3"
     reads = _keep(workspace, seen, keys)
     if not copy and not request.command:
         installed = {key: value for key, value in reads.files.items() if split_library(key)}

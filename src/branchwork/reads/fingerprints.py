@@ -2,8 +2,8 @@
 
 A key names a file, a folder (`data/`), the files with one suffix in a folder (`data/*.csv`) or at any depth
 below it (`data/**/*.jpg`), or the folders in a folder (`data/*/`). With ` (names)` after it, only their
-names count. A fingerprint is `KIND:VALUE`. That of a copied folder may end in `:` and a JSON list of what was
-left out of the copy.
+names count. With ` (exists)` after a file, only that it is there. A fingerprint is `KIND:VALUE`. That of a
+copied folder may end in `:` and a JSON list of what was left out of the copy.
 """
 
 import hashlib
@@ -18,12 +18,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from branchwork.reads.libraries import of_library
-from branchwork.reads.places import is_private, is_skipped_folder, suffix_of
+from branchwork.reads.places import describes_its_folder, is_private, is_skipped_folder, suffix_of
 from branchwork.reads.watch import open_unnoticed
 
 CONTENT, SIZE_AND_TIME, NAMES = "content", "size-and-time", "names"
-LISTING = " (names)"
-ABSENT = "absent"
+LISTING, EXISTING = " (names)", " (exists)"
+ABSENT, PRESENT = "absent", "present"
 EDITED = "edited during the run"
 """Equal to no present fingerprint."""
 
@@ -41,6 +41,8 @@ def file_now(key: str, recorded: str, folder: Path) -> str:
     A relative key is taken from `folder`. It never raises.
     """
     kind, path = recorded.partition(":")[0], os.path.join(folder, key)
+    if key.endswith(EXISTING):
+        return PRESENT if os.path.isfile(path.removesuffix(EXISTING)) else ABSENT
     if not _is_group(key.removesuffix(LISTING)) or os.path.isfile(path):
         return of_file(path, kind)
     left_out = []
@@ -154,7 +156,8 @@ def _files(
         try:
             if entry.is_file():
                 name = entry.name
-                if (suffix is None or suffix == suffix_of(name)) and name[0] != "." and not is_private(name):
+                is_wanted = not describes_its_folder(name) if suffix is None else suffix == suffix_of(name)
+                if is_wanted and name[0] != "." and not is_private(name):
                     yield within + name, entry.stat()
             elif visited is not None and _is_data_folder(entry):
                 if entry.is_symlink():

@@ -17,6 +17,7 @@ class HostTracer:
     """Create it once the host has imported all that it needs itself, which is no part of a version."""
 
     def __init__(self) -> None:
+        tracer.wrap()
         self._own, self._count = set(sys.modules), len(sys.modules)
         self._preloaded: dict[str, bytes] = {}
         self._records, self._has_started = b"", False

@@ -1,7 +1,7 @@
 """From the paths that a stage has used to the keys of `Reads`, and back."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -38,6 +38,8 @@ class Keys:
     original: str = ""
     """The campaign's folder, if `folder` is a copy of it on the same machine."""
     standard_libraries: Iterable[str] = ()
+    chosen: Collection[str] = ()
+    """Hidden files of the home that the user's own code has read, and their folders with a slash."""
     _folders: dict[tuple[str, bool], str | None] = field(default_factory=dict)
 
     def key(self, path: str, *, is_code: bool = False) -> str | None:
@@ -47,7 +49,7 @@ class Keys:
             return None
         if name.startswith("<") or (name.endswith(".pyc") and not is_code):
             return None
-        if name.startswith(".") and within.startswith("/") and belongs_to_the_machine(path, is_code=is_code):
+        if name.startswith(".") and within.startswith("/") and self._is_the_machines(path, is_code):
             return None
         return within + name
 
@@ -95,13 +97,12 @@ class Keys:
         for name, target in self.inputs.items():
             if real.startswith(top := f"{os.path.realpath(target)}/"):
                 return f"{name}/{real[len(top) :]}"
-        if (
-            self._in_scratch(given)
-            or self._in_scratch(real)
-            or belongs_to_the_machine(given, is_code=is_code)
-        ):
+        if self._in_scratch(given) or self._in_scratch(real) or self._is_the_machines(given, is_code):
             return None
         return given
+
+    def _is_the_machines(self, path: str, is_code: bool) -> bool:
+        return path not in self.chosen and belongs_to_the_machine(path, is_code=is_code)
 
     def _in_scratch(self, folder: str) -> bool:
         return folder.startswith(f"{self.scratch}/")

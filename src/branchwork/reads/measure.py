@@ -9,7 +9,9 @@ from branchwork.reads.fingerprints import (
     ABSENT,
     CONTENT,
     EDITED,
+    EXISTING,
     LISTING,
+    PRESENT,
     Scan,
     library_now,
     of_file,
@@ -18,16 +20,19 @@ from branchwork.reads.fingerprints import (
 from branchwork.reads.groups import by_folder_and_suffix, folder_of, group
 from branchwork.reads.keys import Keys
 from branchwork.reads.libraries import split_library, was_installed_since
-from branchwork.reads.model import Reads
-from branchwork.reads.places import is_config, is_environment, suffix_of
+from branchwork.reads.model import Lookups, Reads
+from branchwork.reads.places import holds_logins, is_config, is_environment, is_input, suffix_of
 from branchwork.reads.seen import Changes, Seen
 from branchwork.reads.startup import _branchwork_tracer as tracer
 from branchwork.reads.trace import stamp_of
 from branchwork.reads.usage import AT_THE_START, Usage
+from branchwork.reads.variables import can_count, of_variable
 
 
 def measure(seen: Seen, keys: Keys) -> Reads:
     """The fingerprints of what the stage has read. `keys` says where it ran."""
+    chosen = [path for path in seen.trace[tracer.CHOSEN] if not holds_logins(path)]
+    keys.chosen = {*chosen, *map(folder_of, chosen)}
     return _Measurement(seen, keys).reads()
 
 
@@ -48,26 +53,63 @@ class _Measurement:
             self._count_named(path, folders_too=False)
         data = by_folder_and_suffix(used.read.keys() - self._changes.reported)
         groups = group(data, self._may_group)
-        self._count_listings(data.keys(), groups.keys())
+        self._count_listings(data.keys() | self._globbed(), groups.keys())
         for key, members in groups.items():
             if self._is_in_a_counted_input(key) or self._count_group(key):
                 for member in members:
                     del used.read[member]
         for key, stamp in used.read.items():
             self._count_file(key, stamp)
-        self._count_absent()
-        folders = used.library_folders
+        self._count_looked_for()
+        folders, missing = used.library_folders, self._missing_libraries()
         return Reads(
             files={key: value for key, value in sorted(self._files.items()) if _can_be_stored(key + value)},
-            libraries={
+            libraries=dict.fromkeys(missing, ABSENT)
+            | {
                 name: EDITED
                 if was_installed_since(name, folder, self._seen.began_ns)
                 else library_now(name, folders)
                 for name, folder in sorted(used.libraries.items())
             },
             library_folders=folders,
+            variables=self._variables(),
+            lookups=self._lookups(missing),
             outputs=tuple(sorted(filter(_can_be_stored, self._outputs))),
         )
+
+    def _variables(self) -> dict[str, str]:
+        """On another machine, only those count that the driver has sent."""
+        seen, values = self._seen, self._seen.given.variables
+        return {
+            name: of_variable(values.get(name), (self._keys.folder, self._keys.original))
+            for name in sorted(filter(_can_be_stored, self._used.variables))
+            if can_count(name, values.get(name)) and (name in seen.forwarded or not seen.in_a_bundle)
+        }
+
+    def _missing_libraries(self) -> list[str]:
+        names = () if self._seen.in_a_bundle else self._seen.trace[tracer.NOT_INSTALLED]
+        return sorted(name for name in names if not self._seen.given.library(name))
+
+    def _lookups(self, missing: list[str]) -> Lookups:
+        given, used = self._seen.given, self._used
+        if self._seen.in_a_bundle:
+            return Lookups()
+        stored = [key for key in self._files if _can_be_stored(key)]
+        code = sorted(key for key in stored if key.endswith((".py", ".so")) and key in used.read)
+        modules = {key: given.module_name(os.path.join(given.folder, key)) for key in code if used.has_python}
+        libraries = (name for name, folder in used.libraries.items() if given.library(name) == folder)
+        return Lookups(
+            python=given.python if used.has_python else "",
+            modules={key: name for key, name in modules.items() if name},
+            programs={key: used.programs[key] for key in sorted(used.programs.keys() & stored)},
+            libraries=tuple(sorted({*missing, *libraries})),
+        )
+
+    def _globbed(self) -> set[tuple[str, str]]:
+        """The folder and the suffix of each glob like `data/*.csv`, in the campaign's folder."""
+        patterns = self._keys.of(path for path in self._seen.trace[tracer.PATTERN] if is_input(path))
+        places = {(folder_of(key), suffix_of(key)) for key in patterns if not key.startswith("/")}
+        return {(folder, suffix) for folder, suffix in places if f"{folder}*{suffix}" in patterns}
 
     def _count_input(self, name: str) -> None:
         """Of a folder that the stage has written to, as with a cache, the other kinds of files count."""
@@ -197,9 +239,22 @@ class _Measurement:
         else:
             self._files[key] = EDITED
 
-    def _count_absent(self) -> None:
+    def _count_looked_for(self) -> None:
+        """Files of the campaign's folder that it could not open, or has only asked about."""
+        trace, keys = self._seen.trace, self._keys
+        absent = keys.of(trace[tracer.ABSENT])
+        for path, stamp in trace[tracer.LOOKED_FOR].items():
+            if not is_input(path) or not (key := keys.key(path)) or key[0] == "/" or key in self._files:
+                continue
+            if key in self._own_changes(key):
+                if not self._is_copied(key):
+                    self._outputs.add(key)
+            elif not stamp:
+                absent.add(key)
+            elif int(stamp.partition(":")[2]) < self._seen.began_ns and os.path.isfile(keys.path(key)):
+                self._files[key + EXISTING] = PRESENT
         left_out = tuple(f"{name}/" for name in self._seen.left_out)
-        for key in self._keys.of(self._seen.trace[tracer.ABSENT]):
+        for key in absent:
             if key.startswith("/") or key in self._used.read or f"{key}/".startswith(left_out):
                 continue
             if key not in self._own_changes(key) and not (

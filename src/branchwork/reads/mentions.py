@@ -1,8 +1,9 @@
-"""What the text of a source or config file tells: the paths outside its folder that it spells out."""
+"""What the text of a source or config file tells: the paths, programs and variables that it names."""
 
 import os
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 
 from branchwork.reads.watch import open_unnoticed
@@ -13,15 +14,40 @@ _PATH = re.compile(r"""(?<![^\s"'=(<,\[])(?:~|\.\.|\$HOME)?(?:/[\w.@+-]+)+(?![^\
 _OUTPUT = re.compile(r"""(>>?|\btee( -a)?) *["']?[^\s"';]+""")
 """Where a shell sends what a program prints."""
 _PYTHONPATH = re.compile(r"""\bPYTHONPATH=["']?([^\s"';]+)""")
+_PROGRAM = re.compile(
+    r"(?m)(?:^|[;|&(`]|\b(?:exec|time|then|else|do|if|env|nohup|srun) )"
+    r"[ \t]*(?:\w+=\S* +)*([\w.+-]+)(?![^\s;)`])"
+)
+_VARIABLE = re.compile(
+    r"""(?:\$[{(]?|\benv[:.]|(?:getenv|Getenv|ENV)[(\[]["'])([A-Z][A-Z0-9_]*)\b"""
+    r"|\b([A-Z][A-Z0-9_]*)=(?=(\S*))"
+)
+"""A variable that is read, or one that is set, with its value."""
 
 
-def mentioned_in(file: str) -> tuple[str, ...]:
-    """Its paths, and `FOLDER/**/*.py` for each folder of a PYTHONPATH that it sets in place of ours."""
+@dataclass(frozen=True)
+class Mentions:
+    paths: tuple[str, ...] = ()
+    """With `FOLDER/**/*.py` for each folder of a PYTHONPATH that it sets in place of ours."""
+    programs: tuple[str, ...] = ()
+    """The words with which a shell's commands would begin."""
+    variables: tuple[str, ...] = ()
+
+
+def mentioned_in(file: str) -> Mentions:
     try:
         status = os.stat(file)
-        return _mentions(file, status.st_ctime_ns) if status.st_size <= _LARGEST else ()
+        return _mentions(file, status.st_ctime_ns) if status.st_size <= _LARGEST else Mentions()
     except OSError:
-        return ()
+        return Mentions()
+
+
+def variables_in(text: str) -> tuple[str, ...]:
+    """Those that it reads before it sets them."""
+    is_read: dict[str, bool] = {}
+    for read, assigned, value in _VARIABLE.findall(text):
+        is_read.setdefault(read or assigned, bool(read or re.search(rf"\$\{{?{assigned}\b", value)))
+    return tuple(name for name in is_read if is_read[name])
 
 
 def is_campaign_file(file: str) -> bool:
@@ -38,9 +64,17 @@ def _text(file: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _mentions(file: str, _changed: int) -> tuple[str, ...]:
-    text = _OUTPUT.sub("", _COMMENT.sub("", _text(file)))
+def _mentions(file: str, _changed: int) -> Mentions:
+    whole = _text(file)
+    text = _OUTPUT.sub("", _COMMENT.sub("", whole))
     replaced = [value for value in _PYTHONPATH.findall(text) if "PYTHONPATH" not in value]
     folders = [folder for value in replaced for folder in value.split(":") if _PATH.fullmatch(folder)]
     paths = [*_PATH.findall(text), *(f"{folder}/**/*.py" for folder in folders)]
-    return tuple(dict.fromkeys(path.replace("$HOME", "~") for path in paths))
+    is_shell = file.lower().endswith((".sh", ".bash", ".zsh", "makefile", "justfile")) or re.match(
+        r"#!.*sh\b", whole
+    )
+    return Mentions(
+        tuple(dict.fromkeys(path.replace("$HOME", "~") for path in paths)),
+        tuple(dict.fromkeys(_PROGRAM.findall(text))) if is_shell else (),
+        () if file.endswith(".py") else variables_in(text),
+    )

@@ -24,6 +24,11 @@ _PRIVATE = re.compile(
     r"|\.?(credentials|secrets?)(\.(json|ya?ml|toml|ini|txt))?|token|stored_tokens|kaggle\.json"
 )
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
+_DATA_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".xml", ".parquet", ".arrow", ".npy", ".npz")
+_ABOUT_A_FOLDER = re.compile(
+    r"(readme|licen[cs]e|changelog|notes|todo)(\.(md|rst))?|(readme|licen[cs]e)\.txt"
+)
+_LOGINS = re.compile(r"/\.(aws|azure|ssh|gnupg|kube|docker|config/(gcloud|gh))/")
 _NOTE_SUFFIXES = (".md", ".rst", ".log", ".out", ".ipynb", ".html", ".pdf", ".swp", ".pyc")
 _NATIVE_SUFFIXES = (
     *(".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".onnx", ".keras", ".model", ".ubj", ".so"),
@@ -43,6 +48,19 @@ def is_source(path: str) -> bool:
 
 def is_config(path: str) -> bool:
     return path.endswith(_CONFIG_SUFFIXES)
+
+
+def is_input(path: str) -> bool:
+    """Whether it is code, a config or data, unlike a marker or a checkpoint that a run leaves."""
+    return is_source(path) or is_config(path) or path.endswith(_DATA_SUFFIXES)
+
+
+def describes_its_folder(name: str) -> bool:
+    return name[0] in "rRlLcCnNtT" and _ABOUT_A_FOLDER.fullmatch(name.lower()) is not None
+
+
+def holds_logins(path: str) -> bool:
+    return _LOGINS.search(path) is not None
 
 
 def is_for_people(path: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from branchwork.reads.copies import Copy
 from branchwork.reads.keys import Keys
+from branchwork.reads.lookups import SearchPaths
 from branchwork.reads.places import is_source, is_written_natively
 from branchwork.reads.startup import _branchwork_tracer as tracer
 from branchwork.reads.trace import Trace
@@ -36,6 +37,10 @@ class Seen:
     """The files and folders of the campaign's folder that its copy lacks."""
     is_python: bool = True
     """Whether the program that was started is Python."""
+    given: SearchPaths = field(default_factory=lambda: SearchPaths("", {}))
+    """Its variables and its interpreter."""
+    forwarded: Collection[str] = ()
+    """The variables that it would have on any machine."""
 
     @property
     def ran_other_programs(self) -> bool:

@@ -1,12 +1,13 @@
 """Which files, folders and libraries a stage has used, by all that was seen of it."""
 
 import os
+from collections.abc import Iterable
 
 from branchwork.reads.fingerprints import scan
 from branchwork.reads.groups import folder_of
 from branchwork.reads.keys import Keys, real_folder
 from branchwork.reads.libraries import import_name, is_installed, split_library
-from branchwork.reads.mentions import is_campaign_file, mentioned_in
+from branchwork.reads.mentions import is_campaign_file, mentioned_in, variables_in
 from branchwork.reads.places import OWN_FILES, is_config, is_for_people, is_source, is_written_natively
 from branchwork.reads.seen import Changes, Seen
 from branchwork.reads.startup import _branchwork_tracer as tracer
@@ -21,10 +22,18 @@ class Usage:
         self.read: dict[str, str] = {}
         """By key: the size and time of each file when it was first read."""
         self.listed = {keys.folder_key(path) for path in seen.trace[tracer.LIST]}
+        self.has_python = bool(seen.trace[tracer.STANDARD_LIBRARY])
         self.libraries: dict[str, str] = {}
         """The folder of each."""
         self.mentioned = list(seen.trace[tracer.ARGUMENT])
         """Paths that it has passed to what cannot be seen, or may have."""
+        self.programs: dict[str, str] = {}
+        """By key: the name on PATH of each program of the user's that it has run, or may have."""
+        self.variables = {
+            name
+            for name, checksum in seen.trace[tracer.SETTING].items()
+            if checksum == tracer.checksum(seen.given.variables.get(name))  # or else the run has set it
+        }
         self._add_traced()
         with_modules = {keys.folder_key(os.path.dirname(path)) for path in self._modules}
         listed = self._add_copied() if seen.copy else self._add_watched()
@@ -103,13 +112,30 @@ class Usage:
 
     def _add_mentioned(self) -> None:
         """Outside its folder, other programs and native libraries leave no sign of what they read."""
-        any_kind = self._seen.ran_other_programs
-        if any_kind or self._seen.trace[tracer.NATIVE]:
-            for key in self.read:
-                if is_source(key) or is_config(key):
-                    any_file = any_kind and not key.endswith(".py")
-                    paths = mentioned_in(self._keys.path(key))
-                    self.mentioned += (path for path in paths if any_file or is_written_natively(path))
+        seen, any_kind = self._seen, self._seen.ran_other_programs
+        is_native = any_kind or bool(seen.trace[tracer.NATIVE])
+        texts = [key for key in self.read if is_config(key) or (is_native and is_source(key))]
+        texts += self._add_programs(seen.trace[tracer.PROGRAM])
+        if not seen.is_python:
+            texts += self._add_programs(seen.named[:1])
+            self.variables.update(variables_in("\n".join(seen.named)))
+        for key in texts:  # which grows
+            mentions = mentioned_in(self._keys.path(key))
+            self.variables.update(mentions.variables)
+            if any_kind and not key.endswith(".py"):
+                self.mentioned += mentions.paths
+                texts += self._add_programs(mentions.programs)
+            elif is_native:
+                self.mentioned += filter(is_written_natively, mentions.paths)
+
+    def _add_programs(self, names: Iterable[str]) -> list[str]:
+        """Returns the keys of the new ones."""
+        paths = {name: self._seen.given.program(name) for name in names if os.sep not in name}
+        found = {self._keys.key(path): name for name, path in paths.items() if path and "python" not in name}
+        new = {key: name for key, name in found.items() if key and key not in self.programs}
+        self.programs |= new
+        self.mentioned += map(self._keys.path, new)
+        return list(new)
 
 
 def _source_of(path: str) -> str:
