@@ -119,6 +119,8 @@ class VersionCheck:
             if any(executor.capabilities.own_variables for executor in setup.executors.values()):
                 return self._seen.get(part, newest)
             value = setup.variables.get(part.removeprefix(_VARIABLE))
+            if of_variable(value, ()) == newest:  # another machine does not know the campaign's folder
+                return newest
             return self._seen.get(part) or of_variable(value, [str(setup.folder.resolve())])
         if not self._is_local and (part.startswith(_LIBRARY) or Path(part).is_absolute()):
             return self._seen.get(part, newest)
