@@ -117,7 +117,7 @@ class Simulation(ExitStack):
 
     def propose(self):
         id = self.driver.propose()
-        return id and self.history.proposals[id]
+        return id and self.history.proposal(id)
 
     def request(self, id, stage):
         return stage_request(self.setup, self.history, id, stage)
