@@ -137,6 +137,8 @@ def _final_score(status: Status) -> tuple[Estimate, str]:
     """The winner's score, and what it was measured on."""
     assert status.score is not None, "a finished campaign has a winner"
     result = status.test if status.test and (status.held_out or not status.confirmed) else status.score
+    if result is status.score and result.low == result.high:
+        result = Estimate(mean=result.mean)
     return result, "the test split" if status.held_out else "validation"
 
 
