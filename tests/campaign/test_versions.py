@@ -139,6 +139,20 @@ def test_a_file_that_never_stops_changing_does_not_hold_the_campaign_up(tmp_path
     assert "beat keeps changing" in caplog.text
 
 
+def test_data_that_is_replaced_over_many_runs_counts_once_it_has_come_to_rest(tmp_path_factory):
+    (level := tmp_path_factory.mktemp("elsewhere") / "level").write_text("100")
+    Path("t.sh").write_text('echo "acc=$(( $(cat $2) - $1 ))"')
+
+    class Replacer(list):
+        def append(self, line):
+            if " scored " in line:
+                level.write_text(str(max(int(level.read_text()) - 10, 50)))
+
+    agent = {"kind": "sequential", "points": [{"x": x} for x in range(8)]}
+    status = run(8, Replacer(), ("sh", "t.sh", "{x}", str(level)), search={"parallel": 1}, agent=agent)
+    assert status.best_score == 50 - status.params["x"]
+
+
 def test_the_agent_learns_from_outdated_scores_moved_to_the_new_level(monkeypatch):
     run(agent="auto", start=POINTS)
     Path("config").write_text("50")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from functools import cache, partial
 from logging import getLogger
@@ -28,6 +28,8 @@ _PREFIX = "v-"
 _MOST_NAMED = 5
 _MOST_STATES = 5
 """A file that is not code and has had this many contents in one run of a driver is taken to be a log."""
+_RUNS_AT_REST = 2
+"""It counts again if this many runs, the last of the search, found it the same."""
 
 
 class Version(Reads):
@@ -56,6 +58,7 @@ class VersionCheck:
         """By interpreter."""
         self._states: dict[str, set[str]] = defaultdict(set)
         self._never_at_rest: set[str] = set()
+        self._latest: deque[Version] = deque(maxlen=_RUNS_AT_REST)
 
     def save(self, result: StageResult, *, is_new: bool = False) -> str:
         """The name of a run's version, which is then in the store.
@@ -71,6 +74,7 @@ class VersionCheck:
         self._known[name] = version
         if is_new:
             self._seen |= version.parts
+            self._latest.append(version)
         return name
 
     def change(self, *more: str) -> Changed | None:
@@ -79,6 +83,8 @@ class VersionCheck:
         It covers the versions that have given a score, and `more`.
         """
         recorded = self._history.versions
+        if not more:
+            self._count_again_what_has_come_to_rest()
         present, stale = self._compare([*recorded.scored, *more])
         outdated = [name for name, parts in stale.items() if parts]
         differing = sorted({part for parts in stale.values() for part in parts} - {_CODE})
@@ -145,8 +151,16 @@ class VersionCheck:
             is_code = part == _CODE or part.lower().endswith(SOURCE_SUFFIXES)
             if len(self._states[part]) >= _MOST_STATES and not is_code and part not in self._never_at_rest:
                 self._never_at_rest.add(part)
-                message = "%s keeps changing as the campaign runs, so it no longer counts as a change"
+                message = "%s keeps changing as the campaign runs, so that counts only once it has stopped"
                 getLogger(__name__).warning(message, part)
+
+    def _count_again_what_has_come_to_rest(self) -> None:
+        """Such as a data set that was being replaced while several runs went by."""
+        for part in [*self._never_at_rest]:
+            found = {version.parts.get(part) for version in self._latest}
+            if len(found) == 1 and None not in found:
+                self._never_at_rest.remove(part)
+                self._states[part].clear()
 
     def _load(self, name: str) -> Version:
         """A version with no list of files is the plan's part alone, or a hash from format 1 or 2."""
