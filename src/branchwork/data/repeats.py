@@ -21,7 +21,7 @@ def join_repeats(parts: Sequence[Sequence[EncodedItem]]) -> list[list[EncodedIte
     first: dict[bytes, bytes] = {}
     return [
         [
-            row._replace(group=first.setdefault(content, row.group))
+            row if (group := first.setdefault(content, row.group)) == row.group else row._replace(group=group)
             for row, content in zip(rows, _contents(rows), strict=True)
         ]
         for rows in parts
@@ -36,11 +36,13 @@ def _contents(rows: Sequence[EncodedItem]) -> list[bytes]:
     whole = [row.identity for row in rows]
     if not (ids := _id_fields(rows)):
         return whole
-    contents = [identity_of({k: v for k, v in json.loads(row.line).items() if k not in ids}) for row in rows]
+    items = (json.loads(row.line.decode()) for row in rows)
+    contents = [identity_of({k: v for k, v in item.items() if k not in ids}) for item in items]
     examples = dict(zip(contents, rows, strict=True)).values()
-    copies = len(set(whole)) / len(examples)
+    if (copies := len(set(whole)) / len(examples)) < 2:
+        return contents
     are_texts = 2 * sum(bool(_SENTENCE.search(row.line)) for row in examples) > len(examples) > 1
-    return contents if copies < 2 or (are_texts and copies <= _MOST_COPIES) else whole
+    return contents if are_texts and copies <= _MOST_COPIES else whole
 
 
 def _id_fields(rows: Sequence[EncodedItem]) -> set[str]:
@@ -52,7 +54,7 @@ def _id_fields(rows: Sequence[EncodedItem]) -> set[str]:
     if not 0 < len(values) < len(fields):
         return set()
     lines = {row.identity: row.line for row in rows}.values()
-    for item in map(json.loads, lines):
+    for item in map(json.loads, map(bytes.decode, lines)):
         for name, seen in values.items():
             seen.add(repr(item.get(name)))
     return {name for name, seen in values.items() if len(seen) == len(lines)}
