@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -123,6 +123,15 @@ def test_checking_a_fingerprint_during_a_stage_is_not_taken_for_its_read(project
     project.write({"a.csv": "2"})
     with meanwhile(project, lambda: project.changes(earlier)):
         assert project.command("sh", "b.sh").files.keys() == {"b.sh", "b.py"}
+
+
+@needs_inotify
+def test_a_file_that_another_process_still_holds_open_does_not_count(project):
+    reader = "sh -c 'touch opened; sleep 60' < held.bin &\nuntil test -e opened; do sleep 0.01; done"
+    project.write({"run.sh": f"{reader}\n{PYTHON} wait.py", "wait.py": WAIT, "held.bin": "1", "all.out": ""})
+    output = project.folder / "all.out"
+    with ExitStack() as held, meanwhile(project, lambda: held.enter_context(output.open("a"))):
+        assert project.command("sh", "run.sh").files.keys() == {"run.sh", "wait.py", "held.bin"}
 
 
 def test_what_a_run_reads_and_changes_is_an_output(project):

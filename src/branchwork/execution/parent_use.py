@@ -29,7 +29,7 @@ class ParentUse:
         self.close()
         if self._is_empty:
             return False
-        if any(each.read or each.listed or each.written for each in self._opens):
+        if any(each.read or each.still_open or each.listed or each.written for each in self._opens):
             return True
         if any(_mark(path) != mark for path, mark in self._marks.items()):
             return True

@@ -33,11 +33,12 @@ class Opens:
     """What happened in the folder during one stage, by absolute paths."""
 
     read: set[str] = field(default_factory=set)
-    """Files that were opened for reading before anything wrote to them."""
+    """Files that were opened for reading before anything wrote to them, and closed."""
     written: set[str] = field(default_factory=set)
     listed: set[str] = field(default_factory=set)
     is_complete: bool = True
     still_open: set[str] = field(default_factory=set)
+    """Once the stage's processes have ended, these are held by others, perhaps to write to them later."""
 
     def add(self, path: str, event: int) -> None:
         if event & _IS_FOLDER:
@@ -76,7 +77,6 @@ def watching(folder: str, store: str) -> Iterator[Opens]:
                 watcher.drain()
                 watcher.stages.remove(opens)
                 watcher.last_used = time.monotonic()
-                opens.read |= opens.still_open
                 opens.is_complete &= watcher.is_complete
 
 
