@@ -109,7 +109,8 @@ def _best_before_changes(history: History) -> list[Experiment]:
     if not outdated or not history.trains_again_after_a_change:
         return []
     merits: dict[int, dict[str, list[float]]] = {}
-    for experiment in filter(history.can_win, history.experiments.values()):
+    affected = (each for each in history.experiments.values() if each.outdated_by or len(each.runs) > 1)
+    for experiment in filter(history.can_win, affected):
         for run in experiment.runs:
             if run.score is not None and run.purpose != "score" and run.version in outdated:
                 of_change = merits.setdefault(outdated[run.version], {})
