@@ -44,6 +44,11 @@ fi
 """
 
 
+def first_run(row: dict) -> dict:
+    """The winner's row gains the run that confirms it."""
+    return row | {"runs": row["runs"][0]}
+
+
 class Soak:
     def __init__(self, folder: Path, minio: Minio, experiments: int) -> None:
         self.folder, self.minio, self.url = folder, minio, f"s3://{minio.bucket}/soak"
@@ -51,6 +56,7 @@ class Soak:
         self.driver: subprocess.Popen | None = None
         self.exits: Counter[int] = Counter()
         self.seen: dict[str, tuple[dict, float]] = {}  # each row, and when it was first seen
+        self.repeats: dict[str, float] = {}  # when the record of each was first seen
         self.samples: list[tuple[int, int, float]] = []  # the driver's id, the rows seen, its CPU seconds
         share = {"cpus": 0.5}
         campaign = {
@@ -61,6 +67,7 @@ class Soak:
             "budget": {"experiments": experiments},
             "resources": {"train": share, "evaluate": share},
         }
+        folder.mkdir()
         (folder / "campaign.yaml").write_text(json.dumps(campaign))
         (folder / "step.sh").write_text(STEP)
 
@@ -79,6 +86,7 @@ class Soak:
                 for id, experiment in self.ledger.read().history.experiments.items():
                     if id not in self.seen:
                         self.seen[id] = experiment.row(), time.time()
+                self.repeats = dict.fromkeys(self.ledger.history.repeats, time.time()) | self.repeats
                 cpu = sum(psutil.Process(self.driver.pid).cpu_times()[:2])
                 self.samples.append((self.driver.pid, len(self.seen), cpu))
 
@@ -130,12 +138,14 @@ class Soak:
         entries = map(json.loads, map(self.ledger.store.get, self.ledger.store.keys(self.ledger.keys.ledger)))
         records = Counter(entry["event"]["id"] for entry in entries if entry["event"]["kind"] == "recorded")
         trainings = [line.split() for line in (self.folder / "trained").read_text().splitlines()]
+        seen_at = {id: when for id, (_, when) in self.seen.items()} | self.repeats
         faults = {
             "lost": experiments - len(rows),
             "recorded twice": sum(count > 1 for count in records.values()),
-            "changed": sum(rows.get(id) != row for id, (row, _) in self.seen.items()),
+            "changed": sum(first_run(rows[id]) != first_run(row) for id, (row, _) in self.seen.items()),
             "failed or misscored": sum(row["score"] != row["params"]["x"] for row in rows.values()),
-            "trained after its record": sum(float(when) > self.seen[id][1] for id, when in trainings),
+            "trained after its record": sum(float(when) > seen_at[id] for id, when in trainings),
+            "extra runs beyond one": len(history.repeats) - 1,
             "tracebacks": (self.folder / "driver.log").read_text().count("Traceback"),
         }
         print(
@@ -163,7 +173,7 @@ def main(folder: Path, experiments: int, faults: int) -> None:
     moments = sorted(rng.sample(range(1, int(0.9 * experiments)), faults))
     print(dict(Counter(troubles)))
     with small_disk(folder / "disk") as disk, Minio(disk) as minio, variables(minio.variables):
-        soak = Soak(folder, minio, experiments)
+        soak = Soak(folder / "campaign", minio, experiments)
         try:
             for trouble, moment in zip(troubles, moments, strict=True):
                 soak.run_until(max(moment, len(soak.seen) + 1))
