@@ -30,7 +30,7 @@ ALTERED = [
 ]
 
 
-@pytest.mark.parametrize("value", ALTERED, ids=ascii)
+@pytest.mark.parametrize("value", ALTERED, ids=lambda value: type(value).__name__)
 def test_a_value_that_json_would_alter_is_refused_with_its_place(value):
     places = {
         "space.x.choices": {"space": {"x": {"choices": [value]}}},
