@@ -42,9 +42,8 @@ def shifts_by_changes(history: History) -> dict[int, float]:
     It is the mean difference in the experiments that have been run again, where that is not 0.
     """
     outdated, gaps = history.versions.outdated, defaultdict[int, list[float]](list)
-    repeated = dict.fromkeys(history.reruns[id].rerun_of or "" for id in history.repeats) if outdated else ()
-    for each in map(history.experiments.__getitem__, repeated):
-        if each.is_current and (now := each.scores("search")):
+    for each in history.experiments.values() if outdated else ():
+        if len(each.runs) > 1 and each.is_current and (now := each.scores("search")):
             for run in each.runs:
                 if run.score is not None and run.purpose == "search" and run.version in outdated:
                     gaps[outdated[run.version]].append(fmean(now) - run.score)
