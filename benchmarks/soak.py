@@ -138,11 +138,12 @@ class Soak:
         entries = map(json.loads, map(self.ledger.store.get, self.ledger.store.keys(self.ledger.keys.ledger)))
         records = Counter(entry["event"]["id"] for entry in entries if entry["event"]["kind"] == "recorded")
         trainings = [line.split() for line in (self.folder / "trained").read_text().splitlines()]
+        first_runs = {id: first_run(row) for id, row in rows.items()}
         seen_at = {id: when for id, (_, when) in self.seen.items()} | self.repeats
         faults = {
             "lost": experiments - len(rows),
             "recorded twice": sum(count > 1 for count in records.values()),
-            "changed": sum(first_run(rows[id]) != first_run(row) for id, (row, _) in self.seen.items()),
+            "changed": sum(first_runs.get(id) != first_run(row) for id, (row, _) in self.seen.items()),
             "failed or misscored": sum(row["score"] != row["params"]["x"] for row in rows.values()),
             "trained after its record": sum(float(when) > seen_at[id] for id, when in trainings),
             "extra runs beyond one": len(history.repeats) - 1,
