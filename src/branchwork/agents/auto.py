@@ -1,13 +1,14 @@
 """The `auto` agent, which a campaign has unless it names another."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
 
 from branchwork.agents.allowed import Allowed
 from branchwork.agents.arguments import checked_arguments
+from branchwork.agents.earlier import Earlier
 from branchwork.agents.goals import Shortlist
 from branchwork.agents.gp.agent import GP
 from branchwork.agents.gp.encoding import Encoding
@@ -66,6 +67,7 @@ class Auto(Sobol):
         self._fit: Hyperparameters | None = None
         self._encoded: dict[int, tuple[Observation, Array]] = {}
         """Positions by the `id` of their observation, which is held so that its `id` is not used again."""
+        self._earlier: list[Earlier] = []
         self._gp = None
         if constraints or objectives:
             self._gp = GP(space, seed=seed, goal=goal, constraints=constraints, objectives=objectives)
@@ -74,6 +76,10 @@ class Auto(Sobol):
         super().restrict(allowed)
         if self._gp:
             self._gp.restrict(allowed)
+
+    def learn_from(self, earlier: Sequence[Earlier]) -> None:
+        """Let the results of `earlier` campaigns guide the proposals. Call it before the first `ask`."""
+        self._earlier = list(earlier)
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
         """Take one observation, as `Sampler.tell` does. A later child names its parent by `context.id`."""
