@@ -8,6 +8,7 @@ import numpy as np
 
 from branchwork.agents.allowed import Allowed
 from branchwork.agents.arguments import checked_arguments
+from branchwork.agents.candidates import CandidateSearch, Rating
 from branchwork.agents.earlier import Earlier
 from branchwork.agents.goals import Shortlist
 from branchwork.agents.gp.agent import GP
@@ -29,9 +30,6 @@ BEST, NEWEST = 40, 60
 """The model knows this many of the newest observations, and this many of the best before them."""
 REFIT_EVERY = 32
 """Beyond `BEST + NEWEST` observations, the hyperparameters are fitted again only after this many more."""
-CANDIDATES = 256
-STEPS = (0.15, 0.05, 0.01)
-"""How far each round of the search for a candidate looks around the best so far."""
 
 
 class Auto(Sobol):
@@ -131,7 +129,7 @@ class Auto(Sobol):
             changed = {name for name in space if generator.random() < 0.5}
 
     def _most_promising(self, told: list[Observation], context: Context) -> Iterator[Params]:
-        """Candidates, by falling expected improvement: random ones, then ever closer ones to the best."""
+        """Candidates, by falling expected improvement."""
         encoding, fit = self._encoding, self._scheduled_fit()
         known, targets = self._positions(told), _targets(told, self._goals.sign)
         features = encoding.features(known, [None])
@@ -139,23 +137,17 @@ class Auto(Sobol):
         if self._pending:
             in_flight = encoding.positions([each.x for each in self._pending])
             process = process.believing(encoding.features(in_flight, [None]))
+
+        def rate(positions: Array) -> Array:
+            return _expected_improvement(process, encoding.features(positions, [None]))
+
+        return self._ranked(rate, known, targets, context)
+
+    def _ranked(self, rate: Rating, known: Array, merits: Array, context: Context) -> Iterator[Params]:
+        """Candidates, by falling rating. The search starts anywhere, and near the best `known` positions."""
         generator = np.random.default_rng(derive_seed(self._seed, "search", self._number))
-        is_fixed, fixed = [name in context.fixed for name in self._space], encoding.positions([context.fixed])
-
-        def rated(fresh: Array) -> tuple[Array, Array]:
-            fresh = encoding.rounded(np.where(is_fixed, fixed, fresh) if context.fixed else fresh)
-            if not len(fresh := encoding.allowed(fresh, self._allowed.where)):
-                return fresh, np.zeros(0)
-            return fresh, _expected_improvement(process, encoding.features(fresh, [None]))
-
-        anywhere = generator.random((CANDIDATES, len(self._space)))
-        starts = encoding.positions(self._allowed_starts(context))
-        positions, values = rated(np.concatenate([anywhere, _around(known, targets, 0.1, generator), starts]))
-        for step in STEPS if len(positions) else ():
-            neighbours, theirs = rated(_around(positions, values, step, generator))
-            positions, values = np.concatenate([positions, neighbours]), np.concatenate([values, theirs])
-        for position in encoding.distinct(positions[np.argsort(-values, kind="stable")]):
-            yield active(self._space, encoding.point(position) | context.fixed)
+        search = CandidateSearch(self._encoding, context.fixed, self._allowed.where, generator)
+        return search.ranked(rate, known, merits, self._encoding.positions(self._allowed_starts(context)))
 
     def _scheduled_fit(self) -> Hyperparameters | None:
         """The fit that was last due. None if none has been, or if its scores were all the same."""
@@ -170,14 +162,6 @@ class Auto(Sobol):
             id(o): self._encoded.get(id(o)) or (o, self._encoding.positions([o.x])[0]) for o in told
         }
         return np.array([position for _, position in self._encoded.values()])
-
-
-def _around(positions: Array, values: Array, step: float, generator: np.random.Generator) -> Array:
-    """Neighbours of the best four positions. Some coordinates are drawn anew, as a choice needs."""
-    best = np.argsort(-values, kind="stable")[:4]
-    centres = positions[best[generator.integers(len(best), size=CANDIDATES // 4)]]
-    moved = centres + step * generator.standard_normal(centres.shape)
-    return np.where(generator.random(centres.shape) < 0.1, generator.random(centres.shape), moved)
 
 
 def _expected_improvement(process: GaussianProcess, features: Array) -> Array:
