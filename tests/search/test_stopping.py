@@ -8,6 +8,7 @@ from branchwork import api
 from branchwork.campaign import loop
 from branchwork.campaign.stages import Ended
 from branchwork.config.campaign import Campaign
+from branchwork.ledger.stored_campaign import StoredCampaign
 from branchwork.report.wording import narrate
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.progress import MOST_POINTS, add_point, save_curves
@@ -158,11 +159,46 @@ def test_a_child_is_not_compared_with_roots():
         ("asha", "stop needs a metric"),
         ({"kind": "asha", "metric": "acc", "startup": 2}, "startup is an option of median"),
         ({"kind": "hyperband"}, "'asha' or 'median'"),
+        ({"kind": "model", "reduction": 2}, "reduction is an option of asha"),
     ],
 )
 def test_a_bad_rule_is_refused(stop, message):
     with pytest.raises(ValueError, match=message):
         Campaign.model_validate(DEFAULTS | {"search": {"stop": stop}})
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind"),
+    [
+        ({"budget": {"experiments": 5}}, None),
+        ({"budget": {"steps": 50}}, "model"),
+        ({"budget": {"experiments": 5, "time": "1h"}}, "model"),
+        ({"budget": {"steps": 50}, "objectives": {"size": "minimize"}}, None),
+        *[({"budget": {"steps": 50}, "search": {"stop": off}}, None) for off in ("none", None, False, "Off")],
+        *[({"budget": {"experiments": 5}, "search": {"stop": on}}, "model") for on in ("model", True)],
+        ({"budget": {"steps": 50}, "search": {"stop": {"kind": "asha", "metric": "acc"}}}, "asha"),
+    ],
+)
+def test_stopping_is_on_by_default_under_steps_or_time_and_the_ledger_keeps_the_choice(keys, kind):
+    campaign = Campaign.model_validate(DEFAULTS | keys)
+    for each in (campaign, StoredCampaign.of(campaign).restore()):
+        assert (each.stopping and each.stopping.kind) == kind
+
+
+@pytest.mark.parametrize(
+    ("score", "named", "expected"),
+    [
+        (None, None, (None, None)),
+        ("val_loss", None, ("val_loss", "minimize")),
+        ("val_loss", "acc", ("acc", "maximize")),
+        ("val_loss", "quality", ("quality", None)),
+    ],
+)
+def test_the_model_gets_a_metric_and_a_direction_only_where_they_are_known(score, named, expected):
+    workload, stop = {"kind": "script", "metric": score}, {"kind": "model", "metric": named, "grace": 3}
+    campaign = Campaign.model_validate(DEFAULTS | {"workload": workload, "search": {"stop": stop}})
+    rule = StoredCampaign.of(campaign).restore().stopping
+    assert (rule.metric, rule.goal, rule.grace) == (*expected, 3)
 
 
 def test_the_metric_is_the_workloads_by_default():

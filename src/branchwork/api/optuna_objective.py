@@ -101,7 +101,7 @@ class OptunaCall:
         self._has_start = "start" in keys
         waiting = history.campaign.start if history.exists and history.campaign.learns_space else ()
         self.campaign = history.learned.applied_to(campaign_from({"name": name, "start": waiting, **keys}))
-        if pruner is None and self.campaign.search.stop:
+        if pruner is None and self.campaign.stopping:
             pruner = NopPruner()
         names = list(self.campaign.objectives)
         call = ObjectiveCall(objective, directions_of(self.campaign), names, pruner, constraints_func)

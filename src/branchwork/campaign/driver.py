@@ -157,7 +157,6 @@ class Driver:
         campaign = self.history.campaign
         for name in {*broken(campaign.constraints, result.metrics)} - result.metrics.keys():
             self.warn_once(f"constraints: an experiment that does not report the metric {name} cannot win")
-        if campaign.search.stop and id in self.history.proposals and not self.study.reviewer.curve_of(id):
-            self.warn_once(
-                f"search.stop: train reported no curve of {campaign.search.stop.metric} to stop by"
-            )
+        rule = None if campaign.search.stop.kind == "auto" else campaign.stopping
+        if rule and rule.metric and id in self.history.proposals and not self.study.reviewer.curve_of(id):
+            self.warn_once(f"search.stop: train reported no curve of {rule.metric} to stop by")

@@ -144,7 +144,7 @@ class InFlight:
         """Start an experiment that an earlier run left unfinished, unless it is to be stopped."""
         store, history = self._driver.setup.store, self._driver.history
         place = self._driver.study.ledger.keys.stage(id, "train")
-        if history.campaign.search.stop and find_result(store, place) is None:
+        if history.campaign.stopping and find_result(store, place) is None:
             self._should_stop(id)
         if id not in history.stops:
             if not self._driver.setup.plan.rescorer or self._bring_up_to_date(id, place):

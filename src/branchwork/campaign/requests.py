@@ -49,7 +49,7 @@ def stage_request(
         state=history.versions.code if stage in FINAL_STAGES else "",
         named=setup.plan.code,
         resources=getattr(campaign.resources, method),
-        stoppable=stage == "train" and campaign.search.stop is not None and id not in history.reruns,
+        stoppable=stage == "train" and campaign.stopping is not None and id not in history.reruns,
         watched=campaign.watched,
         goal=campaign.goal if setup.plan.rescorer else None,
         is_check=setup.is_check,

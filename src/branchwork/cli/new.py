@@ -71,4 +71,5 @@ def _schema_text() -> str:
     content = Campaign.model_json_schema()
     for plugin in ("Plugin", "WorkloadSpec"):  # a bare kind is short for {kind: ...}
         content["$defs"][plugin]["type"] = ["object", "string"]
+    content["$defs"]["Stop"]["type"] = ["object", "string", "boolean", "null"]
     return json.dumps(content, indent=2) + "\n"

@@ -101,10 +101,18 @@ class WorkloadSpec(Plugin):
         return metric if isinstance(metric := self.options.get("metric"), str) else None
 
 
+_STOP_SYNONYMS = {
+    **dict.fromkeys(("none", "null", "false", "off", "no"), "none"),
+    **dict.fromkeys(("true", "on", "yes"), "model"),
+}
+_FIXED_RULES = ("asha", "median")
+"""The kinds of `stop` that must be told a metric and its direction. The model can measure both."""
+
+
 class Stop(Frozen):
     """When to end an experiment early, by its learning curve."""
 
-    kind: Literal["asha", "median"]
+    kind: Literal["auto", "none", "model", "asha", "median"]
     metric: str | None = Field(None, description="The curve to read; by default the workload's `metric`.")
     goal: Goal | None = Field(
         None, description="Whether higher or lower is better; by default the metric's own."
@@ -116,13 +124,19 @@ class Stop(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _from_bare_kind(cls, data: Any) -> Any:
-        return {"kind": data} if isinstance(data, str) else data
+        keys = {"kind": data} if isinstance(data, str | bool | None) else data
+        if isinstance(keys, Mapping) and "kind" in keys:
+            return {**keys, "kind": _STOP_SYNONYMS.get(str(keys["kind"]).lower(), keys["kind"])}
+        return keys
 
     @model_validator(mode="after")
     def _refuse_the_other_rules_option(self) -> Self:
-        option, owner = ("startup", "median") if self.kind == "asha" else ("reduction", "asha")
-        if getattr(self, option) != Stop.model_fields[option].default:
-            raise UserError(f"{option} is an option of {owner}, not of {self.kind}")
+        for option, owner in (("startup", "median"), ("reduction", "asha")):
+            if (
+                self.kind not in (owner, "none")
+                and getattr(self, option) != Stop.model_fields[option].default
+            ):
+                raise UserError(f"{option} is an option of {owner}, not of {self.kind}")
         return self
 
 
@@ -142,7 +156,11 @@ class Search(Frozen):
     confidence: float | None = Field(
         None, ge=0.5, lt=1, description="How sure the gate must be of a gain, such as 0.9."
     )
-    stop: Stop | None = Field(None, description="End unpromising experiments early: asha or median.")
+    stop: Stop = Field(
+        Stop(kind="auto"),
+        description="End unpromising experiments early: auto, none, model, asha or median. "
+        "auto is model under a budget of steps or time, and else none.",
+    )
 
     @model_validator(mode="after")
     def _refuse_the_keys_of_another_strategy(self) -> Self:
@@ -185,14 +203,17 @@ class Budget(Frozen):
 
     experiments: Count | None = Field(None, description="The total number of experiments.")
     time: Duration | None = Field(None, description="Running time after which none starts, such as 1h30m.")
+    steps: Count | None = Field(
+        None, description="The total of the steps that curves report, such as epochs."
+    )
     tokens: Count | None = Field(None, description="Tokens that the search may spend on language models.")
     cost: float | None = Field(
         None, gt=0, description="The same as a cost, in the unit of the models' price."
     )
 
     @model_serializer(mode="wrap")
-    def _without_unused_model_limits(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """`status --json` shows the two limits on language models only for a campaign that has them."""
+    def _without_unused_limits(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """`status --json` shows the limits on steps, tokens and cost only for a campaign that has them."""
         return {key: limit for key, limit in dump(self).items() if limit or key in ("experiments", "time")}
 
 
@@ -305,7 +326,7 @@ class Campaign(Frozen):
     @classmethod
     def _complete_the_stop(cls, search: Search, info: ValidationInfo) -> Search:
         """Name its metric and its goal."""
-        if search.stop is None or not {"workload", "goal", "objectives"} <= info.data.keys():
+        if search.stop.kind not in _FIXED_RULES or not {"workload", "goal", "objectives"} <= info.data.keys():
             return search
         score = info.data["workload"].score_name
         if not (metric := search.stop.metric or score):
@@ -323,14 +344,14 @@ class Campaign(Frozen):
             and "workload" in info.data
             and info.data["workload"].kind != EXTERNAL
         ):
-            raise UserError("give experiments, time, tokens or cost")
+            raise UserError("give experiments, steps, time, tokens or cost")
         return budget
 
     @classmethod
     def from_stored(cls, keys: Mapping[str, Any]) -> Self:
         """As it ran. In a ledger, no `goal` means to maximize, and no `stop.goal` means the campaign's."""
         keys = {"goal": "maximize", **keys}
-        if stop := keys.get("search", {}).get("stop"):
+        if (stop := keys.get("search", {}).get("stop")) and stop["kind"] in _FIXED_RULES:
             keys["search"] = keys["search"] | {"stop": stop | {"goal": stop.get("goal") or keys["goal"]}}
         return cls.model_validate(keys)
 
@@ -340,9 +361,29 @@ class Campaign(Frozen):
         return Where(self.where, self.space)
 
     @property
+    def stopping(self) -> Stop | None:
+        """The rule that ends experiments early, of kind model, asha or median. None if there is none.
+
+        The model has no `metric` if neither `stop` nor the workload names one, and no `goal` if the metric's
+        direction is not known.
+        """
+        stop, score = self.search.stop, self.workload.score_name
+        if stop.kind in _FIXED_RULES:
+            return stop
+        is_on_by_default = (self.budget.steps or self.budget.time) and not self.objectives
+        if stop.kind == "none" or (stop.kind == "auto" and not is_on_by_default):
+            return None
+        goal = stop.goal
+        if metric := stop.metric or score:
+            goal = (
+                goal or (self.goal if metric == score else self.objectives.get(metric)) or known_goal(metric)
+            )
+        return stop.model_copy(update={"kind": "model", "metric": metric, "goal": goal})
+
+    @property
     def watched(self) -> tuple[str, ...]:
         """The metrics that stopping, objectives and constraints read, which are kept before any others."""
-        stopping = (stop.metric, self.workload.score_name) if (stop := self.search.stop) else ()
+        stopping = (stop.metric, self.workload.score_name) if (stop := self.stopping) else ()
         return tuple(filter(None, (*stopping, *self.objectives, *self.constraints)))
 
     @property

@@ -141,6 +141,8 @@ class Recorded(Stored):
     error: str | None = None
     seconds: float = 0
     """How long the workload ran, over all its stages."""
+    steps: float = 0
+    """How many steps its training has added, as `budget.steps` counts them."""
     tokens: int = 0
     cost: float = 0
     out_of_budget: bool = False

@@ -199,6 +199,7 @@ class Amounts(NamedTuple):
     seconds: float = 0
     tokens: int = 0
     cost: float = 0
+    steps: float = 0
 
 
 class Usage(NamedTuple):
@@ -207,6 +208,8 @@ class Usage(NamedTuple):
     experiments: int = 0
     """Those that were proposed, and not given up."""
     repeats: int = 0
+    steps: float = 0
+    """Of the experiments and the repeats that are recorded."""
     tokens: int = 0
     cost: float = 0
     exhausted: Budget | None = None

@@ -36,6 +36,7 @@ from branchwork.ledger.experiments import (
 )
 from branchwork.ledger.learned_space import LearnedSpace, completed_point
 from branchwork.ledger.stored_campaign import (
+    apply_earlier_stop_default,
     apply_earlier_workload_defaults,
     apply_format_1_defaults,
     kept_its_baseline,
@@ -192,7 +193,7 @@ class History:
     def with_its_defaults(self, campaign: Campaign) -> Campaign:
         """`campaign`, with the defaults of the format in which this history began."""
         if self.first_format in (1, 2):
-            campaign = apply_earlier_workload_defaults(campaign)
+            campaign = apply_earlier_stop_default(apply_earlier_workload_defaults(campaign))
         return apply_format_1_defaults(campaign) if self.first_format == 1 else campaign
 
     def proposal(self, id: str) -> Proposed:
@@ -309,7 +310,9 @@ class History:
         if event.fresh:
             self._start_over(entry.clock)
         elif self.finished or (self.exists and self.campaign.is_study and not event.campaign.is_study):
-            used = Amounts(self.usage.experiments, entry.clock, self.usage.tokens, self.usage.cost)
+            used = Amounts(
+                self.usage.experiments, entry.clock, self.usage.tokens, self.usage.cost, self.usage.steps
+            )
             self.usage = self.usage._replace(before_round=used, merges_in_round=0)
             self.confirmation = []
         before = self._campaign
@@ -498,6 +501,7 @@ class History:
 
     def _spend(self, result: Recorded) -> None:
         self.usage = self.usage._replace(
+            steps=self.usage.steps + result.steps,
             tokens=self.usage.tokens + result.tokens,
             cost=self.usage.cost + result.cost,
             exhausted=self.campaign.budget if result.out_of_budget else self.usage.exhausted,

@@ -30,6 +30,13 @@ def apply_earlier_workload_defaults(campaign: Campaign) -> Campaign:
     return campaign
 
 
+def apply_earlier_stop_default(campaign: Campaign) -> Campaign:
+    """`campaign` with no stopping under a time budget unless it asks for it, as in formats 1 and 2."""
+    if campaign.stopping and not campaign.budget.steps and "stop" not in campaign.search.model_fields_set:
+        return campaign.replace(search=campaign.search.replace(stop="none"))
+    return campaign
+
+
 def keys_with_secrets(campaign: Campaign) -> dict[str, Any]:
     """The keys whose secrets stay out of the ledger. A study has none, as its clients need them."""
     kept = set() if campaign.is_study else {"workload", "agent", "observers"}

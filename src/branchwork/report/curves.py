@@ -51,7 +51,7 @@ def in_order_of_interest(history: History, names: Iterable[str]) -> list[str]:
     campaign = history.campaign
     mentioned = [
         campaign.workload.options.get("metric"),
-        campaign.search.stop and campaign.search.stop.metric,
+        campaign.stopping and campaign.stopping.metric,
         *campaign.objectives,
         *campaign.constraints,
     ]

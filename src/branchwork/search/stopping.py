@@ -44,7 +44,7 @@ class Merits:
 
 def trade_offs(campaign: Campaign) -> dict[str, Goal]:
     """The other metrics by which a run that is behind on `search.stop.metric` may still be worth having."""
-    metric, score = campaign.search.stop and campaign.search.stop.metric, campaign.workload.score_name
+    metric, score = campaign.stopping and campaign.stopping.metric, campaign.workload.score_name
     goals = campaign.objectives | ({score: campaign.goal} if score and metric in campaign.objectives else {})
     return {name: goal for name, goal in goals.items() if name != metric}
 
@@ -57,8 +57,10 @@ def stop_decision(history: History, id: str, curves_of: Callable[[str], Curves])
         id: An experiment in flight.
         curves_of: Gives an experiment's curves of `search.stop.metric` and of the `trade_offs`.
     """
-    rule = history.campaign.search.stop
+    rule = history.campaign.stopping
     assert rule is not None, "only a campaign with search.stop is reviewed"
+    if rule.kind == "model":
+        return None
     assert rule.goal is not None, "a campaign gives its stop a goal"
     sign, goals, own = SIGN[rule.goal], trade_offs(history.campaign), curves_of(id)
     ours = Merits(curve := own.get(metric := str(rule.metric), {}), sign)

@@ -23,7 +23,7 @@ class Reviewer:
     def decision(self, id: str) -> Stopped | None:
         """The entry that stops `id`, if it is due. Raises a StoreError if a curve cannot be fetched."""
         history = self._history
-        if not history.campaign.search.stop or id not in history.in_flight or id in history.stops:
+        if not history.campaign.stopping or id not in history.in_flight or id in history.stops:
             return None
         if (curves := self._curves_of(id)) == self._passed.get(id, {}):
             return None
@@ -40,8 +40,8 @@ class Reviewer:
     def _curves_of(self, id: str) -> Curves:
         """Those that stopping reads."""
         campaign = self._history.campaign
-        assert campaign.search.stop is not None, "only a campaign with search.stop is reviewed"
-        if (names := [str(campaign.search.stop.metric), *trade_offs(campaign)]) != self._names:
+        assert campaign.stopping is not None, "only a campaign with search.stop is reviewed"
+        if (names := [str(campaign.stopping.metric), *trade_offs(campaign)]) != self._names:
             self._names, self._final = names, {}
         if id in self._final:
             return self._final[id]

@@ -46,7 +46,7 @@ class ScoreEstimator:
         campaign, stop = history.campaign, history.stops[experiment.id]
         if stop.bar is None:  # it has stopped itself, by the curve of its score
             metric, sign = campaign.workload.score_name, SIGN[campaign.goal]
-        elif rule := campaign.search.stop:
+        elif (rule := campaign.stopping) and rule.metric:
             metric, sign = rule.metric, SIGN[rule.goal or campaign.goal]
         else:
             return None

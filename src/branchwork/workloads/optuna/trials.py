@@ -159,7 +159,7 @@ class CampaignTrials:
             return TrialState.RUNNING, None
         objectives, experiment = history.campaign.objectives, history.experiments.get(id)
         if experiment and experiment.result.status == "stopped":
-            stop, rule = history.stops[id], history.campaign.search.stop
+            stop, rule = history.stops[id], history.campaign.stopping
             is_of_the_score = rule is None or rule.metric == history.campaign.workload.score_name
             has_value = is_of_the_score and not objectives and stop.value is not None
             return TrialState.PRUNED, [stop.value or 0.0] if has_value else None
