@@ -87,6 +87,7 @@ def rerun(name: str, experiment: str, file: str = "", store: str = "") -> str:
 def _drive(setup: Setup, extension: Extension | None = None) -> str:
     with take_over(setup, _log_event, extension) as driver:
         if driver:
+            driver.say = get_run_logger().info
             with open_executors(setup, driver.live, log_to_run, keep_code=True) as executors:
                 conduct(driver, executors)
             return outcome(setup.store, driver.history)

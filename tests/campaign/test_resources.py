@@ -118,3 +118,10 @@ def test_a_function_gets_a_gpu_if_its_code_would_use_one(
     finally:
         del sys.modules["aim"], sys.modules["fitting"]
     assert (reserved(setup), "the GPUs are hidden" in caplog.text) == (gets, not gets[0])
+
+
+@pytest.mark.parametrize(("agent", "cores", "at_once"), [("auto", 9, 7), ("sobol", 4, 16)])
+def test_the_cores_are_shared_between_as_many_as_the_search_runs_at_once(prepared, agent, cores, at_once):
+    keys = {"space": {"x": {"low": 0, "high": 1}}, "agent": agent, "budget": {"experiments": 20}}
+    summary = prepared(script([*PLAIN, "{x}"]), 16, **keys).allotment.summary
+    assert f"and {cores} cores, up to {at_once} at a time." in summary

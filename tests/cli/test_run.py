@@ -59,6 +59,7 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(tmp_path):
     assert plan.returncode == 0, plan.stderr
     assert "8 train, 4 val, 8 test" in plan.stdout
     assert "9 experiments" in plan.stdout
+    assert "search.parallel" in plan.stdout
     assert not (tmp_path / ".branchwork").exists()
 
 

@@ -83,13 +83,20 @@ def run_to_the_end(
 
     if progress and setup.allotment.summary:
         progress(setup.allotment.summary)
-    return drive(setup, listener, prefect=prefect)[0]
+    return drive(setup, listener, say=progress, prefect=prefect)[0]
 
 
 def drive(
-    setup: "Setup", listener: "Listener", watcher: "Watcher | None" = None, *, prefect: bool = False
+    setup: "Setup",
+    listener: "Listener",
+    watcher: "Watcher | None" = None,
+    *,
+    say: Callable[[str], object] | None = None,
+    prefect: bool = False,
 ) -> tuple[Status, bool]:
     """Run the campaign to its end, with Prefect where that is asked for, and write its report.
+
+    `say` is given the line that tells how many experiments run at a time.
 
     Returns:
         Its status, and whether there was anything to run.
@@ -98,7 +105,7 @@ def drive(
 
     with take_over(setup, listener) as driver:
         if driver:
-            driver.watcher = watcher
+            driver.watcher, driver.say = watcher, say
             (_as_a_flow if prefect or _needs_prefect(setup) else _without_prefect)(driver)
     history = driver.history if driver else Ledger.of(setup.store, setup.campaign.name, packed=True).history
     if setup.store.size(CampaignKeys(setup.campaign.name).report) is None:

@@ -90,18 +90,20 @@ class Driver:
         )
         self.versions = VersionCheck(setup, ledger.history)
         self.watcher: Watcher | None = None
+        self.say: Callable[[str], object] | None = None
+        """Is given the lines for the user that are about this run, and not about an entry of the ledger."""
         self.refusal: UserError | None = None
         """The error of a user's agent or strategy. The run stops for it once nothing is in flight."""
         self._warned: set[str] = set()
         self._started: set[str] = set()
 
-    def propose(self) -> str | None:
+    def propose(self, *, only_repeats: bool = False) -> str | None:
         """Enter the next experiment or repeat in the ledger and return its id, if one may start."""
         has_checked = self.setup.is_check and (self._started or self.history.unfinished)
         if self.refusal or is_hopeless(self.history) or has_checked:
             return None
         try:
-            proposal = self.study.ask()
+            proposal = self.study.ask(only_repeats=only_repeats)
         except Superseded:
             raise
         except UserError as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from branchwork.campaign.driver import Driver
+from branchwork.campaign.parallel import must_wait_for_results, parallel_text
 from branchwork.campaign.requests import stage_request
 from branchwork.campaign.stages import StageRunner
 from branchwork.campaign.unscored import AwaitsCorrection, as_failure, read_again, update_score, why_unscored
@@ -18,6 +19,7 @@ from branchwork.campaign.versions import combined
 from branchwork.data.names import SPLIT_NAMES
 from branchwork.errors import StoreError
 from branchwork.execution.request import StageRequest
+from branchwork.search.budget import has_room
 from branchwork.store.layout import Stage, StageKeys, split_key, split_manifest_key
 from branchwork.store.mirror import delete_mirror
 from branchwork.store.results import StageResult, find_result
@@ -48,6 +50,10 @@ def search(driver: Driver, runner: StageRunner) -> None:
     slots, interrupted = runner.slots(history.campaign), iter(history.unfinished)
     keeper = Keeper(driver.study)
     driver.review()
+    if driver.say and (
+        history.unfinished or has_room(history, history.campaign.budget, driver.clock.seconds)
+    ):
+        driver.say(parallel_text(history, slots, driver.clock.seconds))
     driver.clock.start()
     while True:
         running.advance()
@@ -58,7 +64,7 @@ def search(driver: Driver, runner: StageRunner) -> None:
             keeper.prune()
         elif len(running) < slots and (id := next(interrupted, None)):
             running.resume(id)
-        elif len(running) < slots and running.may_grow and (id := driver.propose()):
+        elif len(running) < slots and running.may_grow and (id := _propose(driver)):
             running.start(id, is_new=True)
         elif running:
             running.wait_for_one()
@@ -66,6 +72,10 @@ def search(driver: Driver, runner: StageRunner) -> None:
             raise AwaitsCorrection(*min(running.unscored.items()))
         elif not driver.review():
             return
+
+
+def _propose(driver: Driver) -> str | None:
+    return driver.propose(only_repeats=must_wait_for_results(driver.history, driver.clock.seconds))
 
 
 def rerun(driver: Driver, runner: StageRunner, id: str) -> None:

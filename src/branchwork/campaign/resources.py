@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from logging import getLogger
 
+from branchwork.campaign.parallel import limit_at_start
 from branchwork.config.campaign import Campaign, StageResources
 from branchwork.config.settings import USUAL_METHODS, MethodName, Settings
 from branchwork.errors import UserError
@@ -72,6 +73,7 @@ def allot(
         UserError: A stage on this machine asks for more than it has.
     """
     amounts, summary = {}, ""
+    most = campaign.search.parallel or limit_at_start(campaign, plan)
     for method, executor in executors.items():
         asked, needs = stated(campaign, plan, settings, method), plan.needs.get(method)
         is_left_to_us = method == "train" and "gpus" not in asked.model_fields_set
@@ -79,14 +81,14 @@ def allot(
             devices = gpu_devices(variables) if needs or asked.gpus else []
             _refuse_too_much(method, asked, len(devices))
             if needs:
-                asked = _filled_in(asked, needs, len(devices), campaign.search.parallel)
+                asked = _filled_in(asked, needs, len(devices), most)
             if needs and is_left_to_us and devices and not needs.gpus:
                 getLogger(__name__).warning(
                     "the GPUs are hidden from the workload, since its code names no library that uses them; "
                     "set resources.train.gpus to 1 to give it one, or to 0"
                 )
             elif needs and method == "train" and (asked.gpus or (needs.alone and is_left_to_us)):
-                summary = _summary(asked, needs, devices, campaign, is_left_to_us=is_left_to_us)
+                summary = _summary(asked, needs, devices, campaign, most, is_left_to_us=is_left_to_us)
         elif needs and needs.gpus and is_left_to_us:
             summary = "Experiments run elsewhere, with no GPU. To give them one, set resources.train.gpus."
         if asked != getattr(campaign.resources, method):
@@ -119,20 +121,29 @@ def _filled_in(asked: StageResources, needs: Needs, devices: int, parallel: int 
 
 
 def _summary(
-    asked: StageResources, needs: Needs, devices: list[str], campaign: Campaign, *, is_left_to_us: bool
+    asked: StageResources,
+    needs: Needs,
+    devices: list[str],
+    campaign: Campaign,
+    most: int | None,
+    *,
+    is_left_to_us: bool,
 ) -> str:
     fit = int(available_cpus() / asked.cpus + 1e-9)
     fit = min(fit, stages_on_gpus(asked.gpus, len(devices))) if asked.gpus else fit
-    at_once = min(fit, campaign.search.parallel or fit)
+    at_once = min(fit, most or fit)
+    count = (
+        f"{at_once} at a time" if campaign.search.parallel or at_once == 1 else f"up to {at_once} at a time"
+    )
     why = f", since {needs.alone}" if needs.alone and is_left_to_us else ""
     if needs.alone and at_once > 1:
         why = f"; they may clash, since {needs.alone}"
     cores = f"{asked.cpus:g} {'core' if asked.cpus == 1 else 'cores'}"
     if not asked.gpus:
-        return f"Each experiment gets {cores}, {at_once} at a time{why}."
+        return f"Each experiment gets {cores}, {count}{why}."
     names = ", ".join(devices[:_MOST_NAMED]) + (", ..." if len(devices) > _MOST_NAMED else "")
     gpus = f"{asked.gpus:g} {'GPU' if asked.gpus <= 1 else 'GPUs'}"
     change = (
         " To change that, set resources.train.gpus (--gpus in tune); 0 hides them." if is_left_to_us else ""
     )
-    return f"Each experiment gets {gpus} (of {names}) and {cores}, {at_once} at a time{why}.{change}"
+    return f"Each experiment gets {gpus} (of {names}) and {cores}, {count}{why}.{change}"

@@ -1,5 +1,6 @@
 """`branchwork run`."""
 
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -49,7 +50,7 @@ def run_and_show(setup: "Setup", *, prefect: bool = False) -> None:
     if setup.allotment.summary:
         say(setup.allotment.summary)
     with stopping_on_signals(), live_progress() as (listener, watcher):
-        status, has_run = session.drive(setup, listener, watcher, prefect=prefect)
+        status, has_run = session.drive(setup, listener, watcher, say=say, prefect=prefect)
         if not has_run:
             _, history = session.read_campaign(setup.campaign.name, setup.store.url, packed=True)
             say(why_finished(setup, history))
@@ -58,10 +59,13 @@ def run_and_show(setup: "Setup", *, prefect: bool = False) -> None:
 
 def _show_plan(setup: "Setup") -> None:
     from branchwork.campaign.opening import opening
+    from branchwork.campaign.parallel import parallel_text
     from branchwork.campaign.prepare import estimates
     from branchwork.cli.output import plain
+    from branchwork.ledger.events import Entry
     from branchwork.ledger.log import Ledger
     from branchwork.report.wording import budget_text, counts_text, experiments_text, search_text
+    from branchwork.store.layout import FORMAT
 
     history = Ledger(setup.store, setup.campaign.name).read().history
     campaign = history.with_its_defaults(setup.campaign)
@@ -71,6 +75,12 @@ def _show_plan(setup: "Setup") -> None:
         action = "start over" if opened.fresh else "start"
     else:
         action = f"resume after {experiments_text(len(history.experiments))}"
+    if opened:  # in memory only
+        history.apply(
+            Entry(
+                format=FORMAT, number=1, time=datetime.now(UTC), clock=history.clock, driver=0, event=opened
+            )
+        )
     plan = {
         "Campaign": f"{campaign.name}, in {setup.store.url}",
         "Workload": f"{campaign.workload.kind}, to {campaign.goal}",
@@ -78,6 +88,7 @@ def _show_plan(setup: "Setup") -> None:
         "Space": f"{', '.join(campaign.space) or 'empty'}; proposed by {campaign.agent.kind}",
         "Search": search_text(campaign.search),
         "Budget": budget_text(campaign.budget),
+        **({"Parallel": parallel_text(history, None, history.clock)} if opened else {}),
         **({"GPUs": setup.allotment.summary} if setup.allotment.summary else {}),
         **estimates(setup),
         "It would": action,

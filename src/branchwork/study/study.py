@@ -83,11 +83,14 @@ class Study:
     def advisor(self) -> Advisor:
         return self._given_advisor or Advisor(self.history.campaign, self.ledger.store, self._folder)
 
-    def ask(self) -> Proposed | None:
+    def ask(self, *, only_repeats: bool = False) -> Proposed | None:
         """Enter the next experiment or repeat in the ledger. None if nothing may start now.
 
         The agent is asked first, and its answer is appended afterwards, so a slow agent holds up no other
         writer. The answer stands even if others have written meanwhile, unless it no longer fits.
+
+        Args:
+            only_repeats: Whether a new experiment has to wait.
 
         Raises:
             UserError: An agent or the strategy has failed.
@@ -96,6 +99,8 @@ class Study:
             while True:
                 with self.lock:
                     planned = self._plan()
+                    if only_repeats and isinstance(planned, Slot):
+                        return None
                     seen = _Seen(self.history.last, self.history.campaign, self.history.numbered)
                     question = (
                         self.advisor.question(self.history, planned) if isinstance(planned, Slot) else None
