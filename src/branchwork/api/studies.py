@@ -15,14 +15,15 @@ from branchwork.config.base import without_numpy
 from branchwork.config.campaign import EXTERNAL, Campaign, check_name
 from branchwork.config.space import Params, check_params
 from branchwork.errors import StudyExhausted, UserError, suggestion
-from branchwork.ledger.events import Opened, Proposed
+from branchwork.ledger.events import ADDED, Opened, Proposed
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
 from branchwork.ledger.stored_campaign import StoredCampaign
 from branchwork.report.status import Status, status_of
 from branchwork.report.wording import budget_text
-from branchwork.search.budget import has_room
+from branchwork.search.budget import has_room, waits_for_steps
 from branchwork.search.planning import build_strategy
+from branchwork.search.step_budget import lacks_steps
 from branchwork.store.layout import StageKeys, campaign_names
 from branchwork.store.progress import add_point, load_curves, save_curves
 from branchwork.store.results import StageResult, save_result
@@ -70,7 +71,8 @@ def _opening(name: str, keys: Mapping[str, Any], history: History) -> Opened | N
     campaign = campaign_from(stored | dict(keys))
     if history.exists:
         now, before = history.learned.applied_to(campaign), history.campaign
-        if now.model_dump() == before.model_dump() and now.space == before.space:
+        tries_again = keys and lacks_steps(history)
+        if now.model_dump() == before.model_dump() and now.space == before.space and not tries_again:
             return None
         refuse_changes_of_meaning(history, now.replace(space=before.space) if now.learns_space else now)
     return Opened(campaign=StoredCampaign.of(campaign), test="none", inherits=False)
@@ -122,11 +124,16 @@ class StudyClient:
 
         Raises:
             StudyExhausted: The budget is spent, or the agent or the strategy has nothing to propose.
-            UserError: The agent or the strategy has failed.
+            UserError: The agent or the strategy has failed, or trials report no steps for `budget.steps`.
         """
         self._catch_up()
         if (proposal := self._study.ask()) is None:
             budget = self.campaign.budget
+            if waits_for_steps(self._history):
+                raise StudyExhausted(
+                    f"{self.name} has no trial to give until one in flight is told, since those may need "
+                    f"the rest of its {budget.steps:,} steps"
+                )
             if not has_room(self._history, budget, self._clock()):
                 raise StudyExhausted(f"{self.name} has spent its budget of {budget_text(budget)}")
             until = ", at least until a trial in flight is told" if self._history.unfinished else ""
@@ -163,7 +170,7 @@ class StudyClient:
         outcome = _outcome(result)
         with self._study.lock:
             self._catch_up()
-            id = self._study.add(check_params(self.campaign.space, without_numpy(dict(params))), "added").id
+            id = self._study.add(check_params(self.campaign.space, without_numpy(dict(params))), ADDED).id
             self._record(id, outcome, timed=False)
             return id
 

@@ -222,7 +222,7 @@ def _check_models(models: Mapping[str, Model], budget: Budget) -> None:
     """Refuse a budget that these models could never use up."""
     if models:
         require_extra("llm")
-    elif not (budget.experiments or budget.time):
+    elif not (budget.experiments or budget.steps or budget.time):
         raise UserError("budget: give experiments or time, since this workload calls no language model")
     if budget.cost and (unpriced := [key for key, model in models.items() if model.price is None]):
         raise UserError(
@@ -230,5 +230,5 @@ def _check_models(models: Mapping[str, Model], budget: Budget) -> None:
             "tokens"
         )
     free = not any(model.cost(1, 1) for model in models.values())
-    if free and not (budget.experiments or budget.time or budget.tokens):
+    if free and not (budget.experiments or budget.steps or budget.time or budget.tokens):
         raise UserError("budget: give experiments, time or tokens, since the models' price is 0")

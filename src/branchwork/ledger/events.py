@@ -16,6 +16,8 @@ Purpose = Literal["search", "choose", "score"]
 """What a run is for: to guide the search, to choose among the finalists, or to give the winner's score."""
 FinalTest = Literal["held-out", "validation", "none"]
 """What the winner is scored on at the end. `validation` is a workload that has no data set aside for it."""
+ADDED = "added"
+"""The `source` of a result that a study was given without a trial, so that it has no curve."""
 
 
 class Estimate(Stored):
@@ -121,7 +123,9 @@ class Stopped(Stored):
     value: float | None = None
     """Of `search.stop.metric` at that step. None stands for NaN or an infinity."""
     bar: float | None = None
-    """The value that it needed to go on. None if the workload has stopped itself."""
+    """The value that it needed to go on. None if the workload has stopped itself, or if `at_limit`."""
+    at_limit: bool = False
+    """Whether it was stopped because `budget.steps` was spent, whatever its curve was like."""
 
 
 class Recorded(Stored):
@@ -143,6 +147,10 @@ class Recorded(Stored):
     """How long the workload ran, over all its stages."""
     steps: float = 0
     """How many steps its training has added, as `budget.steps` counts them."""
+    last_step: float | None = None
+    """The number that the workload gave the last of them."""
+    step_curves: tuple[str, ...] = ()
+    """The curves by which steps are counted from now on, apart from those that earlier entries name."""
     tokens: int = 0
     cost: float = 0
     out_of_budget: bool = False

@@ -1,6 +1,7 @@
 """The ledger folded into the state that decisions need. An ordinary entry costs constant time."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from heapq import nlargest
@@ -12,6 +13,7 @@ from branchwork.config.space_changes import in_current_space
 from branchwork.config.where import Where
 from branchwork.errors import UserError
 from branchwork.ledger.events import (
+    ADDED,
     Changed,
     Chosen,
     Closed,
@@ -41,6 +43,7 @@ from branchwork.ledger.stored_campaign import (
     apply_format_1_defaults,
     kept_its_baseline,
 )
+from branchwork.ledger.trainings import Trainings
 from branchwork.ledger.versions import Versions
 
 
@@ -93,7 +96,8 @@ class History:
         self.freed: set[str] = set()
         """The runs whose checkpoints are known to have been pruned."""
         self.failures_in_a_row = 0
-        """Since the last success, within the present run."""
+        """Since the last success, within the present run. After a success, a stopped run also ends a row."""
+        self.trainings = Trainings()
         self.traces: dict[int, Trace] = {}
         self.best: Experiment | None = None
         self.chosen: Chosen | None = None
@@ -223,6 +227,14 @@ class History:
         """How many ancestors it has along first parents."""
         return self.experiments[proposal.parents[0]].depth + 1 if proposal.parents else 0
 
+    def continued_by(self, id: str) -> Iterator[Experiment]:
+        """The stopped experiments whose training the run `id` goes on with, the latest first."""
+        yield from ()
+
+    def steps_before(self, id: str) -> float:
+        """The steps of its training that the experiments which it continues have spent."""
+        return sum(each.result.steps for each in self.continued_by(id))
+
     def expected_count(self, version: str, adding: int | None = None) -> int:
         """How many scores a full validation has: one an item if any had that, or else the commonest number.
 
@@ -333,6 +345,7 @@ class History:
         if before and before.budget != self.campaign.budget:
             self.confirmation, self.learned.ends_search = [], False
         self.closed, self.failures_in_a_row, self.repeats_since_opened = None, 0, []
+        self.trainings.forget_missing_steps()
 
     def _rescore(self, scores: dict[str, float]) -> None:
         for id in scores.keys() & self.repeats.keys():
@@ -463,9 +476,13 @@ class History:
         experiment = self._experiment(self.proposals[result.id], result, clock)
         self.experiments[result.id] = self.records[result.id] = experiment
         self._spend(result)
+        earlier_seconds = sum(each.ended - each.started for each in self.continued_by(result.id))
+        self.trainings.add_time(result, experiment.ended - experiment.started, earlier_seconds)
         if result.status == "failed":
             self.failures_in_a_row += 1
-        elif result.status != "stopped":
+        elif result.status == "stopped":
+            self.failures_in_a_row *= not self.has_scores
+        else:
             self.failures_in_a_row = 0
             self.versions.add(experiment.code, experiment.id)
             self._count_scores(experiment)
@@ -500,6 +517,8 @@ class History:
             self.best = max(self.best or after, after, key=by_standing)
 
     def _spend(self, result: Recorded) -> None:
+        if self.proposal(result.id).source != ADDED:
+            self.trainings.add_run(result, self.steps_before(result.id))
         self.usage = self.usage._replace(
             steps=self.usage.steps + result.steps,
             tokens=self.usage.tokens + result.tokens,

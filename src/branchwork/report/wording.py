@@ -54,6 +54,7 @@ def experiments_text(count: int) -> str:
 def budget_text(budget: Budget) -> str:
     limits = (
         experiments_text(budget.experiments) if budget.experiments else None,
+        f"{budget.steps:,} step{'s' * (budget.steps > 1)}" if budget.steps else None,
         budget.time,
         f"{budget.tokens:,} tokens" if budget.tokens else None,
         f"a cost of {budget.cost:g}" if budget.cost else None,
@@ -92,6 +93,8 @@ def breach_text(history: History, experiment: Experiment) -> str:
 
 def stop_text(stop: Stopped) -> str:
     """Why an experiment was stopped early."""
+    if stop.at_limit:
+        return f"at step {number(stop.step)}, since the budget of steps is spent"
     if stop.bar is None:
         where = "" if stop.value is None else f" at step {number(stop.step)} with {number(stop.value)}"
         return f"by its objective{where}"
@@ -149,9 +152,12 @@ def extra_runs_text(history: History) -> str:
         or not has_room_to_repeat(history, campaign.budget, history.clock)
     ):
         return repeats
+    if campaign.confirm is None and campaign.budget.steps:
+        return f"{repeats}; up to a fifth of it goes to runs that confirm the winner"
     if campaign.confirm is None and (campaign.budget.time or not campaign.budget.experiments):
         return f"{repeats}; within it, up to a quarter as many runs again confirm the winner"
     more = "1 more run confirms" if runs == 1 else f"up to {runs:,} more runs confirm"
+    more = f"within it, {more}" if campaign.budget.steps else more
     return f"{repeats}; {more} the winner" if runs else repeats
 
 

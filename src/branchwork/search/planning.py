@@ -14,6 +14,7 @@ from branchwork.ledger.history import History
 from branchwork.search.budget import has_room_to_repeat
 from branchwork.search.repeats import awaits_new_scores, due_repeat, first_seed, repeat_of
 from branchwork.search.schedulers import build_scheduler
+from branchwork.search.step_budget import free_steps, require_steps, steps_to_repeat
 from branchwork.search.strategy import Child, Merge, Repeat, Root, ScoresOf, SearchView, Strategy, next_id
 
 STRATEGIES = {
@@ -58,10 +59,11 @@ def next_slot(
     """The place of the next experiment, or the whole entry of a repeat. None if nothing may start now.
 
     Raises:
-        UserError: The strategy raised, or decided what cannot be done.
+        UserError: The strategy raised, or decided what cannot be done; or as `require_steps`.
     """
     if due := due_repeat(history):
         return due
+    require_steps(history)
     if awaits_new_scores(history) or not has_room_to_repeat(history, history.campaign.budget, clock):
         return None
     view = SearchView(history, clock, scores_of)
@@ -72,7 +74,9 @@ def next_slot(
     except Exception as error:
         raise _refusal(history, f"raised {type(error).__name__}: {error}") from error
     if isinstance(decision, Repeat):
-        return repeat_of(history, _scored(history, decision.experiment).id, "search")
+        id = _scored(history, decision.experiment).id
+        has_steps = free_steps(history, history.campaign.budget) >= steps_to_repeat(history, id)
+        return repeat_of(history, id, "search") if has_steps else None
     if decision is not None and not isinstance(decision, Root | Child | Merge):
         raise _refusal(history, f"returned {decision!r:.60}, and not a Root, Child, Merge, Repeat or None")
     return slot_of(history, decision) if decision and view.has_room else None

@@ -10,7 +10,7 @@ from branchwork.ledger.events import Phase, Proposed
 from branchwork.ledger.experiments import Experiment, Trace
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.budget import has_room
+from branchwork.search.budget import has_room, training_length
 
 ScoresOf = Callable[[str], Sequence[float]]
 """Fetches the score of each validation item, for the experiment with that id."""
@@ -72,9 +72,11 @@ class SearchView:
         self.seed = derive_seed(history.campaign.seed, "scheduler", decision)
         """For any random choice in this decision."""
         self.usage = history.usage
-        """How much of the budget is used: `experiments`, `repeats`, `tokens` and `cost`."""
+        """How much of the budget is used: `experiments`, `repeats`, `steps`, `tokens` and `cost`."""
         self.has_room = has_room(history, history.campaign.budget, clock)
         """Whether the budget allows another experiment. If not, only a `Repeat` is carried out."""
+        self.training_length = training_length(history)
+        """The mean steps of a run that trains to its end. None until one has reported any."""
         self.experiments: Mapping[str, Experiment] = MappingProxyType(history.experiments)
         """The recorded ones by id, in record order."""
         self.in_flight: tuple[Proposed, ...] = tuple(map(history.proposal, history.unfinished))

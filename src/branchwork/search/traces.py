@@ -52,6 +52,7 @@ def _in_merge_share(view: SearchView) -> bool:
         if budget.experiments - used.experiments <= merges:
             return True
     amounts = (
+        (budget.steps, used.steps + (len(view.in_flight) + 0.5) * (view.training_length or 0), before.steps),
         (budget.tokens, used.tokens, before.tokens),
         (budget.cost, used.cost, before.cost),
         (seconds(budget.time) if budget.time else None, view.clock, before.seconds),

@@ -15,6 +15,7 @@ from branchwork.ledger.runs import checkpoint_of, failures_of
 from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat, seconds_a_run
 from branchwork.search.repeats import repeat_of, running_repeats, start_point, trained_again
+from branchwork.search.step_budget import free_steps, steps_to_repeat
 from branchwork.study.ranking import Contender, cannot_run_twice, contenders, noise_among
 
 SCORING_SHARE = 0.4
@@ -32,16 +33,17 @@ def next_confirmation(history: History, clock: float) -> Proposed | None:
         return None
     leader, total, used = ranked[0].experiment, confirmation_runs(history), history.confirmation
     scoring = max(math.ceil(SCORING_SHARE * total), min(total, 2))
-    if len(used) >= total or _is_settled(history, leader, scoring) or not _has_room(history, clock):
+    free, length = free_steps(history, history.campaign.budget), steps_to_repeat(history, leader.id)
+    has_room = _has_room(history, clock) and free >= length
+    if len(used) >= total or _is_settled(history, leader, scoring) or not has_room:
         lacks_checkpoint = not running and checkpoint_of(history, leader.id) is None
         return trained_again(history, leader) if lacks_checkpoint else None
     if running and not history.is_noisy:  # that one run may show that no more are needed
         return None
     is_choosing = len(used) < total - scoring and all(each.repeat == "choose" for each in used)
     is_choosing &= _has_room(history, clock + (scoring + len(running) + 1) * seconds_a_run(history))
-    if is_choosing and (
-        one := _start_point_to_compare(history, leader, scoring) or _finalist(history, ranked)
-    ):
+    one = is_choosing and (_start_point_to_compare(history, leader, scoring) or _finalist(history, ranked))
+    if one and free >= steps_to_repeat(history, one.id) + scoring * length:
         return _run(history, one, "choose")
     return None if any(each.repeat == "choose" for each in running) else _run(history, leader, "score")
 

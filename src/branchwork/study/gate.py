@@ -9,14 +9,18 @@ from branchwork.config.constraints import broken
 from branchwork.ledger.events import Baseline, Estimate, Recorded, Tested
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
+from branchwork.search.step_counts import count_steps
 from branchwork.search.strategy import ScoresOf
+from branchwork.store.progress import Curves
 from branchwork.store.results import StageResult
 
 Scores = Sequence[float]
 
 
-def record_of(history: History, id: str, result: StageResult, scores_of: ScoresOf) -> Recorded:
-    """The ledger's entry for a run that has ended with `result`."""
+def record_of(
+    history: History, id: str, result: StageResult, scores_of: ScoresOf, curves: Curves
+) -> Recorded:
+    """The ledger's entry for a run that has ended with `result`, and whose training reported `curves`."""
     proposal = history.proposal(id)
     code = result.code or proposal.code
     if id in history.stops:
@@ -30,6 +34,10 @@ def record_of(history: History, id: str, result: StageResult, scores_of: ScoresO
     spent = result.model_dump(
         include={"seconds", "tokens", "cost", "out_of_budget", "metrics", "read_parents"}
     )
+    counted = count_steps(history, id, curves, verdict.score)
+    spent |= {"steps": counted.steps, "last_step": counted.last_step}
+    if verdict.score is not None:
+        spent["step_curves"] = [name for name in counted.curves if name not in history.trainings.step_curves]
     return verdict.replace(
         **spent, code="" if code == proposal.code else code, asked=_asked(history, id, result)
     )

@@ -15,9 +15,12 @@ from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
 from branchwork.runtime.disks import wait_for_room
 from branchwork.search.planning import Slot, build_strategy, next_slot, slot_of
+from branchwork.search.step_counts import expects_curves
+from branchwork.search.step_limit import stop_at_limit
 from branchwork.search.strategy import Root, Strategy
 from branchwork.store.layout import StageKeys
 from branchwork.store.progress import Curves, load_curves
+from branchwork.store.requests import is_remote
 from branchwork.store.results import StageResult, validation_scores
 from branchwork.study.advice.advisor import Advisor
 from branchwork.study.advice.given import PlacedAdvice, traces_for
@@ -72,7 +75,8 @@ class Study:
         self.ledger, self.history = ledger, ledger.history
         self._folder, self._clock, self._lease, self._listener = folder, clock, lease, listener
         self._given_advisor = advisor
-        self.reviewer = Reviewer(ledger.store, self.history, curves_now or partial(load_curves, ledger.store))
+        self._curves_now = curves_now or partial(load_curves, ledger.store)
+        self.reviewer = Reviewer(ledger.store, self.history, self._curves_now)
         self._scores: dict[str, Sequence[float]] = {}
         self._strategy: tuple[Search, Strategy] | None = None
         self.lock = threading.RLock()
@@ -93,7 +97,7 @@ class Study:
             only_repeats: Whether a new experiment has to wait.
 
         Raises:
-            UserError: An agent or the strategy has failed.
+            UserError: An agent or the strategy has failed, or runs report no steps for `budget.steps`.
         """
         with self._asking:
             while True:
@@ -126,7 +130,11 @@ class Study:
         def judge(history: History) -> Recorded | None:
             is_open = not history.result_of(id) and id not in history.given_up
             is_known = id in history.in_flight or id in history.reruns
-            return record_of(history, id, result, self._scores_of) if is_open and is_known else None
+            if not (is_open and is_known):
+                return None
+            store, place = self.ledger.store, self.ledger.keys.stage(id, "train")
+            curves = {} if is_remote(store) and not expects_curves(history) else load_curves(store, place)
+            return record_of(history, id, result, self._scores_of, curves)
 
         with self.lock:
             if result.asked and result.asked.pruned:
@@ -155,9 +163,9 @@ class Study:
         return bool(self.write(lambda history: GivenUp(id=id) if id in history.unfinished else None))
 
     def should_stop(self, id: str) -> bool:
-        """Whether `search.stop` ends this experiment. If so, that is in the ledger before this returns."""
+        """Whether `search.stop` or `budget.steps` ends this experiment. If so, that is in the ledger."""
         with self.lock:
-            if stop := self.reviewer.decision(id):
+            if expects_curves(self.history) and (stop := self._at_limit(id) or self.reviewer.decision(id)):
                 self._stop(stop)
             return id in self.history.stops
 
@@ -173,6 +181,11 @@ class Study:
     def _stop(self, stop: Stopped) -> None:
         self.write(
             lambda history: stop if stop.id in history.in_flight.keys() - history.stops.keys() else None
+        )
+
+    def _at_limit(self, id: str) -> Stopped | None:
+        return stop_at_limit(
+            self.history, id, lambda run: self._curves_now(self.ledger.keys.stage(run, "train"))
         )
 
     def _scores_of(self, id: str) -> Sequence[float]:
