@@ -49,6 +49,8 @@ def campaign(file: str = "", inline: str = "", experiments: int = 0, store: str 
 def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str = "") -> str:
     """Add experiments to a campaign, once however often the run is retried. New data starts a dated campaign.
 
+    That learns from the one before it, unless the campaign has `learn_from: []`.
+
     Args:
         file: The campaign file: example:NAME, an s3:// URL, or a path that the pool mounts.
         inline: The campaign's YAML itself, in place of a file.

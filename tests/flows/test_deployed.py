@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import sys
+from statistics import fmean
 from uuid import uuid4
 
 import httpx
@@ -15,10 +16,11 @@ from prefect.utilities.names import generate_slug
 
 from branchwork.flows import deployed, runs
 from branchwork.flows.benchmark import benchmark
+from branchwork.store.layout import split_key
 from branchwork.store.lease import hold
 from support.relay import Relay
 from support.serving import serving
-from support.travelling import history
+from support.travelling import TOKEN, history, write_campaign
 from support.waiting import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_api")]
@@ -167,3 +169,23 @@ def test_a_benchmark_names_the_extra_that_its_worker_lacks(folder_store, monkeyp
     state = Run(benchmark, folder_store).state
     assert state.is_failed()
     assert state.message.startswith(f"this needs branchwork[{extra}]")
+
+
+def test_a_nightly_campaign_on_new_data_learns_from_its_predecessor(folder_store, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAVEL_TOKEN", TOKEN)
+    file = write_campaign(tmp_path / "code", "trip", agent="auto")
+    for count in (40, 41):
+        file.with_name("items.jsonl").write_text("".join(f'{{"id": {id}}}\n' for id in range(count)))
+        run = Run(deployed.nightly, folder_store, file=str(file), experiments=1)
+        assert run.state.is_completed()
+    old, new = history(folder_store, "trip"), history(folder_store, run.name.removesuffix(" +1"))
+    assert new.earlier["trip"].points == (old.best.params,)
+    validated, test = (
+        {
+            json.loads(line)["id"]
+            for line in folder_store.get(split_key(each.opened.splits, name)).splitlines()
+        }
+        for each, name in ((old, "val"), (new, "test"))
+    )
+    assert validated & test
+    assert new.test.score.mean == pytest.approx(new.best.params["x"] + fmean(test - validated) / 100)

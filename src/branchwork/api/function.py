@@ -40,9 +40,9 @@ def optimize(
         name: A call with the name of an earlier one resumes or extends it. Without one, each call is new.
         store: Where the campaign is kept. The function never is.
         progress: Is given a line for each event; `print` will do.
-        **keys: Any other key of a campaign file, such as `goal="minimize"`. An Optuna objective needs
-            `goal`, `direction` or `directions`, and may have Optuna's `n_trials`, `timeout`, `n_jobs`,
-            `pruner` and `constraints_func`.
+        **keys: Any other key of a campaign file, such as `goal="minimize"` or `learn_from=["earlier"]`.
+            An Optuna objective needs `goal`, `direction` or `directions`, and may have Optuna's `n_trials`,
+            `timeout`, `n_jobs`, `pruner` and `constraints_func`.
 
     Returns:
         The campaign's status, with the best `params` and their `best_score`.

@@ -10,6 +10,7 @@ from optuna.pruners import BasePruner, NopPruner
 from optuna.study import StudyDirection
 
 from branchwork.api.session import campaign_from, run_to_the_end
+from branchwork.campaign.learning import learning_of
 from branchwork.campaign.prepare import Setup
 from branchwork.config.campaign import LEARNS_SPACE, Campaign, Goal, check_name
 from branchwork.errors import UserError
@@ -111,7 +112,8 @@ class OptunaCall:
         """Run the campaign to its end. A study that was taken in becomes a campaign of this objective."""
         history = self._ledger.history
         if history.exists and history.campaign.is_study:
-            opened = Opened(campaign=StoredCampaign.of(setup.campaign), test="none", inherits=False)
+            stored, learning = StoredCampaign.of(setup.campaign), learning_of(setup, history, fresh=False)
+            opened = Opened(campaign=stored, test="none", inherits=False, earlier=learning.earlier)
             self._ledger.append(
                 lambda now: opened if now.campaign.is_study else None, driver=0, clock=history.clock
             )

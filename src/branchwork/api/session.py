@@ -1,6 +1,6 @@
 """What the Python API and the command line share. Heavy modules load only in the functions that run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from branchwork.config.base import explain, without_numpy
-from branchwork.config.campaign import Campaign
+from branchwork.config.campaign import Campaign, check_name
 from branchwork.config.given_values import refuse_altered_values
 from branchwork.config.settings import Settings
 from branchwork.errors import UserError
@@ -42,8 +42,12 @@ def prepare_file(
     store: Location | None,
     experiments: int | None,
     executor: str | None,
+    learn_from: Sequence[str] | None = None,
 ) -> "Setup":
-    """`source` is a campaign file, or its content as a dict, whose paths start at the current folder."""
+    """`source` is a campaign file, or its content as a dict, whose paths start at the current folder.
+
+    `experiments` and `learn_from` take the place of the file's.
+    """
     from branchwork.campaign.prepare import prepare
     from branchwork.config.loading import load_campaign, locate
 
@@ -54,6 +58,8 @@ def prepare_file(
         campaign, folder = load_campaign(file := locate(source)), file.parent
     else:
         raise UserError(f"a campaign is the path of a file or a dict, not {source!r:.60}")
+    if learn_from:
+        campaign = campaign.replace(learn_from=[check_name(name) for name in learn_from])
     return prepare(
         campaign if experiments is None else campaign.with_experiments(experiments), folder, settings
     )

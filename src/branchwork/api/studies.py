@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
 from branchwork.ledger.stored_campaign import StoredCampaign
 from branchwork.report.status import Status, status_of
-from branchwork.report.wording import budget_text
+from branchwork.report.wording import budget_text, earlier_text
 from branchwork.search.budget import has_room, waits_for_steps
 from branchwork.search.planning import build_strategy
 from branchwork.search.step_budget import lacks_steps
@@ -30,14 +30,24 @@ from branchwork.store.results import StageResult, save_result
 from branchwork.store.urls import probe
 from branchwork.study.advice.advisor import Advisor
 from branchwork.study.changes import refuse_changes_of_meaning, way_out
+from branchwork.study.earlier.reader import EarlierReader
 from branchwork.study.study import Study
 from branchwork.workloads.answers import answer_as_json, checked_answer
 
 _FAILED = "was told as a failure"
 
 
-def open_study(name: str, keys: Mapping[str, Any], store: Location | None, folder: Path) -> "StudyClient":
-    """As `api.study`. A user's agent or strategy is looked for in `folder` first."""
+def open_study(
+    name: str,
+    keys: Mapping[str, Any],
+    store: Location | None,
+    folder: Path,
+    progress: Callable[[str], object] | None = None,
+) -> "StudyClient":
+    """As `api.study`. A user's agent or strategy is looked for in `folder` first.
+
+    `progress` is told what the study learns from, if this call has added any earlier campaign.
+    """
     if unusable := [key for key in ("workload", "data") if key in keys]:
         raise UserError(f"a study takes no {unusable[0]}, since whoever asks for a trial runs it")
     ledger = Ledger(resolve_store(store), check_name(name)).read(packed=True)
@@ -46,19 +56,20 @@ def open_study(name: str, keys: Mapping[str, Any], store: Location | None, folde
         raise UserError(
             f"there is no study {name!r} in {ledger.store.url}. Give its space to create it; or else {hint}"
         )
-    advisor = None
-    if opened := _opening(name, keys, ledger.history):
+    advisor, reader = None, EarlierReader(ledger.store, folder)
+    if opened := _opening(name, keys, reader, ledger.history):
         campaign = ledger.history.learned.applied_to(opened.campaign.restore())
         build_strategy(campaign.search, folder)
         advisor = Advisor(campaign, ledger.store, folder)
         probe(ledger.store)
     client = StudyClient(ledger, folder, advisor)
-    if opened:
-        client._study.write(lambda history: _opening(name, keys, history))
+    written = opened and client._study.write(lambda history: _opening(name, keys, reader, history))
+    if progress and written and written.earlier:
+        progress(f"{name}: learning from {earlier_text(ledger.history.earlier.values(), client.campaign)}")
     return client
 
 
-def _opening(name: str, keys: Mapping[str, Any], history: History) -> Opened | None:
+def _opening(name: str, keys: Mapping[str, Any], reader: EarlierReader, history: History) -> Opened | None:
     """The entry that creates the study or changes its keys. None if it has them already."""
     stored: dict[str, Any] = {"name": name, "workload": EXTERNAL, "budget": {}}
     if history.exists:
@@ -75,7 +86,8 @@ def _opening(name: str, keys: Mapping[str, Any], history: History) -> Opened | N
         if now.model_dump() == before.model_dump() and now.space == before.space and not tries_again:
             return None
         refuse_changes_of_meaning(history, now.replace(space=before.space) if now.learns_space else now)
-    return Opened(campaign=StoredCampaign.of(campaign), test="none", inherits=False)
+    earlier = [each for each in reader.read(campaign, history.earlier) if each.name not in history.earlier]
+    return Opened(campaign=StoredCampaign.of(campaign), test="none", inherits=False, earlier=earlier)
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,12 @@ def save_splits(driver: Driver) -> None:
     store, splits = driver.setup.store, driver.setup.splits
     if splits is None:
         return
-    for name in SPLIT_NAMES:
-        if store.get(key := split_key(splits.digest, name)) != (content := splits.jsonl(name)):
-            store.put(key, content)
-    store.put(split_manifest_key(splits.digest), splits.manifest.model_dump_json(indent=2).encode())
+    seen = driver.history.seen_test_items
+    for each in (splits, splits.without_test_items(seen)) if seen else (splits,):
+        for name in SPLIT_NAMES:
+            if store.get(key := split_key(each.digest, name)) != (content := each.jsonl(name)):
+                store.put(key, content)
+        store.put(split_manifest_key(each.digest), each.manifest.model_dump_json(indent=2).encode())
 
 
 def search(driver: Driver, runner: StageRunner) -> None:
@@ -209,6 +211,8 @@ class InFlight:
         progress.running = stage_request(
             driver.setup, driver.history, id, stage, earlier, is_new=progress.is_new
         )
+        if stage == "test" and (unseen := driver.history.opened.test_splits):
+            progress.running = progress.running.replace(splits=unseen)
         self._runner.submit(progress.running)
 
     def _collect(self, seconds: float) -> None:

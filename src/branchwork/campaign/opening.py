@@ -1,5 +1,6 @@
 """What a run means for a campaign that may exist: start, resume, extend, start over or refuse."""
 
+from branchwork.campaign.learning import learning_of
 from branchwork.campaign.prepare import Setup
 from branchwork.campaign.unscored import corrects, new_scores
 from branchwork.campaign.versions import VersionCheck
@@ -44,6 +45,7 @@ def opening(setup: Setup, history: History, extension: Extension | None = None) 
     campaign = setup.campaign
     if extension:
         campaign = campaign.replace(budget=_extended(History() if fresh else history, extension))
+    learning = learning_of(setup, history, fresh=fresh)
     if history.finished and not rescored and not _adds_work(setup, history, campaign):
         return None
     return Opened(
@@ -58,6 +60,8 @@ def opening(setup: Setup, history: History, extension: Extension | None = None) 
         fresh=fresh,
         token=extension.token if extension else None,
         rescored=rescored,
+        earlier=learning.earlier,
+        test_splits=learning.test_splits,
     )
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from branchwork.data.names import SPLIT_NAMES, SplitName
 from branchwork.errors import UserError
 from branchwork.execution.protocol import Executor, load_executor
 from branchwork.extras import require_extra
+from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.events import FinalTest
 from branchwork.ledger.stored_campaign import hide_secrets, keys_with_secrets
 from branchwork.llm.model import Model
@@ -24,6 +25,7 @@ from branchwork.runtime.seeds import derive_seed
 from branchwork.search.planning import build_strategy
 from branchwork.store import Store, open_store
 from branchwork.study.advice.advisor import Advisor
+from branchwork.study.earlier.reader import EarlierReader
 from branchwork.workloads.gpu_use import with_needs_of_python_code
 from branchwork.workloads.plan import Plan, SplitItems, Surroundings, build_workload, plan_of
 
@@ -51,6 +53,8 @@ class Setup:
     """Where the data and the store are. Paths within `folder` are relative, and so hold in a copy of it."""
     allotment: Allotment = field(default_factory=Allotment)
     """What this machine adds to the campaign's `resources`. The ledger never holds it."""
+    earlier: Mapping[str, EarlierResults] = field(default_factory=dict, repr=False)
+    """The results of campaigns in `learn_from` that have been read already, by name."""
 
     is_check: bool = False
     """Whether to train one experiment and give it no score, as `tune --check` asks."""
@@ -60,6 +64,11 @@ class Setup:
         names = [name for model in self.plan.models.values() for name in model.variables]
         names += referenced([workload.options, self.plan.command])
         return workload.replace(env=tuple(dict.fromkeys([*workload.env, *names]))) if names else workload
+
+    @cached_property
+    def earlier_reader(self) -> EarlierReader:
+        is_tested = self.final_test == "held-out" and not self.plan.has_test_data
+        return EarlierReader(self.store, self.folder, self.splits if is_tested else None)
 
     @property
     def counts(self) -> dict[str, int]:

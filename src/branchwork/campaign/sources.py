@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from branchwork.built_in import WORKLOADS
+from branchwork.campaign.learning import with_predecessor
 from branchwork.campaign.prepare import Setup, prepare
 from branchwork.config.campaign import Campaign
 from branchwork.config.loading import load_campaign, locate, parse_campaign
@@ -69,11 +70,15 @@ def recorded_setup(name: str, experiment: str, settings: Settings) -> Iterator[S
 
 
 def for_todays_data(setup: Setup, token: str, now: datetime) -> Setup:
-    """The setup, renamed to the dated campaign that has its data, or to a new one if the data has changed."""
+    """The setup, renamed to the dated campaign that has its data, or to a new one if the data has changed.
+
+    A new one learns from its predecessor where it can.
+    """
     name, digest = setup.campaign.name, setup.splits.digest if setup.splits else None
     stem = name[:80]  # names have 100 characters at most
     existing = campaign_names(setup.store)
-    dated = [other for other in existing if re.fullmatch(rf"{stem}-\d{{4}}-\d\d-\d\d(-\d{{6}})?", other)]
+    is_dated = re.compile(rf"{stem}-\d{{4}}-\d\d-\d\d(-\d{{6}})?").fullmatch
+    dated = list(filter(is_dated, existing))
     histories = {other: Ledger(setup.store, other).read(packed=True).history for other in (name, *dated)}
     started = [other for other, history in histories.items() if token in history.answered]
     same = [
@@ -86,13 +91,10 @@ def for_todays_data(setup: Setup, token: str, now: datetime) -> Setup:
     else:
         today = f"{stem}-{now:%Y-%m-%d}"
         chosen = f"{today}-{now:%H%M%S}" if today in existing else today
-    return (
-        setup
-        if chosen == name
-        else prepare(
-            setup.campaign.replace(name=chosen), setup.folder, setup.settings, variables=setup.variables
-        )
-    )
+    if chosen != name:
+        renamed = setup.campaign.replace(name=chosen)
+        setup = prepare(renamed, setup.folder, setup.settings, variables=setup.variables)
+    return with_predecessor(setup, histories, lambda other: other == name or bool(is_dated(other)))
 
 
 def _splits(store: Store, digest: str) -> Splits:

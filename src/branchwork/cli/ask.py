@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from branchwork.cli.options import JsonOption, Name, StoreOption
+from branchwork.cli.options import JsonOption, LearnFromOption, Name, StoreOption
 from branchwork.errors import UserError
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def ask(
     file: Annotated[
         Path | None, typer.Option("--file", metavar="FILE", help="A campaign file with no workload.")
     ] = None,
+    learn_from: LearnFromOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -33,7 +34,7 @@ def ask(
     The first call creates the study, from --param and --goal or from --file. Ranges are as for `tune`.
     """
     from branchwork.api.studies import open_study
-    from branchwork.cli.output import plain
+    from branchwork.cli.output import plain, say
     from branchwork.config.loading import load_keys
     from branchwork.workloads.script.inline_space import named_ranges
 
@@ -43,7 +44,8 @@ def ask(
     if param and "space" in keys:
         raise UserError("give the space either by --param or in --file")
     keys |= ({"space": named_ranges(param)} if param else {}) | ({"goal": goal} if goal else {})
-    trial = open_study(name, keys, store, file.absolute().parent if file else Path.cwd()).ask()
+    keys |= {"learn_from": learn_from} if learn_from else {}
+    trial = open_study(name, keys, store, file.absolute().parent if file else Path.cwd(), say).ask()
     if as_json or not sys.stdout.isatty():
         print(json.dumps({"id": trial.id, "params": trial.params, "seed": trial.seed}))
     else:

@@ -41,7 +41,8 @@ def run_check(keys: Mapping[str, Any], store: str | None, executor: str | None) 
         _check(setup, is_kept=True)
         return
     with TemporaryDirectory(prefix="branchwork-check-") as scratch:
-        aside = session.prepare_file(keys, Path(scratch, "store"), None, "local")
+        alone = {**keys, "learn_from": []}  # the scratch store has no other campaign
+        aside = session.prepare_file(alone, Path(scratch, "store"), None, "local")
         _check(aside, is_kept=False)
 
 

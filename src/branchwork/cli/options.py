@@ -11,4 +11,10 @@ StoreOption = Annotated[
         "--store", metavar="URL", help="A folder or s3://bucket/prefix.", show_default=".branchwork"
     ),
 ]
+LearnFromOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--learn-from", metavar="NAME", help="An earlier campaign that guides the proposals. Repeatable."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]

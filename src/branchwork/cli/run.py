@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from branchwork.cli.options import StoreOption
+from branchwork.cli.options import LearnFromOption, StoreOption
 
 if TYPE_CHECKING:
     from branchwork.campaign.prepare import Setup
@@ -15,6 +15,7 @@ def run(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A campaign file, or example:NAME.")],
     store: StoreOption = None,
     experiments: Annotated[int | None, typer.Option(metavar="N", help="Set the total budget.")] = None,
+    learn_from: LearnFromOption = None,
     executor: Annotated[
         str | None,
         typer.Option(
@@ -31,7 +32,7 @@ def run(
     """Start a campaign, resume it, or extend it with a larger budget."""
     from branchwork.api import session
 
-    setup = session.prepare_file(file, store, experiments, executor)
+    setup = session.prepare_file(file, store, experiments, executor, learn_from)
     if dry_run:
         _show_plan(setup)
     else:
@@ -64,7 +65,13 @@ def _show_plan(setup: "Setup") -> None:
     from branchwork.cli.output import plain
     from branchwork.ledger.events import Entry
     from branchwork.ledger.log import Ledger
-    from branchwork.report.wording import budget_text, counts_text, experiments_text, search_text
+    from branchwork.report.wording import (
+        budget_text,
+        counts_text,
+        earlier_text,
+        experiments_text,
+        search_text,
+    )
     from branchwork.store.layout import FORMAT
 
     history = Ledger(setup.store, setup.campaign.name).read().history
@@ -81,11 +88,13 @@ def _show_plan(setup: "Setup") -> None:
                 format=FORMAT, number=1, time=datetime.now(UTC), clock=history.clock, driver=0, event=opened
             )
         )
+    earlier = earlier_text(history.earlier.values(), campaign)
     plan = {
         "Campaign": f"{campaign.name}, in {setup.store.url}",
         "Workload": f"{campaign.workload.kind}, to {campaign.goal}",
         "Data": counts_text(setup.counts) or "none",
         "Space": f"{', '.join(campaign.space) or 'empty'}; proposed by {campaign.agent.kind}",
+        **({"Learns": f"from {earlier}"} if earlier else {}),
         "Search": search_text(campaign.search),
         "Budget": budget_text(campaign.budget),
         **({"Parallel": parallel_text(history, None, history.clock)} if opened else {}),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from branchwork.cli.options import StoreOption
+from branchwork.cli.options import LearnFromOption, StoreOption
 
 
 def tune(
@@ -82,6 +82,7 @@ def tune(
         typer.Option(metavar="PATH", help="A large file or folder that it reads. Repeatable."),
     ] = None,
     agent: Annotated[str | None, typer.Option(metavar="A", help="What proposes params, such as gp.")] = None,
+    learn_from: LearnFromOption = None,
     parallel: Annotated[int | None, typer.Option(metavar="N", help="Experiments at a time.")] = None,
     name: Annotated[
         str | None, typer.Option(help="By default, made from the command.", metavar="NAME")
@@ -144,6 +145,7 @@ def tune(
         **meaning | {"workload": workload | _given(score=score)},
         where=where or None,
         agent=agent,
+        learn_from=learn_from or None,
         search=_given(parallel=parallel) or None,
         budget=_given(experiments=experiments, time=time) or {"experiments": 20},
         confirm=confirm,

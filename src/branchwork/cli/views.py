@@ -57,6 +57,7 @@ def status_view(status: Status) -> RenderableType:
         "Recorded": f"{status.accepted + status.rejected} scored, {status.failed} failed"
         + (f", {status.stopped} stopped early" if status.stopped else "")
         + (f", {status.given_up} given up" if status.given_up else ""),
+        "Learned": status.learned_from and f"from {', '.join(status.learned_from)}",
         "In flight": " ".join(status.in_flight),
         "Best": not status.winner
         and status.best

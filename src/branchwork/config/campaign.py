@@ -259,6 +259,9 @@ class Campaign(Frozen):
     agent: Plugin = Field(
         Plugin(kind="auto"), description="auto, random, sobol, sequential, gp, tpe or module:Class."
     )
+    learn_from: tuple[Annotated[str, AfterValidator(check_name)], ...] = Field(
+        (), description="Earlier campaigns in the same store, whose results guide the first proposals."
+    )
     observers: tuple[Plugin, ...] = Field((), description="Agents that only report: cluster, decomposition.")
     async_agent: Plugin | None = Field(
         None, description="An agent outside the campaign's process, started by each record's event."
@@ -295,10 +298,15 @@ class Campaign(Frozen):
             raise unknown_direction(metric, "`goal: maximize` or `goal: minimize`")
         return self
 
-    @field_validator("where", mode="before", json_schema_input_type=str | tuple[str, ...])
+    @field_validator("where", "learn_from", mode="before", json_schema_input_type=str | tuple[str, ...])
     @classmethod
-    def _from_one_condition(cls, written: Any) -> Any:
+    def _from_one_text(cls, written: Any) -> Any:
         return (written,) if isinstance(written, str) else written
+
+    @field_validator("learn_from")
+    @classmethod
+    def _name_each_once(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names))
 
     @field_validator("where")
     @classmethod

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, get_args
 
 from branchwork.config.data import Overlap
 from branchwork.data.item_files import ItemFiles
-from branchwork.data.items import EncodedItem, Item, make_rows
+from branchwork.data.items import EncodedItem, Item, identity_of, make_rows
 from branchwork.data.manifest import Manifest
 from branchwork.data.names import SPLIT_NAMES, SplitName, by_split, split_name
 from branchwork.data.overlap import settle_overlap
@@ -110,6 +110,17 @@ class Splits:
         for separator in "\x85\u2028\u2029":
             text = text.replace(separator.encode(), b"\\u%04x" % ord(separator))
         return text
+
+    def test_positions_of(self, items: Iterable[Item]) -> list[int]:
+        """The positions of the test items that are among `items`, or in a group with one that is."""
+        identities = set(map(identity_of, items))
+        groups = {row.group for row in self._rows["test"] if row.identity in identities}
+        return [position for position, row in enumerate(self._rows["test"]) if row.group in groups]
+
+    def without_test_items(self, positions: Container[int]) -> Self:
+        """The same splits, less the test items at these positions."""
+        test = [row for position, row in enumerate(self._rows["test"]) if position not in positions]
+        return type(self)({**self._rows, "test": test}, self._files, method="given")
 
     def write(self, folder: str | Path) -> None:
         """Write a split folder, with the files that Parquet data held inside it.

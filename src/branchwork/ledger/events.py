@@ -8,6 +8,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from branchwork.config.asked import Asked
 from branchwork.config.base import Stored
 from branchwork.config.space import Params
+from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.stored_campaign import StoredCampaign
 
 Status = Literal["accepted", "rejected", "failed", "stopped"]
@@ -69,6 +70,10 @@ class Opened(Stored):
     """Names the request that raised the budget, so that its retry does not raise it again."""
     rescored: dict[str, float] = {}
     """The new score of each run, if these keys pick another value from its curve."""
+    earlier: tuple[EarlierResults, ...] = ()
+    """The results of those campaigns in `learn_from` that the entry before this one did not name."""
+    test_splits: str | None = None
+    """The splits for the final test, if it leaves out items that an earlier campaign validated on."""
 
 
 class Proposed(Stored):

@@ -12,6 +12,7 @@ from branchwork.config.space import Params
 from branchwork.config.space_changes import in_current_space
 from branchwork.config.where import Where
 from branchwork.errors import UserError
+from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.events import (
     ADDED,
     Changed,
@@ -68,6 +69,10 @@ class History:
         """When it began, and when its present keys were entered."""
         self.space_has_changed = False
         self.learned = LearnedSpace()
+        self.earlier: dict[str, EarlierResults] = {}
+        """The results of the campaigns in `learn_from`, by name, as they were when each was first named."""
+        self.seen_test_items: frozenset[int] = frozenset()
+        """The positions of the test items that any campaign that it has learned from validated on."""
         self.closed: Closed | None = None
         self.proposals: dict[str, Proposed] = {}
         self.in_flight: dict[str, float] = {}
@@ -338,6 +343,9 @@ class History:
         self._campaign = self.learned.applied_to(self.with_its_defaults(event.campaign.restore()))
         self.space_has_changed |= before is not None and before.space != self.campaign.space
         self._where = self.campaign.conditions
+        known = self.earlier | {each.name: each for each in event.earlier}
+        self.earlier = {name: known[name] for name in self.campaign.learn_from if name in known}
+        self.seen_test_items = self.seen_test_items.union(*(each.seen_test_items for each in event.earlier))
         if before and (before.constraints, before.where) != (self.campaign.constraints, self.campaign.where):
             self._rank_anew()
         if event.rescored:

@@ -66,6 +66,8 @@ class Status(Frozen):
     """The first experiment that was scored after each change of the code, the files or the libraries."""
     pareto: tuple[str, ...] = ()
     """With `objectives`: the Pareto front, best score first."""
+    learned_from: tuple[str, ...] = ()
+    """The earlier campaigns that guide its proposals."""
     tokens: int = 0
     cost: float = 0
     report: str | None
@@ -125,6 +127,7 @@ def status_of(store: Store, history: History) -> Status:
         test_looks=len(history.looks),
         held_out=history.final_test == "held-out",
         code_changes=tuple(history.versions.first_after.values()),
+        learned_from=tuple(history.earlier),
         tokens=sum(each.tokens for each in spenders),
         cost=sum(each.cost for each in spenders),
         pareto=tuple(each.id for each in pareto_front(history)),

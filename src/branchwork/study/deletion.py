@@ -75,8 +75,8 @@ def _remove_unused_splits(store: Store, campaigns: list[str]) -> None:
             continue
         except BranchworkError:  # it is damaged or from a newer release, and may need any of them
             return
-        if history.exists and history.opened.splits:
-            unused.discard(history.opened.splits)
+        if history.exists:
+            unused -= {history.opened.splits, history.opened.test_splits}
     for digest in unused:
         # A run stores its splits again unless their manifest is there, so that must never outlast them.
         for key in (split_manifest_key(digest), f"splits/{digest}", split_manifest_key(digest)):

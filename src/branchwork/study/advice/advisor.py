@@ -19,6 +19,7 @@ from branchwork.config.campaign import Campaign
 from branchwork.config.space import Params
 from branchwork.config.space_changes import trace_values
 from branchwork.errors import StoreError, UserError
+from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.runtime.disks import wait_for_room
@@ -62,6 +63,7 @@ class Advisor:
         self._writer = StreamWriter(store, campaign.name)
         self._stream_pace, self._belief_pace = Pace(store, _SAVE_SECONDS), Pace(store, _SAVE_SECONDS)
         self._shifts: dict[int, float] = {}
+        self._earlier: list[EarlierResults] = []
         self._start_agents(discarded=0)
         check_start(campaign)
         async_agent = campaign.async_agent
@@ -114,6 +116,9 @@ class Advisor:
             UserError: An agent has failed.
         """
         self._catch_up(history)
+        for each in self._earlier if history.campaign.learns_space else ():  # it could not be checked before
+            if not each.shared_with(history.campaign.space):
+                logger.warning("learn_from: %s has no parameter in common with this campaign", each.name)
         self._save_beliefs(SupervisedAgent.finish)
         self._save_all_streams()
         self._raise_any_error()
@@ -130,6 +135,8 @@ class Advisor:
     def _start_agents(self, discarded: int) -> None:
         campaign, folder, kinds = self._campaign, self._folder, [self._campaign.agent.kind]
         self._agent = SupervisedAgent(campaign.agent, campaign, folder, "agent", kinds[0], discarded)
+        with suppress(UserError):  # the agent keeps the error, for `_raise_any_error`
+            self._agent.learn_from(self._earlier)
         self._observers: list[SupervisedAgent] = []
         for spec in campaign.observers:
             kinds.append(spec.kind)
@@ -146,6 +153,8 @@ class Advisor:
         is_misled = self._told_of_parents and not history.inherits and self._agent.name in PROPOSERS
         was, self._campaign = self._campaign, history.campaign
         has_changed = was is not self._campaign and _for_agents(was) != _for_agents(self._campaign)
+        if (earlier := list(history.earlier.values())) != self._earlier:
+            self._earlier, has_changed = earlier, True
         shifts = self._shifts_now(history)
         if self._discarded != history.discarded or is_misled or has_changed or shifts != self._shifts:
             self._start_agents(history.discarded)

@@ -46,6 +46,7 @@ def respond(store: Store, history: History) -> Advice | None:
     waiting = [advice for advice in inbox.entries() if advice.token not in history.answered]
     if token in history.answered or any(advice.token == token for advice in waiting):
         return None
+    agent.learn_from(history.earlier.values())
     estimator = ScoreEstimator(store, campaign.name)
     scores = {id: estimator.score_of(history, experiment) for id, experiment in history.experiments.items()}
     for experiment in relevant:

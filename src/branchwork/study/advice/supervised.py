@@ -2,14 +2,16 @@
 
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
+from branchwork.agents.earlier import Earlier
 from branchwork.agents.protocol import Context, Observation
 from branchwork.agents.registry import OBSERVERS, PROPOSERS, agent_seed, build_agent
 from branchwork.agents.streams.fields import Row
@@ -18,6 +20,7 @@ from branchwork.config.campaign import Campaign, Plugin
 from branchwork.config.space import Params
 from branchwork.config.units import seconds
 from branchwork.errors import UserError
+from branchwork.ledger.earlier_results import EarlierResults
 
 T = TypeVar("T")
 
@@ -54,6 +57,12 @@ class SupervisedAgent:
     def needs_replay(self) -> bool:
         """Whether it asks without a context, and so starts its list or random stream anew when rebuilt."""
         return not takes_context(self.recorder.agent, "ask")
+
+    def learn_from(self, earlier: Iterable[EarlierResults]) -> None:
+        """Give the agent these results, if there are any and it takes them. Raises as `call` does."""
+        given = [Earlier(each.name, each.space, deepcopy(each.points), each.merits) for each in earlier]
+        if given and hasattr(agent := self.recorder.agent, "learn_from"):
+            self.call("learn_from", partial(agent.learn_from, given))
 
     def tell(self, observation: Observation) -> None:
         """Give the agent one observation, unless it lies outside a user's agent's space.
