@@ -6,7 +6,7 @@ from logging import getLogger
 from numbers import Integral, Real
 from typing import Any
 
-from optuna.pruners import BasePruner, NopPruner
+from optuna.pruners import BasePruner
 from optuna.study import StudyDirection
 
 from branchwork.api.session import campaign_from, run_to_the_end
@@ -23,7 +23,7 @@ from branchwork.report.status import Status
 from branchwork.store import Store
 from branchwork.study.changes import CampaignChanged, way_out
 from branchwork.workloads.function import Function
-from branchwork.workloads.optuna.objective import ObjectiveCall
+from branchwork.workloads.optuna.objective import CampaignPruner, ObjectiveCall
 from branchwork.workloads.optuna.records import METRIC
 
 _NOT_TAKEN = {
@@ -102,10 +102,13 @@ class OptunaCall:
         self._has_start = "start" in keys
         waiting = history.campaign.start if history.exists and history.campaign.learns_space else ()
         self.campaign = history.learned.applied_to(campaign_from({"name": name, "start": waiting, **keys}))
+        is_auto = self.campaign.search.stop.kind == "auto"
+        if pruner is not None and is_auto and self.campaign.stopping:
+            self.campaign = self.campaign.replace(search=self.campaign.search.replace(stop="none"))
         if pruner is None and self.campaign.stopping:
-            pruner = NopPruner()
-        names = list(self.campaign.objectives)
-        call = ObjectiveCall(objective, directions_of(self.campaign), names, pruner, constraints_func)
+            pruner = CampaignPruner()
+        names, directions = list(self.campaign.objectives), directions_of(self.campaign)
+        call = ObjectiveCall(objective, directions, names, pruner, constraints_func, not is_auto)
         self.workload = Function(objective, call, *filter(None, [constraints_func]))
 
     def run(self, setup: Setup, progress: Callable[[str], object] | None) -> Status:

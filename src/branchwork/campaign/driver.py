@@ -78,7 +78,7 @@ class Driver:
     def __init__(self, setup: Setup, ledger: Ledger, lease: int, listener: Listener) -> None:
         self.setup, self.history = setup, ledger.history
         self.clock = Clock(setup.store, ledger.keys, ledger.history)
-        self.live = LiveStages(setup.store)
+        self.live = LiveStages(setup.store, lambda id: self.study.should_stop(id, waiting=False))
         self.study = Study(
             ledger,
             setup.folder,

@@ -252,7 +252,8 @@ class InFlight:
             if driver.watcher:
                 with suppress(StoreError):
                     driver.watcher(request.experiment, driver.live.curves(request.place))
-            if request.stage == "train" and self._should_stop(request.experiment):
+            is_polled = request.stage == "train" and not driver.live.asks_for_itself(request.place)
+            if is_polled and self._should_stop(request.experiment):
                 self._runner.stop(request)
 
     def _should_stop(self, id: str) -> bool:

@@ -50,6 +50,7 @@ def stage_request(
         named=setup.plan.code,
         resources=getattr(campaign.resources, method),
         stoppable=stage == "train" and campaign.stopping is not None and id not in history.reruns,
+        only_when_asked=campaign.learns_space and campaign.search.stop.kind == "auto",
         watched=campaign.watched,
         goal=campaign.goal if setup.plan.rescorer else None,
         is_check=setup.is_check,

@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from branchwork.store import Store
 from branchwork.store.layout import StageKeys
@@ -24,6 +25,8 @@ class LiveStage:
     curves: Curves = field(default_factory=dict)
     """Replaced whole by the worker, and never changed in place."""
     stop: threading.Event = field(default_factory=threading.Event)
+    should_stop: Callable[[], bool] | None = None
+    """Has the driver decide on `curves`, on the calling thread. None if the stage cannot be stopped."""
 
 
 @dataclass
@@ -34,22 +37,35 @@ class _Fetched:
 
 
 class LiveStages:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, should_stop: Callable[[str], bool] | None = None) -> None:
+        """`should_stop` decides on a running experiment, given its id. Workers call it from their threads."""
+        self._store, self._should_stop = store, should_stop
+        self._asking: set[StageKeys] = set()
         self._attached: dict[StageKeys, LiveStage] = {}
         self._fetched: dict[StageKeys, _Fetched] = {}
         self._stopped: set[StageKeys] = set()
 
     @contextmanager
-    def attach(self, place: StageKeys) -> Iterator[LiveStage]:
-        """For a worker in this process, while it runs the stage."""
-        self._attached[place] = stage = LiveStage()
+    def attach(self, place: StageKeys, stoppable: str | None = None) -> Iterator[LiveStage]:
+        """For a worker in this process, while it runs the stage.
+
+        With `stoppable`, the experiment's id, the worker undertakes to ask whether to stop it.
+        """
+        stage = LiveStage()
+        if stoppable and self._should_stop:
+            stage.should_stop = partial(self._should_stop, stoppable)
+            self._asking.add(place)
+        self._attached[place] = stage
         if place in self._stopped:
             stage.stop.set()
         try:
             yield stage
         finally:
             del self._attached[place]
+
+    def asks_for_itself(self, place: StageKeys) -> bool:
+        """Whether the stage's worker asks for each decision, so that nobody else needs to."""
+        return place in self._asking
 
     def curves(self, place: StageKeys) -> Curves:
         """What a stage has reported so far. A remote store is asked less often about one that is quiet."""

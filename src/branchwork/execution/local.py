@@ -72,7 +72,8 @@ class LocalWorkers:
         return min(fit, stages_on_gpus(resources.gpus, len(self._devices))) if resources.gpus else fit
 
     def run(self, request: StageRequest) -> StageResult:
-        attaching = self._live.attach(request.place) if self._live else nullcontext()
+        stoppable = request.experiment if request.stoppable else None
+        attaching = self._live.attach(request.place, stoppable) if self._live else nullcontext()
         with attaching as live, self._reserving(request), self._claiming(request) as variables:
             launcher, store = self._launcher(variables), self._open_store(request.store)
             return perform(request, launcher, variables, self._echo, self._cancelled, store, live)

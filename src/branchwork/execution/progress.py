@@ -32,7 +32,7 @@ class ProgressReader:
     def read(self, *, ended: bool = False) -> bool:
         """Take in the new lines, and say whether there were any. Until `ended`, a line needs its line end."""
         start, counted = self._position, set[str]()
-        if self._file.is_file():
+        if self._file.is_file() and self._file.stat().st_size > start:
             with self._file.open("rb") as stream:
                 stream.seek(start)
                 while line := stream.readline(_LONGEST_LINE):

@@ -65,6 +65,8 @@ class StageRequest(Stored):
     """If the stage spreads over several machines: the part of `resources` that its own process reserves."""
     stoppable: bool = False
     """Whether the driver may ask it to end early, so that its worker must look out for that."""
+    only_when_asked: bool = False
+    """Whether it is judged only when it asks, as an Optuna objective does with `should_prune`."""
     watched: tuple[str, ...] = ()
     """The metrics that stopping reads, which get a curve however many others do."""
     goal: Goal | None = None

@@ -11,6 +11,7 @@ from typing import cast
 
 from branchwork.config.units import seconds, spell_seconds
 from branchwork.errors import StopRun, StoreError
+from branchwork.execution.following import LOOK_SECONDS, Follower, following
 from branchwork.execution.launch import Launcher, Running
 from branchwork.execution.live import LiveStage
 from branchwork.execution.log import Log
@@ -90,8 +91,8 @@ def _run(
 ) -> str | None:
     """Run the workload to its end, and return its fault."""
     try:
-        with launcher.launch(workspace) as running:
-            fault = _watch(running, workspace, echo, cancelled)
+        with following(workspace) as follower, launcher.launch(workspace) as running:
+            fault = _watch(running, workspace, follower, echo, cancelled)
     except (Cancelled, WorkerLost):
         with suppress(StoreError):
             workspace.sync_reports(last=True)
@@ -140,11 +141,17 @@ def _save(store: Store, workspace: Workspace, result: StageResult, masks: Masks)
 
 
 def _watch(
-    running: Running, workspace: Workspace, echo: Echo | None, cancelled: threading.Event
+    running: Running,
+    workspace: Workspace,
+    follower: Follower | None,
+    echo: Echo | None,
+    cancelled: threading.Event,
 ) -> str | None:
     """Wait for the stage to end, and return its fault."""
     timeout, next_sync = workspace.request.resources.timeout, 0.0
-    while not running.wait(_TICK) and not cancelled.is_set():
+    while not _ends_within_a_tick(running, workspace, follower) and not cancelled.is_set():
+        if follower and follower.must_be_ended():
+            return STOPPED
         if echo and (news := workspace.log.news()):
             echo(news)
         if timeout and workspace.seconds > seconds(timeout):
@@ -152,14 +159,28 @@ def _watch(
             return f"timed out after {timeout}{earlier if workspace.earlier_seconds else ''}"
         with suppress(StoreError):  # the work goes on through an outage; its result must wait for the store
             workspace.sync_reports()
-            if workspace.asked_to_stop():
+            if not follower and workspace.asked_to_stop():
                 return STOPPED
         if (now := time.monotonic()) >= next_sync:
             with suppress(StoreError, OSError):  # such as no room for a file's copy
                 workspace.sync_files()
             next_sync = now + min(10 * (time.monotonic() - now), 60)  # large checkpoints are sent less often
+    if follower and follower.has_stopped() and not cancelled.is_set():
+        return STOPPED
     # When a whole run is being killed, the workload may die first. That is no failure of its own, so the
     # worker waits to see whether it is next before it writes one down.
     if cancelled.wait(_SHUTDOWN_SECONDS if running.signalled else 0):
         raise Cancelled(workspace.request.title)
     return running.fault
+
+
+def _ends_within_a_tick(running: Running, workspace: Workspace, follower: Follower | None) -> bool:
+    """Returns early once the stage must be ended, unless each wait has to measure its memory."""
+    if follower is None or workspace.request.resources.memory:
+        return running.wait(_TICK)
+    for _ in range(round(_TICK / LOOK_SECONDS)):
+        if running.wait(LOOK_SECONDS):
+            return True
+        if follower.must_be_ended():
+            break
+    return False

@@ -1,7 +1,9 @@
 """The scratch folder of one attempt at a stage: filled from the store, and emptied back into it."""
 
 import json
+import threading
 import time
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -24,7 +26,7 @@ from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.files import TreeStore
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.mirror import Mirror, delete_mirror
-from branchwork.store.progress import Curves, decode_curves, encode_curves, save_curves
+from branchwork.store.progress import Curves, decode_curves, encode_curves, lasting_mark, save_curves
 from branchwork.store.requests import Pace, is_remote
 from branchwork.store.results import StageResult, Unscored, fetch_checkpoint
 from branchwork.store.spending import close_spending
@@ -57,7 +59,7 @@ class Workspace:
         `live` is given if the driver is this process.
         """
         self.request, self.root, self.log = request, root, log
-        self._store, self._live, place = store, live, request.place
+        self._store, self.live, place = store, live, request.place
         self._attempt, self._total_seconds = root.name.rpartition("-")[2], finished_after
         self._artifacts = Mirror(
             store, place.artifacts, root / "artifacts", restore=finished_after is None, is_new=request.is_new
@@ -70,8 +72,11 @@ class Workspace:
                 log.continue_from(earlier_log)
         self._logged, self._logged_at = log.written, time.monotonic()
         self._unsaved_progress = False
+        self._reading = threading.RLock()
+        """Held while the curves are read or copied, and never while the store is written to."""
         self._resume_time = self._last_checkpoint()
         self._progress = ProgressReader(root / "progress.jsonl", self._earlier_curves(), self._watched)
+        self._marks = self._lasting_marks()
         self._show_curves()
         self._curve_pace, self._log_pace, self._stop_pace = (Pace(store, SYNC_SECONDS) for _ in range(3))
         self.earlier_seconds = self._saved_seconds = (
@@ -118,18 +123,30 @@ class Workspace:
         return seen_at / "request.json"
 
     def asked_to_stop(self) -> bool:
-        if self._live:
-            return self._live.stop.is_set()
+        if self.live:
+            return self.live.stop.is_set()
         may_look = self.request.stoppable and self._stop_pace.take_turn()
         return may_look and self._store.get(self.request.place.stop) is not None
+
+    def has_news_to_judge(self) -> bool:
+        """Whether a curve has reached another step that stopping judges. If so, `live` now shows it.
+
+        Unlike the other methods, this may be called from a second thread.
+        """
+        with self._reading:
+            self._unsaved_progress |= self._progress.read()
+            before, self._marks = self._marks, self._lasting_marks()
+            if self._marks != before:
+                self._show_curves()
+            return self._marks != before
 
     def sync_files(self) -> None:
         """Save the periodic checkpoints and the artifacts."""
         if self._progress.times and (saved_at := self._last_checkpoint()) != self._resume_time:
             # Points without steps could not be numbered after a kill if the stored curves lagged behind.
             self._read_progress(ended=False)
-            save_curves(self._store, self.request.place, self._progress.curves, self._progress.times)
-            self._resume_time, self._unsaved_progress = saved_at, False
+            self._save_curves(with_times=True)
+            self._resume_time = saved_at
         self._artifacts.push()
         if self._resume:
             self._resume.push()
@@ -225,8 +242,11 @@ class Workspace:
         return unsaved > max(10, _SECONDS_BETWEEN_TIMES * len(_WORKSPACES))
 
     def _show_curves(self) -> None:
-        if self._live:
-            self._live.curves = {name: dict(curve) for name, curve in self._progress.curves.items()}
+        if self.live:
+            self.live.curves = _copied(self._progress.curves)
+
+    def _lasting_marks(self) -> dict[str, Hashable]:
+        return {name: lasting_mark(curve) for name, curve in self._progress.curves.items()}
 
     @property
     def _watched(self) -> list[str]:
@@ -253,16 +273,25 @@ class Workspace:
         return earlier
 
     def _read_progress(self, *, ended: bool) -> None:
-        if self._progress.read(ended=ended):
+        with self._reading:
+            self._unsaved_progress |= self._progress.read(ended=ended)
+            if self._unsaved_progress:
+                self._show_curves()
+
+    def _save_curves(self, *, with_times: bool) -> None:
+        with self._reading:
+            curves, times = _copied(self._progress.curves), _copied(self._progress.times)
+            self._unsaved_progress = False
+        try:
+            save_curves(self._store, self.request.place, curves, times if with_times else None)
+        except BaseException:
             self._unsaved_progress = True
-            self._show_curves()
+            raise
 
     def _save_output(self, *, ended: bool) -> None:
         self._read_progress(ended=ended)
         if self._unsaved_progress and (ended or self._curve_pace.take_turn()):
-            times = None if self._resume_time is None else self._progress.times
-            save_curves(self._store, self.request.place, self._progress.curves, times)
-            self._unsaved_progress = False
+            self._save_curves(with_times=self._resume_time is not None)
         written, now = self.log.written, time.monotonic()
         if written == self._logged:
             return
@@ -306,3 +335,7 @@ class Workspace:
             for path in links_leading_out(tree)[:1]
         ]
         return {"folder": self._attempt, "tree": digest, "ignored": outside}
+
+
+def _copied(curves: Curves) -> Curves:
+    return {name: dict(curve) for name, curve in curves.items()}

@@ -97,6 +97,8 @@ class Proposed(Stored):
 
     Without it, a rerun shows whether a score can be reproduced on the same seed, and changes nothing.
     """
+    continues: str | None = None
+    """The stopped experiment that this takes up again, with its params and its seed."""
 
 
 class Changed(Stored):
@@ -156,6 +158,10 @@ class Recorded(Stored):
     """The number that the workload gave the last of them."""
     step_curves: tuple[str, ...] = ()
     """The curves by which steps are counted from now on, apart from those that earlier entries name."""
+    paused: bool = False
+    """Whether it was stopped, and its `resume` folder was kept for an experiment that continues it."""
+    resumed_at: float | None = None
+    """If it was given such a folder: the step after which it went on, which is 0 if it started over."""
     tokens: int = 0
     cost: float = 0
     out_of_budget: bool = False
@@ -216,6 +222,8 @@ class Freed(Stored):
     experiments: tuple[str, ...]
     size: int = 0
     """In bytes."""
+    paused: tuple[str, ...] = ()
+    """The stopped experiments whose `resume` folders are no longer kept."""
 
 
 class Closed(Stored):

@@ -81,6 +81,12 @@ class History:
         """In record order."""
         self.stops: dict[str, Stopped] = {}
         """The experiments that were ended early, or are about to be."""
+        self.continued: dict[str, str] = {}
+        """For each stopped experiment that was taken up again, the id of the one that continues it."""
+        self.paused: set[str] = set()
+        """The stopped experiments whose `resume` folders are kept, and may still be used."""
+        self.can_resume = True
+        """False once a run that was given such a folder has started over, until the workload changes."""
         self.reruns: dict[str, Proposed] = {}
         """Each further run of an experiment: the repeats, and the reruns that only check a score."""
         self.repeats_in_flight: dict[str, float] = {}
@@ -291,7 +297,7 @@ class History:
                 self.learned.after_a_change()
                 self._apply_what_is_learned()
                 self._after_change()
-                self.chosen = None
+                self.chosen, self.paused, self.can_resume = None, set(), True
             case Proposed(rerun_of=str()):
                 self._propose_rerun(event, entry.clock)
             case Proposed():
@@ -317,6 +323,7 @@ class History:
                 self.versions.add(event.code)
             case Freed():
                 self._free(event.experiments)
+                self.paused -= {*event.paused}
             case Closed():
                 self.closed = event
         if isinstance(event, Opened | Proposed) and event.token:
@@ -342,6 +349,8 @@ class History:
         self._opened = event
         self._campaign = self.learned.applied_to(self.with_its_defaults(event.campaign.restore()))
         self.space_has_changed |= before is not None and before.space != self.campaign.space
+        if before and (before.space, before.workload) != (self.campaign.space, self.campaign.workload):
+            self.paused = set()
         self._where = self.campaign.conditions
         known = self.earlier | {each.name: each for each in event.earlier}
         self.earlier = {name: known[name] for name in self.campaign.learn_from if name in known}
@@ -413,6 +422,8 @@ class History:
         self.numbered += 1
         self.proposals[proposal.id] = proposal
         self.in_flight[proposal.id] = clock
+        if proposal.continues:
+            self.continued[proposal.continues] = proposal.id
         if proposal.source == self.campaign.agent.kind and not self.campaign.is_study:
             self.learned.offer(proposal.id)
         trace = self.traces.get(proposal.trace) or Trace(proposal.trace, proposal.params)
@@ -486,6 +497,7 @@ class History:
         self._spend(result)
         earlier_seconds = sum(each.ended - each.started for each in self.continued_by(result.id))
         self.trainings.add_time(result, experiment.ended - experiment.started, earlier_seconds)
+        self._note_pause(experiment.proposal, result)
         if result.status == "failed":
             self.failures_in_a_row += 1
         elif result.status == "stopped":
@@ -501,6 +513,13 @@ class History:
         self.traces[experiment.proposal.trace] = self.traces[experiment.proposal.trace].after_record(
             experiment
         )
+
+    def _note_pause(self, proposal: Proposed, result: Recorded) -> None:
+        self.paused -= {proposal.continues}
+        if result.paused and proposal.code == self.versions.code:
+            self.paused.add(result.id)
+        if proposal.continues and result.resumed_at == 0:
+            self.paused, self.can_resume = set(), False
 
     def _record_rerun(self, result: Recorded, clock: float) -> None:
         """A repeat becomes a run of its experiment, whose score may then gain or lose the lead."""

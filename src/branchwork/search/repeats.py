@@ -10,6 +10,7 @@ from branchwork.ledger.events import Proposed, Purpose
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
+from branchwork.search.strategy import next_id
 
 FINALISTS = 3
 """The best of many scores may not be the best experiment, so this many get another look."""
@@ -24,7 +25,28 @@ def rerun_of(history: History, id: str) -> Proposed:
     """
     number = next(n for n in count(1) if f"{id}-r{n}" not in history.reruns)
     return history.proposals[id].replace(
-        id=f"{id}-r{number}", source=f"rerun of {id}", token=None, rerun_of=id, code=history.versions.code
+        id=f"{id}-r{number}",
+        source=f"rerun of {id}",
+        token=None,
+        rerun_of=id,
+        continues=None,
+        code=history.versions.code,
+    )
+
+
+def continuation_of(history: History, id: str) -> Proposed:
+    """The entry that takes up the stopped experiment `id` again, as a new one with its params and its seed.
+
+    It goes on from that one's `resume` folder if `id` is in `history.paused`, and else trains from the start.
+    """
+    assert history.experiments[id].result.status == "stopped", "only a stopped experiment is taken up again"
+    assert id not in history.continued, "an experiment is taken up once"
+    return history.proposals[id].replace(
+        id=next_id(history),
+        source=f"continuation of {id}",
+        token=None,
+        continues=id,
+        code=history.versions.code,
     )
 
 
@@ -82,8 +104,10 @@ def trained_again(history: History, experiment: Experiment) -> Proposed | None:
 
 
 def start_point(history: History) -> Experiment | None:
-    """The experiment that ran the first `start` point."""
-    roots = (each for each in history.experiments.values() if not each.proposal.parents)
+    """The experiment that ran the first `start` point, or the last one that has continued it."""
+    recorded = history.experiments
+    latest = (each for each in recorded.values() if history.continued.get(each.id) not in recorded)
+    roots = (each for each in latest if not each.proposal.parents)
     # Where the space is learned, a start value could not be given its parameter's type beforehand.
     is_same = eq if history.campaign.learns_space else same
     for point in history.campaign.start[:1]:

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import partial
 from itertools import groupby
 
 from branchwork.store.layout import CampaignKeys, Stage, StageKeys
@@ -48,16 +49,25 @@ def lasting_steps(steps: Iterable[float]) -> list[float]:
     return [group[0] for group in _by_lasting_step(list(steps))]
 
 
+def lasting_mark(curve: Curve) -> Hashable:
+    """A value that changes when the curve reaches another of its `lasting_steps`. It takes constant time."""
+    last = next(reversed(curve), None)
+    return last if last is None or len(curve) <= _FIRST_POINTS else _magnitude(_first_above_0(curve), last)
+
+
 def _by_lasting_step(steps: list[float]) -> list[list[float]]:
     """The steps in groups, each of which starts with a lasting one."""
-    first = next((step for step in steps if step > 0), 1)
+    later = groupby(steps[_FIRST_POINTS:], partial(_magnitude, _first_above_0(steps)))
+    return [[step] for step in steps[:_FIRST_POINTS]] + [list(group) for _, group in later]
 
-    def magnitude(step: float) -> tuple[object, ...]:
-        text, growth = f"{step:.12e}", math.log(max(step, first)) - math.log(first) + 1e-12
-        return text[:3], text[-4:], growth // math.log(2), growth // math.log(3)
 
-    later = [list(group) for _, group in groupby(steps[_FIRST_POINTS:], magnitude)]
-    return [[step] for step in steps[:_FIRST_POINTS]] + later
+def _first_above_0(steps: Iterable[float]) -> float:
+    return next((step for step in steps if step > 0), 1)
+
+
+def _magnitude(first: float, step: float) -> tuple[object, ...]:
+    text, growth = f"{step:.12e}", math.log(max(step, first)) - math.log(first) + 1e-12
+    return text[:3], text[-4:], growth // math.log(2), growth // math.log(3)
 
 
 def _extend(curve: Curve, step: float, value: float) -> None:

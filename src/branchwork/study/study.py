@@ -162,11 +162,14 @@ class Study:
         """Take a run out of flight with no result. False if it is no longer in flight."""
         return bool(self.write(lambda history: GivenUp(id=id) if id in history.unfinished else None))
 
-    def should_stop(self, id: str) -> bool:
-        """Whether `search.stop` or `budget.steps` ends this experiment. If so, that is in the ledger."""
+    def should_stop(self, id: str, *, waiting: bool = True) -> bool:
+        """Whether `search.stop` or `budget.steps` ends this experiment. If so, that is in the ledger.
+
+        A full store is waited for, if `waiting`.
+        """
         with self.lock:
             if expects_curves(self.history) and (stop := self._at_limit(id) or self.reviewer.decision(id)):
-                self._stop(stop)
+                self._stop(stop, waiting=waiting)
             return id in self.history.stops
 
     def write(self, decide: Callable[[History], E], *, waiting: bool = True) -> E:
@@ -178,9 +181,10 @@ class Study:
                 self._listener(self.history, entry.event)
             return cast(E, entry.event if entry else None)
 
-    def _stop(self, stop: Stopped) -> None:
+    def _stop(self, stop: Stopped, *, waiting: bool = True) -> None:
         self.write(
-            lambda history: stop if stop.id in history.in_flight.keys() - history.stops.keys() else None
+            lambda history: stop if stop.id in history.in_flight.keys() - history.stops.keys() else None,
+            waiting=waiting,
         )
 
     def _at_limit(self, id: str) -> Stopped | None:

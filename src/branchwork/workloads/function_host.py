@@ -2,7 +2,8 @@
 
 python -m branchwork.workloads.function_host FOLDER REQUEST.json
 
-FOLDER holds what `execution.function_workers.pickled` made. The exit status is 0 if the function returned.
+FOLDER holds what `execution.function_workers.pickled` made. The exit status is 0 if the function returned, or
+was stopped at a report.
 """
 
 import atexit
@@ -13,6 +14,7 @@ import pickle
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import cloudpickle  # noqa: F401 (every call needs it, so the fork server is to load it)
@@ -20,10 +22,11 @@ import cloudpickle  # noqa: F401 (every call needs it, so the fork server is to 
 from branchwork.errors import StopRun, UserError
 from branchwork.reads.hosting import HostTracer
 from branchwork.runtime.preloading import ImportWatcher
+from branchwork.workloads import reporting
 from branchwork.workloads.answers import RAISED_FILE, STOP_RUN_FILE, answer_as_json, write_answer
 from branchwork.workloads.protocol import TrainRequest
 
-_SECONDS_TO_EXIT = 2
+_SECONDS_TO_EXIT, _SECONDS_TO_EXIT_IF_STOPPED = 2, 0.25
 
 answer_as_json(0.0)  # fills the caches of `isinstance` once, in the fork server
 _TRACER = HostTracer()
@@ -31,6 +34,7 @@ _TRACER = HostTracer()
 
 def _call(folder: Path, request_file: Path) -> None:
     """Beside the request it leaves `result.json`, and `imports.json` for the fork server."""
+    reporting.wait_for_decisions(request_file.parent)
     request = TrainRequest.model_validate_json(request_file.read_bytes())
     with (folder / "function").open("rb") as stream:
         path, package, code, spans = pickle.load(stream)
@@ -42,14 +46,16 @@ def _call(folder: Path, request_file: Path) -> None:
         arrays = [mapped[len(mapped) - before_end :][:size] for before_end, size in spans]
         function = pickle.load(stream, buffers=arrays)
     imports.params_given()
-    write_answer(function(request), request_file.with_name("result.json"))
+    with suppress(reporting.StoppedEarly):
+        write_answer(function(request), request_file.with_name("result.json"))
     imports.write(request_file.with_name("imports.json"), map(marshal.loads, code))
 
 
 def _exit(status: int) -> None:
     """End pools of workers in order, but skip unloading the modules, which takes longer than a cheap call."""
     if threading.active_count() > 1:
-        deadline = threading.Timer(_SECONDS_TO_EXIT, os._exit, [status])
+        seconds = _SECONDS_TO_EXIT_IF_STOPPED if reporting.is_stopped() else _SECONDS_TO_EXIT
+        deadline = threading.Timer(seconds, os._exit, [status])
         deadline.daemon = True
         deadline.start()
     try:

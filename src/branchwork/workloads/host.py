@@ -4,12 +4,14 @@ python -m branchwork.workloads.host WORKLOAD.json scored|unscored propose|train|
 """
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from branchwork.config.campaign import WorkloadSpec
 from branchwork.errors import StopRun, StoreError, UserError
 from branchwork.reads.hosting import HostTracer
 from branchwork.runtime.preloading import ImportWatcher
+from branchwork.workloads import reporting
 from branchwork.workloads.answers import STOP_RUN_FILE, UNSCORED_FILE, write_answer
 from branchwork.workloads.plan import build_workload
 from branchwork.workloads.protocol import EvaluateRequest, Outcome, ProposeRequest, TrainRequest
@@ -33,9 +35,11 @@ def serve(spec: Path, method: str, request_file: Path, *, scored: bool) -> None:
     )
     workload = build_workload(named, Path.cwd())
     imports.params_given()
-    answer = getattr(workload, method)(_REQUESTS[method].model_validate_json(request_file.read_bytes()))
-    if scored or isinstance(answer, Outcome):
-        write_answer(answer, request_file.with_name("result.json"))
+    reporting.wait_for_decisions(request_file.parent)
+    with suppress(reporting.StoppedEarly):
+        answer = getattr(workload, method)(_REQUESTS[method].model_validate_json(request_file.read_bytes()))
+        if scored or isinstance(answer, Outcome):
+            write_answer(answer, request_file.with_name("result.json"))
     imports.write(request_file.with_name("imports.json"))
 
 

@@ -13,6 +13,7 @@ from branchwork.config.space import Params
 from branchwork.data.names import SplitName
 from branchwork.errors import UserError
 from branchwork.ledger.view import CampaignView
+from branchwork.workloads.reporting import report_point
 
 ASKED_FILE = "asked.json"
 """Beside the request: the `Asked` of a workload that names its parameters as it runs."""
@@ -61,11 +62,13 @@ class _Request(Frozen):
             return [json.loads(line) for line in lines]
 
     def report(self, step: SupportsFloat, **metrics: SupportsFloat) -> None:
-        """Add a point at `step`, such as an epoch, to the learning curve of each named metric."""
+        """Add a point at `step`, such as an epoch, to the learning curve of each named metric.
+
+        If the experiment is stopped early at this point, the call does not return. It raises a `SystemExit`,
+        so `finally` blocks run and `except Exception` does not catch it.
+        """
         if self.progress:
-            point = {name: float(value) for name, value in {"step": step, **metrics}.items()}
-            with self.progress.open("a") as lines:
-                lines.write(json.dumps(point) + "\n")
+            report_point(self.progress, {"step": step, **metrics})
 
 
 class ProposeRequest(_Request):

@@ -26,6 +26,7 @@ from branchwork.errors import StopRun, UserError
 from branchwork.runtime.drafts import replacing
 from branchwork.runtime.seeds import derive_seed
 from branchwork.store import open_store
+from branchwork.workloads import reporting
 from branchwork.workloads.optuna.distributions import dimension_of, given_value, stored_value
 from branchwork.workloads.optuna.messages import quietly
 from branchwork.workloads.optuna.records import (
@@ -40,6 +41,13 @@ from branchwork.workloads.optuna.trials import CampaignTrials
 from branchwork.workloads.protocol import ASKED_FILE, TrainRequest
 
 
+class CampaignPruner(BasePruner):
+    """Answers `trial.should_prune()` with the decision of the campaign's `search.stop`."""
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        return reporting.should_stop()
+
+
 @dataclass(frozen=True)
 class ObjectiveCall:
     """Is sent to the process of each run, and called there with its request."""
@@ -51,6 +59,8 @@ class ObjectiveCall:
     pruner: BasePruner | None = None
     """By default Optuna's."""
     constraints_func: Callable[[FrozenTrial], Sequence[float]] | None = None
+    stops_at_report: bool = False
+    """Whether `search.stop` may end it at a `trial.report`, and not only through `trial.should_prune`."""
 
     def __call__(self, request: TrainRequest) -> dict[str, Any]:
         """The content of the run's result file.
@@ -59,7 +69,7 @@ class ObjectiveCall:
             UserError: The trial was pruned, or returned a value that is not a finite number.
             StopRun: It returned another number of values than there are directions.
         """
-        storage = _Storage(request)
+        storage = _Storage(request, self.stops_at_report)
         study_id = storage.create_new_study([StudyDirection[each.upper()] for each in self.directions])
         # A run that confirms a score must reach its end.
         pruner = self.pruner if request.experiment == storage.experiment else NopPruner()
@@ -75,6 +85,8 @@ class ObjectiveCall:
                 storage.set_trial_system_attr(trial_id, CONSTRAINTS_KEY, limits)
         except optuna.TrialPruned as pruned:
             storage.note(pruned=pruning_of(storage.get_trial(trial_id)))
+            if reporting.is_stopped():
+                raise reporting.StoppedEarly from None
             raise UserError(f"The trial was pruned. {pruned}".rstrip()) from None
         finally:
             storage.save_record(study_id, trial_id)
@@ -139,8 +151,9 @@ class _Sampler(optuna.samplers.BaseSampler):
 class _Storage(optuna.storages.InMemoryStorage):
     """Holds the one running trial. The earlier ones are fetched only if something looks at them."""
 
-    def __init__(self, request: TrainRequest) -> None:
+    def __init__(self, request: TrainRequest, stops_at_report: bool) -> None:
         super().__init__()
+        self._stops_at_report = stops_at_report
         assert request.campaign is not None, "a run of a campaign that learns its space gets its view"
         self._request, self._url, self._number = request, request.campaign.url, request.campaign.number
         self.name, self.experiment = request.campaign.name, request.campaign.rerun_of or request.experiment
@@ -184,7 +197,9 @@ class _Storage(optuna.storages.InMemoryStorage):
 
     def set_trial_intermediate_value(self, trial_id: int, step: int, intermediate_value: float) -> None:
         super().set_trial_intermediate_value(trial_id, step, intermediate_value)
-        self._request.report(step, **{METRIC: intermediate_value})
+        if progress := self._request.progress:
+            point = {"step": step, METRIC: intermediate_value}
+            reporting.report_point(progress, point, waits=self._stops_at_report)
 
     def get_study_user_attrs(self, study_id: int) -> dict[str, Any]:
         return self._earlier[1] | super().get_study_user_attrs(study_id)
