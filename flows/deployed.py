@@ -27,7 +27,7 @@ from branchwork.tasks.runner import log_to_run, task_runner
 
 @flow(name="branchwork", persist_result=False)
 @failing_plainly
-def campaign(file: str = "", inline: str = "", experiments: int = 0, store: str = "") -> str:
+def campaign(file: str = "", inline: str = "", experiments: int = 0, store: str = "", steps: int = 0) -> str:
     """Start a campaign, resume it, or extend it with a larger budget.
 
     Args:
@@ -35,18 +35,18 @@ def campaign(file: str = "", inline: str = "", experiments: int = 0, store: str 
         inline: The campaign's YAML itself, in place of a file.
         experiments: The total budget. With 0, the campaign's own.
         store: s3://bucket/prefix. When empty, the pool's.
+        steps: The total of the steps that curves report. With 0, the campaign's own.
     """
     settings = Settings.load(store=store.strip() or None)
     with given_campaign(file, inline, settings.store) as (given, folder):
         name_this_run(given.name)
-        return _drive(
-            prepare(given.with_experiments(experiments) if experiments else given, folder, settings)
-        )
+        given = given.with_experiments(experiments) if experiments else given
+        return _drive(prepare(given.with_steps(steps or None), folder, settings))
 
 
 @flow(name="branchwork", persist_result=False)
 @failing_plainly
-def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str = "") -> str:
+def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str = "", steps: int = 0) -> str:
     """Add experiments to a campaign, once however often the run is retried. New data starts a dated campaign.
 
     That learns from the one before it, unless the campaign has `learn_from: []`.
@@ -56,14 +56,18 @@ def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str =
         inline: The campaign's YAML itself, in place of a file.
         experiments: How many to add.
         store: s3://bucket/prefix. When empty, the pool's.
+        steps: If not 0, how many of the steps that curves report to add, in place of experiments.
     """
-    if experiments < 1:
+    if steps < 0:
+        raise UserError(f"steps must be 0 or more, not {steps}")
+    if experiments < 1 and not steps:
         raise UserError(f"experiments must be 1 or more, not {experiments}")
     settings, token = Settings.load(store=store.strip() or None), str(flow_run.id)
     with given_campaign(file, inline, settings.store) as (given, folder):
         setup = for_todays_data(prepare(given, folder, settings), token, datetime.now(UTC))
-        name_this_run(f"{setup.campaign.name} +{experiments}")
-        return _drive(setup, Extension(token=token, experiments=experiments))
+        name_this_run(f"{setup.campaign.name} +{f'{steps} steps' if steps else experiments}")
+        added = {"steps": steps} if steps else {"experiments": experiments}
+        return _drive(setup, Extension(token=token, **added))
 
 
 @flow(name="branchwork", persist_result=False)

@@ -1,13 +1,16 @@
 """`budget.steps`: what a run is charged, and that the total is kept."""
 
 import pytest
-from tests.support.simulation import MemoryStore, ScriptedStages, Simulation, noisy_scores
+from tests.support.simulation import DEFAULTS, MemoryStore, ScriptedStages, Simulation, noisy_scores
 
 from branchwork import api
 from branchwork.campaign import loop
+from branchwork.campaign.opening import Extension
 from branchwork.campaign.stages import Ended
+from branchwork.config.campaign import Campaign
 from branchwork.errors import StudyExhausted, UserError
 from branchwork.ledger.events import Stopped
+from branchwork.ledger.history import History
 from branchwork.search.budget import confirmation_runs, is_hopeless, training_length, trainings_left
 from branchwork.search.step_counts import expects_curves
 from branchwork.store.progress import save_curves
@@ -208,6 +211,35 @@ def test_under_a_time_budget_curves_are_no_longer_looked_for_once_a_success_has_
         assert not expects_curves(run.history)
 
 
+def test_an_extension_adds_its_steps_once_and_carries_over_what_was_left(store):
+    for token, total in (("monday", 10), ("tuesday", 20), ("tuesday", None)):
+        with Simulation(store, Extension(token=token, steps=10), search=PLAIN | {"stop": "none"}) as run:
+            assert (run.history and run.history.campaign.budget.steps) == total
+            if total:
+                assert train(run, lambda id: 4, parallel=2) == total // 4 * 4
+                run.conclude()
+
+
+def test_merges_take_the_last_share_of_the_steps(store):
+    with simulation(store, 40, search={"traces": 2, "inherit": True, "merge": 0.2, "stop": "none"}) as run:
+        train(run, lambda id: 4, parallel=2)
+        assert [each.phase for each in run.history.proposals.values()] == ["grow"] * 8 + ["merge"] * 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "stops"),
+    [
+        ({"budget": {"time": "1h"}}, False),
+        ({"budget": {"time": "1h"}, "search": {"stop": "auto"}}, True),
+        ({"budget": {"steps": 100}}, True),
+    ],
+)
+def test_a_campaign_of_an_earlier_format_is_stopped_only_if_it_asks(keys, stops):
+    history = History()
+    history.first_format = 2
+    assert bool(history.with_its_defaults(Campaign.model_validate(DEFAULTS | keys)).stopping) == stops
+
+
 def test_a_study_keeps_to_its_steps_and_says_when_to_wait(tmp_path):
     study = api.study("s", {"x": {"low": 0, "high": 1}}, store=tmp_path, agent="random", budget={"steps": 9})
     study.add({"x": 0.5}, 1.0)
@@ -225,6 +257,6 @@ def test_a_study_whose_trials_report_nothing_says_so_and_can_be_opened_again(tmp
     keys = {"space": {"x": {"low": 0, "high": 1}}, "agent": "random", "budget": {"steps": 9}}
     study = api.study("s", store=tmp_path, **keys)
     study.tell(study.ask(), 1.0)
-    with pytest.raises(UserError, match="open the study again"):
+    with pytest.raises(UserError, match="open the study with the changed budget"):
         study.ask()
-    assert api.study("s", store=tmp_path, **keys).ask().id == "e0002"
+    assert api.study("s", store=tmp_path, budget={"steps": 10}).ask().id == "e0002"

@@ -43,6 +43,7 @@ def run(
     *,
     store: Location | None = None,
     experiments: int | None = None,
+    steps: int | None = None,
     executor: str | None = None,
     progress: Callable[[str], object] | None = None,
     prefect: bool = False,
@@ -53,6 +54,7 @@ def run(
         file: A campaign file, `example:NAME`, or the keys of a campaign file as a dict.
         store: Where the campaign is kept.
         experiments: The total budget, in place of the file's.
+        steps: The total of the steps that curves report, in place of the file's.
         executor: Where stages run: `local`, `ray`, `docker`, `pool` or `module:Class`.
         progress: Is given a line for each event; `print` will do.
         prefect: Run as a Prefect flow even if Prefect's settings name no server.
@@ -62,7 +64,9 @@ def run(
         CampaignFailed: It ended without a winner.
         StoreError: The store is unreachable, full or damaged.
     """
-    return run_to_the_end(prepare_file(file, store, experiments, executor), progress, prefect=prefect)
+    return run_to_the_end(
+        prepare_file(file, store, experiments, executor, steps=steps), progress, prefect=prefect
+    )
 
 
 def study(

@@ -20,6 +20,7 @@ def optimize(
     space: Mapping[str, Any] | None = None,
     *,
     experiments: int | None = None,
+    steps: int | None = None,
     name: str | None = None,
     store: Location | None = None,
     progress: Callable[[str], object] | None = None,
@@ -37,6 +38,8 @@ def optimize(
             Without a `space` it is an Optuna objective, and is called with an `optuna.Trial`.
         space: The parameters, as in a campaign file. Without it they are learned from `trial.suggest_*`.
         experiments: The total budget; short for `budget={"experiments": ...}`.
+        steps: A total of the steps that `trial.report` is given, such as epochs; short for
+            `budget={"steps": ...}`. Under it, experiments that cannot win are stopped early.
         name: A call with the name of an earlier one resumes or extends it. Without one, each call is new.
         store: Where the campaign is kept. The function never is.
         progress: Is given a line for each event; `print` will do.
@@ -59,6 +62,8 @@ def optimize(
         raise UserError(f"the objective must be an ordinary function, not {objective!r:.60}")
     if "workload" in keys:
         raise UserError("the objective is the workload; `api.run` takes a campaign that has another")
+    if steps is not None and isinstance(budget := keys.get("budget", {}), Mapping):
+        keys["budget"] = {**budget, "steps": steps}
     name = name or f"optimize-{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"
     settings = Settings.load(store=str(store) if store else None, train_executor="local")
     if space is None:
@@ -79,7 +84,7 @@ def _campaign(
     name: str, space: Mapping[str, Any], experiments: int | None, keys: Mapping[str, Any]
 ) -> Campaign:
     if experiments is None and "budget" not in keys:
-        raise UserError("give experiments=N, or budget={'time': '10m'}")
+        raise UserError("give experiments=N, steps=N or budget={'time': '10m'}")
     campaign = campaign_from(
         {"name": name, "workload": "function", "space": space, "budget": {"experiments": experiments}, **keys}
     )

@@ -99,6 +99,8 @@ class OptunaCall:
         keys["budget"] = _budget(keys, total, history)
         if (jobs := keys.pop("n_jobs", -1)) != -1:
             keys["search"] = {**keys.get("search", {}), "parallel": jobs}
+        if pruner is not None:  # it decides alone, unless `search.stop` is given too
+            keys["search"] = {"stop": "none", **keys.get("search", {})}
         self._has_start = "start" in keys
         waiting = history.campaign.start if history.exists and history.campaign.learns_space else ()
         self.campaign = history.learned.applied_to(campaign_from({"name": name, "start": waiting, **keys}))

@@ -43,6 +43,8 @@ def prepare_file(
     experiments: int | None,
     executor: str | None,
     learn_from: Sequence[str] | None = None,
+    *,
+    steps: int | None = None,
 ) -> "Setup":
     """`source` is a campaign file, or its content as a dict, whose paths start at the current folder.
 
@@ -60,6 +62,7 @@ def prepare_file(
         raise UserError(f"a campaign is the path of a file or a dict, not {source!r:.60}")
     if learn_from:
         campaign = campaign.replace(learn_from=[check_name(name) for name in learn_from])
+    campaign = campaign.with_steps(steps)
     return prepare(
         campaign if experiments is None else campaign.with_experiments(experiments), folder, settings
     )

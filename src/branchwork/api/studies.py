@@ -23,7 +23,6 @@ from branchwork.report.status import Status, status_of
 from branchwork.report.wording import budget_text, earlier_text
 from branchwork.search.budget import has_room, waits_for_steps
 from branchwork.search.planning import build_strategy
-from branchwork.search.step_budget import lacks_steps
 from branchwork.store.layout import StageKeys, campaign_names
 from branchwork.store.progress import add_point, load_curves, save_curves
 from branchwork.store.results import StageResult, save_result
@@ -82,8 +81,7 @@ def _opening(name: str, keys: Mapping[str, Any], reader: EarlierReader, history:
     campaign = campaign_from(stored | dict(keys))
     if history.exists:
         now, before = history.learned.applied_to(campaign), history.campaign
-        tries_again = keys and lacks_steps(history)
-        if now.model_dump() == before.model_dump() and now.space == before.space and not tries_again:
+        if now.model_dump() == before.model_dump() and now.space == before.space:
             return None
         refuse_changes_of_meaning(history, now.replace(space=before.space) if now.learns_space else now)
     earlier = [each for each in reader.read(campaign, history.earlier) if each.name not in history.earlier]

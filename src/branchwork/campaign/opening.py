@@ -1,5 +1,7 @@
 """What a run means for a campaign that may exist: start, resume, extend, start over or refuse."""
 
+from math import ceil
+
 from branchwork.campaign.learning import learning_of
 from branchwork.campaign.prepare import Setup
 from branchwork.campaign.unscored import corrects, new_scores
@@ -10,7 +12,8 @@ from branchwork.config.units import spell_seconds
 from branchwork.ledger.events import Opened
 from branchwork.ledger.history import History
 from branchwork.ledger.stored_campaign import StoredCampaign
-from branchwork.search.budget import has_room, has_time, is_spent
+from branchwork.report.wording import steps_text
+from branchwork.search.budget import has_room, has_steps, has_time, is_spent
 from branchwork.study.advice.inbox import Inbox
 from branchwork.study.changes import (
     CampaignChanged,
@@ -26,10 +29,12 @@ class DataChanged(CampaignChanged):
 
 
 class Extension(Frozen):
-    """Adds experiments to the recorded budget, once for each token however often it is asked."""
+    """Adds experiments or steps to the recorded budget, once for each token however often it is asked."""
 
     token: str
     experiments: Count = 1
+    steps: Count | None = None
+    """If given, these are added in place of experiments."""
 
 
 def opening(setup: Setup, history: History, extension: Extension | None = None) -> Opened | None:
@@ -71,6 +76,8 @@ def why_finished(setup: Setup, history: History) -> str:
     spent = {}
     if budget.experiments is not None and done >= budget.experiments:
         spent[f"it has run {done} of {budget.experiments} experiments"] = "a larger --experiments"
+    if budget.steps is not None and not has_steps(history, budget):
+        spent[f"it has spent {steps_text(history.usage.steps, budget.steps)}"] = "a larger --steps"
     if budget.time is not None and not has_time(history, budget, history.clock):
         spent[f"it has run for {spell_seconds(history.clock)} of {budget.time}"] = "a longer budget.time"
     if is_spent(history, budget):
@@ -132,9 +139,13 @@ def _changes(setup: Setup, history: History) -> list[str]:
 
 def _extended(history: History, extension: Extension) -> Budget:
     if not history.exists:
-        return Budget(experiments=extension.experiments)
+        return Budget(steps=extension.steps) if extension.steps else Budget(experiments=extension.experiments)
     if extension.token in history.answered:
         return history.campaign.budget
+    if extension.steps:  # steps that were too few for a whole training are carried over
+        return Budget(
+            steps=max(history.campaign.budget.steps or 0, ceil(history.usage.steps)) + extension.steps
+        )
     owed = 0 if history.finished else history.campaign.budget.experiments or 0
     return Budget(experiments=max(owed, history.usage.experiments) + extension.experiments)
 

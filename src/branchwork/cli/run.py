@@ -15,6 +15,9 @@ def run(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A campaign file, or example:NAME.")],
     store: StoreOption = None,
     experiments: Annotated[int | None, typer.Option(metavar="N", help="Set the total budget.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Set the total of the steps that curves report.")
+    ] = None,
     learn_from: LearnFromOption = None,
     executor: Annotated[
         str | None,
@@ -32,7 +35,7 @@ def run(
     """Start a campaign, resume it, or extend it with a larger budget."""
     from branchwork.api import session
 
-    setup = session.prepare_file(file, store, experiments, executor, learn_from)
+    setup = session.prepare_file(file, store, experiments, executor, learn_from, steps=steps)
     if dry_run:
         _show_plan(setup)
     else:
@@ -71,6 +74,7 @@ def _show_plan(setup: "Setup") -> None:
         earlier_text,
         experiments_text,
         search_text,
+        stopping_text,
     )
     from branchwork.store.layout import FORMAT
 
@@ -97,6 +101,7 @@ def _show_plan(setup: "Setup") -> None:
         **({"Learns": f"from {earlier}"} if earlier else {}),
         "Search": search_text(campaign.search),
         "Budget": budget_text(campaign.budget),
+        **({"Stopping": stopping_text(campaign.stopping)} if campaign.stopping else {}),
         **({"Parallel": parallel_text(history, None, history.clock)} if opened else {}),
         **({"GPUs": setup.allotment.summary} if setup.allotment.summary else {}),
         **estimates(setup),

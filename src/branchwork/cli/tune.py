@@ -31,6 +31,10 @@ def tune(
     experiments: Annotated[
         int | None, typer.Option(metavar="N", help="The budget.", show_default="20")
     ] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="A budget of the epochs or steps that all runs report together."),
+    ] = None,
     time: Annotated[str | None, typer.Option(metavar="T", help="A budget of time, such as 1h30m.")] = None,
     confirm: Annotated[
         int | None,
@@ -147,7 +151,7 @@ def tune(
         agent=agent,
         learn_from=learn_from or None,
         search=_given(parallel=parallel) or None,
-        budget=_given(experiments=experiments, time=time) or {"experiments": 20},
+        budget=_given(experiments=experiments, steps=steps, time=time) or {"experiments": 20},
         confirm=confirm,
         repeats=repeats,
         resources={"train": resources} if resources else None,

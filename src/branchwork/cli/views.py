@@ -22,6 +22,7 @@ from branchwork.report.wording import (
     params_text,
     score_text,
     start_text,
+    steps_text,
     tied_text,
     value_text,
 )
@@ -52,6 +53,7 @@ def status_view(status: Status) -> RenderableType:
         "Driver": status.driver,
         "Reason": status.reason,
         "Budget": f"{budget_text(status.budget)}; ran for {spell_seconds(status.seconds)}",
+        "Spent": status.budget.steps and steps_text(status.steps, status.budget.steps),
         "Tokens": status.tokens
         and f"{status.tokens:,}" + (f", at a cost of {number(status.cost)}" if status.cost else ""),
         "Recorded": f"{status.accepted + status.rejected} scored, {status.failed} failed"

@@ -269,7 +269,7 @@ class Campaign(Frozen):
     search: Search = Search()
     budget: Budget
     confirm: Annotated[int, Field(ge=0, strict=True)] | None = Field(
-        None, description="Extra runs that choose the winner and give its score; a quarter of the budget."
+        None, description="Extra runs that choose the winner and give its score; a quarter of the search."
     )
     repeats: Count = Field(1, description="How many times each experiment runs, on the same seeds for all.")
     resources: Resources = Resources()
@@ -408,3 +408,11 @@ class Campaign(Frozen):
         if total < 1:
             raise UserError(f"the budget of experiments must be 1 or more, not {total}")
         return self.replace(budget=self.budget.replace(experiments=total))
+
+    def with_steps(self, total: int | None) -> Self:
+        """With that `budget.steps`, or as it is for None."""
+        if total is None:
+            return self
+        if type(total := without_numpy(total)) is not int or total < 1:
+            raise UserError(f"the budget of steps must be a whole number, 1 or more, not {total!r:.60}")
+        return self.replace(budget=self.budget.replace(steps=total))

@@ -29,6 +29,8 @@ class Status(Frozen):
     budget: Budget
     seconds: float
     """Running time, up to the last entry of the ledger."""
+    steps: float = 0
+    """What the recorded runs have spent, as `budget.steps` counts it."""
     accepted: int
     rejected: int
     failed: int
@@ -105,6 +107,7 @@ def status_of(store: Store, history: History) -> Status:
         goal=campaign.goal,
         budget=campaign.budget,
         seconds=history.clock,
+        steps=history.usage.steps,
         accepted=counts["accepted"],
         rejected=counts["rejected"],
         failed=counts["failed"],

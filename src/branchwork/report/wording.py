@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 
-from branchwork.config.campaign import Budget, Campaign, Search
+from branchwork.config.campaign import Budget, Campaign, Search, Stop
 from branchwork.config.space import Params
 from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.events import (
@@ -52,15 +52,27 @@ def experiments_text(count: int) -> str:
     return "1 experiment" if count == 1 else f"{count:,} experiments"
 
 
+def steps_text(spent: float, total: int | None = None) -> str:
+    """Such as `208 of 260 steps`."""
+    of_total = f" of {total:,}" if total else ""
+    return f"{spent:,.0f}{of_total} step{'s' * ((total or round(spent)) != 1)}"
+
+
 def budget_text(budget: Budget) -> str:
     limits = (
         experiments_text(budget.experiments) if budget.experiments else None,
-        f"{budget.steps:,} step{'s' * (budget.steps > 1)}" if budget.steps else None,
+        steps_text(budget.steps) if budget.steps else None,
         budget.time,
         f"{budget.tokens:,} tokens" if budget.tokens else None,
         f"a cost of {budget.cost:g}" if budget.cost else None,
     )
     return " or ".join(limit for limit in limits if limit) or "no limit"
+
+
+def stopping_text(rule: Stop) -> str:
+    """Such as `by asha, on val_loss`."""
+    by = "a model of the curves" if rule.kind == "model" else rule.kind
+    return f"by {by}{f', on {rule.metric}' if rule.metric else ''}; `search.stop: none` turns it off"
 
 
 def search_text(search: Search) -> str:
@@ -170,7 +182,7 @@ def extra_runs_text(history: History) -> str:
     ):
         return repeats
     if campaign.confirm is None and campaign.budget.steps:
-        return f"{repeats}; up to a fifth of it goes to runs that confirm the winner"
+        return f"{repeats}; about a fifth of it is kept for runs that confirm the winner"
     if campaign.confirm is None and (campaign.budget.time or not campaign.budget.experiments):
         return f"{repeats}; within it, up to a quarter as many runs again confirm the winner"
     more = "1 more run confirms" if runs == 1 else f"up to {runs:,} more runs confirm"

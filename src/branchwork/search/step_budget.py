@@ -70,7 +70,11 @@ def require_steps(history: History) -> None:
     which = "no run has reported one"
     if not history.trainings.have_no_curves:
         which = f"the last {history.trainings.runs_without_steps} runs have reported none"
-    again = "open the study again with its keys" if campaign.is_study else "run it again"
+    again = (
+        "open the study with the changed budget, or with one more step"
+        if campaign.is_study
+        else "run it again"
+    )
     raise UserError(
         f"budget.steps counts the steps of learning curves, but {which}. Report or print a metric at each "
         f"epoch, or give a budget of experiments or time in place of steps; then {again}. "

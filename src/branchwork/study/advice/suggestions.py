@@ -7,6 +7,7 @@ from branchwork.config.space import Params, check_some_params, is_active, per_tr
 from branchwork.config.units import seconds
 from branchwork.errors import UserError
 from branchwork.ledger.history import History
+from branchwork.search.budget import has_steps
 from branchwork.store import Store
 from branchwork.study.advice.given import traces_for, values_of
 from branchwork.study.advice.inbox import Advice, Inbox
@@ -57,13 +58,15 @@ def when_it_runs(store: Store, history: History) -> str:
     needs = []
     if budget.experiments is not None and (total := history.usage.experiments + waiting) > budget.experiments:
         needs.append(f"--experiments {total} or more")
+    if budget.steps is not None and not history.unfinished and not has_steps(history, budget):
+        needs.append("a larger --steps")
     if budget.time is not None and history.clock >= seconds(budget.time):
         needs.append(f"a budget.time above {history.clock:.0f}s")
     if needs:
         return f"{name} has spent its budget: it runs once you run {name} again with {' and '.join(needs)}."
     if history.closed:
         return f"It runs when you run {name} again."
-    in_time = ", if its time lasts" if budget.time else ""
+    in_time = ", if its time lasts" if budget.time else ", if its steps last" if budget.steps else ""
     return f"It runs in the next free slot of {name}{in_time}."
 
 

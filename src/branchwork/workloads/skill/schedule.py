@@ -27,6 +27,7 @@ def progress_of(history: History) -> float:
     budget, steps = history.campaign.budget, (history.campaign.budget.experiments or 0) - 1
     limits = [
         (len(history.proposals) - 1, steps if steps > 1 else None),
+        (history.usage.steps, budget.steps),
         (history.usage.tokens, budget.tokens),
         (history.usage.cost, budget.cost),
         (history.clock, seconds(budget.time) if budget.time else None),
