@@ -24,7 +24,7 @@ def searched(run, slots, seconds=0):
 
     run.listener, run.driver.say = note, said.append
     run.search(lambda proposal: [0.5], slots, seconds)
-    return in_flight, said
+    return in_flight, [line for line in said if not line.startswith("Time left")]
 
 
 @pytest.mark.parametrize(

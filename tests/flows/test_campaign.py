@@ -25,7 +25,8 @@ def test_a_script_becomes_a_campaign_whose_test_items_stay_sealed(tmp_path, stor
     assert sorted(len(row["parents"]) for row in rows)[-2:] == [2, 2]
     assert status.baselines["nothing"].gain.low > 0
     assert b"trial" in store.get("campaigns/trial/report.html")
-    assert f"{status.winner} tested" in lines[-1]
+    assert f"{status.winner} tested" in lines[-2]
+    assert lines[-1] == status.advice
 
     *before, last = calls = project.calls()
     sealed = list(split_dataset(tmp_path / "items.jsonl", ratio="2:1:2").test)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 
+from branchwork.campaign.countdown import Countdown
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.parallel import must_wait_for_results, parallel_text
 from branchwork.campaign.requests import stage_request
@@ -50,12 +51,13 @@ def search(driver: Driver, runner: StageRunner) -> None:
     """
     history, running = driver.history, InFlight(driver, runner)
     slots, interrupted = runner.slots(history.campaign), iter(history.unfinished)
-    keeper = Keeper(driver.study)
+    keeper, countdown = Keeper(driver.study), Countdown(driver.setup, history, slots)
     driver.review()
     if driver.say and (
         history.unfinished or has_room(history, history.campaign.budget, driver.clock.seconds)
     ):
         driver.say(parallel_text(history, slots, driver.clock.seconds))
+        driver.say(f"Time left: {countdown.first(driver.clock.seconds)}.")
     driver.clock.start()
     while True:
         running.advance()
@@ -64,6 +66,8 @@ def search(driver: Driver, runner: StageRunner) -> None:
             runner.record(running.record_ended)
             driver.study.advisor.observe(history)
             keeper.prune()
+            if driver.say and (left := countdown.due(driver.clock.seconds)):
+                driver.say(f"Time left: {left}.")
         elif len(running) < slots and (id := next(interrupted, None)):
             running.resume(id)
         elif len(running) < slots and running.may_grow and (id := _propose(driver)):

@@ -17,6 +17,7 @@ from branchwork.cli.stopping import stopping_on_signals
 from branchwork.config.metric_names import known_goal
 from branchwork.config.units import spell_seconds
 from branchwork.ledger.log import Ledger
+from branchwork.report.outlook import rough_duration
 from branchwork.report.wording import number
 from branchwork.runtime.disks import spell_bytes
 from branchwork.store.results import list_checkpoint
@@ -48,7 +49,7 @@ def run_check(keys: Mapping[str, Any], store: str | None, executor: str | None) 
 
 def _check(setup: Setup, *, is_kept: bool) -> None:
     try:
-        with stopping_on_signals(), live_progress() as (listener, watcher):
+        with stopping_on_signals(), live_progress(shows_time_left=False) as (listener, watcher):
             session.drive(replace(setup, is_check=True), listener, watcher)
     except AwaitsCorrection as trained:
         id, seconds = trained.id, trained.result.seconds
@@ -64,6 +65,8 @@ def _check(setup: Setup, *, is_kept: bool) -> None:
         )
         screen.print(*_files(list_checkpoint(setup.store, setup.campaign.name, id)), sep="\n", soft_wrap=True)
         screen.print(f"\nIt took {spell_seconds(seconds)}.")
+        if (count := (setup.campaign.budget.experiments or 0) * setup.campaign.repeats) > 1:
+            screen.print(f"{count:,} such runs take about {rough_duration(count * seconds)}, one at a time.")
         if is_kept:
             say("Without --check, the campaign goes on from this run, whatever its --metric and --score.")
         if script.metric != NO_METRIC:

@@ -62,6 +62,7 @@ def run_and_show(setup: "Setup", *, prefect: bool = False) -> None:
 
 
 def _show_plan(setup: "Setup") -> None:
+    from branchwork.campaign.countdown import Countdown
     from branchwork.campaign.opening import opening
     from branchwork.campaign.parallel import parallel_text
     from branchwork.campaign.prepare import estimates
@@ -103,6 +104,7 @@ def _show_plan(setup: "Setup") -> None:
         "Budget": budget_text(campaign.budget),
         **({"Stopping": stopping_text(campaign.stopping)} if campaign.stopping else {}),
         **({"Parallel": parallel_text(history, None, history.clock)} if opened else {}),
+        **({"Time left": Countdown(setup, history, None).first(history.clock)} if opened else {}),
         **({"GPUs": setup.allotment.summary} if setup.allotment.summary else {}),
         **estimates(setup),
         "It would": action,

@@ -69,7 +69,8 @@ def status(
         while True:
             if (now := status_of(ledger.store, ledger.history)).state == "interrupted":
                 now = status_of(ledger.store, ledger.read().history)  # its driver may have just finished
-            if now != shown:
+            is_redrawn = screen.is_terminal and not as_json  # elsewhere a countdown would add a line a second
+            if (seen := now if is_redrawn else now.replace(seconds_left=None)) != shown:
                 if as_json:
                     print(json.dumps(now.model_dump(mode="json")), flush=True)
                 elif live and screen.is_terminal:
@@ -78,6 +79,6 @@ def status(
                     screen.print(status_view(now), soft_wrap=True)
             if not watch or not now.is_live:
                 return
-            shown = now
+            shown = seen
             time.sleep(_WATCH_SECONDS)
             ledger.read()

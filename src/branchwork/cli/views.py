@@ -12,6 +12,7 @@ from branchwork.ledger.experiments import by_standing
 from branchwork.ledger.history import History
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import handicap
+from branchwork.report.outlook import rough_duration
 from branchwork.report.status import Status
 from branchwork.report.wording import (
     budget_text,
@@ -54,6 +55,8 @@ def status_view(status: Status) -> RenderableType:
         "Reason": status.reason,
         "Budget": f"{budget_text(status.budget)}; ran for {spell_seconds(status.seconds)}",
         "Spent": status.budget.steps and steps_text(status.steps, status.budget.steps),
+        "Time left": status.seconds_left
+        and f"about {rough_duration(status.seconds_left)}" + ("" if status.is_live else ", once resumed"),
         "Tokens": status.tokens
         and f"{status.tokens:,}" + (f", at a cost of {number(status.cost)}" if status.cost else ""),
         "Recorded": f"{status.accepted + status.rejected} scored, {status.failed} failed"
@@ -73,6 +76,7 @@ def status_view(status: Status) -> RenderableType:
         "Tied": tied_text(status.tied),
         "Start": status.start and start_text(status.start, status.winner, status.beats_start),
         "Test looks": status.held_out and status.test_looks,
+        "Advice": status.advice,
         "Report": status.report,
     }
     lines = [Text.assemble((f"{label:11}", "dim"), plain(fact)) for label, fact in facts.items() if fact]

@@ -93,6 +93,8 @@ class History:
         """As `in_flight`, for the repeats."""
         self.repeats: dict[str, Recorded] = {}
         """The results of the repeats, which are also among their experiments' runs."""
+        self.repeat_times: list[tuple[float, float]] = []
+        """When each of them was proposed and recorded, on the campaign's clock."""
         self.repeats_since_opened: list[Proposed] = []
         self.confirmation: list[Proposed] = []
         """The repeats that choose and score the winner under the present budget and version."""
@@ -526,7 +528,7 @@ class History:
         if not (proposal := self.reruns[result.id]).repeat:
             self.records[result.id] = self._experiment(proposal, result, clock)
             return
-        del self.repeats_in_flight[result.id]
+        self.repeat_times.append((self.repeats_in_flight.pop(result.id), clock))
         self.repeats[result.id] = result
         self._spend(result)
         self._learn(str(proposal.rerun_of), result)

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from branchwork.charts.templating import environment, style_sheet
 from branchwork.config.units import spell_seconds
 from branchwork.report import wording
+from branchwork.report.outlook import rough_duration
 from branchwork.report.parts.answer import verdict_on
 
 
@@ -48,6 +49,7 @@ class Renderer:
             "interval": wording.interval,
             "number": wording.number,
             "params_text": wording.params_text,
+            "rough_duration": rough_duration,
             "search_text": wording.search_text,
             "value_text": wording.value_text,
             "verdict": verdict_on,

@@ -1,6 +1,7 @@
 """Where a campaign stands."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Literal
 
 from branchwork.config.base import Frozen
@@ -10,9 +11,12 @@ from branchwork.ledger.events import Baseline, Chosen, Estimate, Recorded, Score
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import failures_of
+from branchwork.report.outlook import more_budget_text
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.lease import current_driver
+from branchwork.study.more_budget import MoreBudget, more_budget
+from branchwork.study.time_left import time_left
 from branchwork.study.winner import pareto_front
 
 
@@ -31,6 +35,8 @@ class Status(Frozen):
     """Running time, up to the last entry of the ledger."""
     steps: float = 0
     """What the recorded runs have spent, as `budget.steps` counts it."""
+    seconds_left: float | None = None
+    """An estimate, without the final test; if it is interrupted, for once it is resumed. None if unknown."""
     accepted: int
     rejected: int
     failed: int
@@ -72,6 +78,10 @@ class Status(Frozen):
     """The earlier campaigns that guide its proposals."""
     tokens: int = 0
     cost: float = 0
+    more_budget: MoreBudget | None = None
+    """Once it has finished: whether twice the budget is likely to give a clearly better winner."""
+    advice: str | None = None
+    """That in a sentence, with how to extend the campaign."""
     report: str | None
     """Where the report of a finished campaign is."""
 
@@ -99,6 +109,7 @@ def status_of(store: Store, history: History) -> Status:
         *history.repeats.values(),
         *finals,
     ]
+    verdict = more_budget(history)
     return Status(
         name=campaign.name,
         state=closed.state if closed else "running" if driver else idle,
@@ -108,6 +119,7 @@ def status_of(store: Store, history: History) -> Status:
         budget=campaign.budget,
         seconds=history.clock,
         steps=history.usage.steps,
+        seconds_left=_seconds_left(history, is_running=driver is not None),
         accepted=counts["accepted"],
         rejected=counts["rejected"],
         failed=counts["failed"],
@@ -134,8 +146,18 @@ def status_of(store: Store, history: History) -> Status:
         tokens=sum(each.tokens for each in spenders),
         cost=sum(each.cost for each in spenders),
         pareto=tuple(each.id for each in pareto_front(history)),
+        more_budget=verdict,
+        advice=more_budget_text(campaign, verdict) if verdict else None,
         report=f"{store.url}/{CampaignKeys(campaign.name).report}" if history.finished else None,
     )
+
+
+def _seconds_left(history: History, *, is_running: bool) -> float | None:
+    if history.closed and history.closed.state == "failed":
+        return None
+    since = (datetime.now(UTC) - history.last.time).total_seconds() if is_running and history.last else 0
+    left = time_left(history, history.clock + max(since, 0))
+    return round(left.most, 1) if left else None
 
 
 def _score_of(best: Experiment, chosen: Chosen | None) -> Score:

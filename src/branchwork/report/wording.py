@@ -10,6 +10,7 @@ from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.events import (
     Changed,
     Chosen,
+    Closed,
     Estimate,
     Event,
     Freed,
@@ -23,8 +24,10 @@ from branchwork.ledger.events import (
 )
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
+from branchwork.report.outlook import more_budget_text
 from branchwork.runtime.disks import spell_bytes
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat
+from branchwork.study.more_budget import more_budget
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -262,6 +265,8 @@ def narrate(history: History, event: Event) -> str | None:
         case Tested():
             verb = "tested   " if history.final_test == "held-out" else "has the validation"
             return f"{event.winner} {verb} score {number(event.score.mean)} {interval(event.score)}".rstrip()
+        case Closed() if verdict := more_budget(history):
+            return more_budget_text(history.campaign, verdict)
     return None
 
 

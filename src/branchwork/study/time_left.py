@@ -1,0 +1,206 @@
+"""How long a campaign still has to run, going by its budget and by how long its newest runs took.
+
+The final test is left out, since nothing before it shows how long it takes.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, islice, pairwise, takewhile
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+from branchwork.config.campaign import Budget, Campaign
+from branchwork.config.units import seconds
+from branchwork.ledger.experiments import Experiment
+from branchwork.ledger.history import History
+from branchwork.search.budget import confirmation_runs, has_room, has_room_to_repeat, waits_for_steps
+from branchwork.study.confirmation import SCORING_SHARE
+
+NEWEST = 24
+"""The pace is that of this many experiments, since a search drifts toward faster or slower settings."""
+
+
+class Pace(NamedTuple):
+    """What a campaign's newest experiments have taken."""
+
+    durations: Sequence[float]
+    """Of each, in seconds from its proposal to its record."""
+    whole: float
+    """Of one that runs to its end, as a repeat does."""
+    pause: float
+    """The driver's time to choose and start one."""
+    slots: int
+    """The most that were in flight together."""
+    scored: float
+    """The share of them that have a score."""
+    steps: float
+    tokens: float
+    cost: float
+    """Means for one experiment."""
+
+
+class TimeLeft(NamedTuple):
+    """In seconds. The two differ while it is unknown whether the winner needs confirming."""
+
+    least: float | None
+    """None if only `budget.time` is known, and another limit may come first."""
+    most: float
+    slots: int | None = None
+    """How many run at a time, if the estimate depends on that."""
+
+
+def pace_of(history: History) -> Pace | None:
+    """None until an experiment has ended. Failures alone give none, since they may all be quick."""
+    newest = list(islice(reversed(history.experiments.values()), max(NEWEST, 2 * len(history.in_flight))))
+    if all(each.result.status == "failed" for each in newest):
+        return None
+    running = [*history.in_flight.values(), *history.repeats_in_flight.values()]
+    repeats = takewhile(lambda times: times[1] > newest[-1].started, reversed(history.repeat_times))
+    spans = [*((each.started, each.ended) for each in newest), *repeats]
+    starts = [*(start for start, _ in spans), *running]
+    moments = sorted([*((end, -1) for _, end in spans), *((start, 1) for start in starts)])
+    pauses = [now - before for (before, _), (now, change) in pairwise(moments) if change > 0]
+    best = [history.best] if history.best else []
+    scored = [each for each in newest if each.merit is not None]
+    return Pace(
+        durations=[each.ended - each.started for each in newest],
+        whole=fmean(_from_the_start(history, each) for each in best or newest),
+        pause=median(pauses or [0]),
+        slots=max(*accumulate(change for _, change in moments), 1),
+        scored=len(scored) / len(newest),
+        steps=fmean(each.result.steps for each in newest),
+        tokens=fmean(each.result.tokens for each in newest),
+        cost=fmean(each.result.cost for each in newest),
+    )
+
+
+def time_left(
+    history: History, clock: float, slots: int | None = None, pace: Pace | None = None
+) -> TimeLeft | None:
+    """The time until the search and the confirmation of its winner end. None if nothing shows it.
+
+    Args:
+        history: The campaign. If it is interrupted, this is the time that it needs once resumed.
+        clock: The seconds that it has run.
+        slots: How many may run at a time. By default `search.parallel`, or else as many as lately did.
+        pace: That of another campaign with the same workload, for as long as this one has none.
+    """
+    campaign = history.campaign
+    if history.finished:
+        return TimeLeft(0, 0)
+    if campaign.is_study:
+        return None
+    allowed = max(seconds(campaign.budget.time) - clock, 0) if campaign.budget.time else math.inf
+    if (pace := pace_of(history) or pace) is None:
+        is_the_only_limit = campaign.budget == Budget(time=campaign.budget.time)
+        return TimeLeft(allowed if is_the_only_limit else None, allowed) if 0 < allowed < math.inf else None
+    slots = slots or campaign.search.parallel or pace.slots
+    ages = [clock - start for start in history.in_flight.values()]
+    busy = [_rest(pace.durations, age) for age in ages]
+    # Short runs end first, so those still in flight count toward the mean too.
+    duration = fmean([*pace.durations, *map(sum, zip(ages, busy, strict=True))])
+    busy += [max(pace.whole - (clock - start), 0) for start in history.repeats_in_flight.values()]
+    counted, affordable = (
+        _searching(history, count, busy, slots, duration, pace) for count in _to_start(history, clock, pace)
+    )
+    confirming = _confirming(history, clock, slots, pace)
+    if min(counted, affordable) > allowed:  # none starts after the limit, and those in flight go on
+        overrun = duration * slots / (slots + 1) if allowed and not confirming[1] else 0
+        end = max([allowed + overrun, *busy])
+        return TimeLeft(end, end) if end else None
+    least, most = (min(counted + more, affordable, allowed) for more in confirming)
+    return TimeLeft(least, most, slots) if 0 < most < math.inf else None
+
+
+def time_left_by_steps(history: History, clock: float, steps: Mapping[str, float]) -> TimeLeft | None:
+    """Before any result, how long `budget.steps` lasts. `steps` are those that each run has reported so far.
+
+    It is an upper limit, since the time includes each run's start, and more may run at a time later.
+    """
+    limit, started = history.campaign.budget.steps, history.in_flight
+    running = {id: count for id, count in steps.items() if clock > started.get(id, clock)}
+    if not limit or not (rate := sum(count / (clock - started[id]) for id, count in running.items())):
+        return None
+    return TimeLeft(None, max(limit - history.usage.steps - sum(running.values()), 0) / rate)
+
+
+def _from_the_start(history: History, experiment: Experiment) -> float:
+    return sum(each.ended - each.started for each in (experiment, *history.continued_by(experiment.id)))
+
+
+def _rest(durations: Iterable[float], age: float) -> float:
+    """How much longer a run of that age takes, going by those that took at least as long."""
+    return fmean([each - age for each in durations if each >= age] or [0])
+
+
+def _to_start(history: History, clock: float, pace: Pace) -> tuple[float, float]:
+    """How many more experiments their count allows, and how many the steps, tokens and cost would pay for.
+
+    The runs that confirm the winner come on top of the first, but out of the second.
+    """
+    campaign, usage, budget = history.campaign, history.usage, history.campaign.budget
+    if not (has_room(history, budget, clock) or waits_for_steps(history)):
+        return 0, math.inf
+    counted = min(budget.experiments or math.inf, _listed_points(campaign)) - usage.experiments
+    amounts = (
+        (budget.steps, usage.steps, pace.steps),
+        (budget.tokens, usage.tokens, pace.tokens),
+        (budget.cost, usage.cost, pace.cost),
+    )
+    runs = [
+        (limit - used) / each - len(history.unfinished) for limit, used, each in amounts if limit and each
+    ]
+    affordable = math.ceil(min(runs) / (1 + (campaign.repeats - 1) * pace.scored)) if runs else math.inf
+    return max(counted, 0), max(affordable, 0)
+
+
+def _listed_points(campaign: Campaign) -> float:
+    """At most how many points the agent has. Only `sequential` runs out of them."""
+    if campaign.agent.kind != "sequential" or campaign.async_agent:
+        return math.inf
+    options: Mapping[str, Any] = campaign.agent.options
+    grid = options.get("grid") or {}
+    sizes = (len(grid[name]) if name in grid else axis.size or 1 for name, axis in campaign.space.items())
+    return len(campaign.start) + (len(options["points"]) if options.get("points") else math.prod(sizes))
+
+
+def _searching(
+    history: History, count: float, busy: list[float], slots: int, duration: float, pace: Pace
+) -> float:
+    """The time until `count` more experiments have ended, and all that `repeats` still calls for."""
+    if count == math.inf:
+        return math.inf
+    if (repeats := history.campaign.repeats) > 1:
+        newest = islice(reversed(history.experiments.values()), max(NEWEST, slots))
+        owed = sum(max(repeats - len(each.runs), 0) for each in newest if each.merit is not None)
+        coming = (count + len(history.in_flight)) * (repeats - 1) * pace.scored
+        count += coming + max(owed - len(history.repeats_in_flight), 0)
+    return _last_end(round(count), busy, slots, duration, pace.pause)
+
+
+def _last_end(count: int, busy: Sequence[float], slots: int, duration: float, pause: float) -> float:
+    """When `count` runs have ended, if each takes the first slot that is free.
+
+    `busy` is how long each run in flight still takes. The driver starts one run at a time, after a `pause`.
+    """
+    free = sorted([*busy, *[0.0] * (slots - len(busy))])[-slots:]
+    rounds, start = max(count // slots - 1, 0), 0.0  # whole rounds need not be played out
+    for _ in range(count - rounds * slots):
+        start = max(start, free[0]) + pause
+        heapq.heapreplace(free, start + duration)
+    return max(free) + rounds * max(duration + pause, slots * pause)
+
+
+def _confirming(history: History, clock: float, slots: int, pace: Pace) -> tuple[float, float]:
+    """The time for the runs that are yet to start: if scores turn out not to vary, and if they do."""
+    total, started = confirmation_runs(history), len(history.confirmation)
+    has_room_left = has_room_to_repeat(history, history.campaign.budget, clock)
+    if started >= total or not has_room_left or history.is_noisy is False:
+        return 0, 0
+    first = int(not history.is_noisy and not started)  # it runs alone, and shows whether scores vary
+    scoring = min(math.ceil(SCORING_SHARE * total), total - started - first)
+    is_scoring = any(each.repeat == "score" for each in history.confirmation)
+    choosing = 0 if is_scoring else total - started - first - scoring
+    alone, *rest = (_last_end(runs, [], slots, pace.whole, pace.pause) for runs in (first, choosing, scoring))
+    return (alone + sum(rest) if history.is_noisy else alone), alone + sum(rest)
