@@ -145,6 +145,7 @@ def test_the_libraries_of_a_stopped_call_are_loaded_ahead_of_the_next(monkeypatc
     assert "colorsys" in preloaded
 
 
+@pytest.mark.slow
 def test_a_long_curve_is_judged_only_at_its_lasting_steps(monkeypatch):
     judged = []
 
@@ -187,3 +188,55 @@ def test_nothing_waits_where_stopping_is_off():
         return len(list(trial.progress.parent.glob("*.pipe")))
 
     assert run(objective, [0.5], stop="none").experiments["e0001"].score == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("asks", "pruner", "reported"), [(True, None, 3), (False, None, 6), (True, "NopPruner", 6)]
+)
+def test_under_a_timeout_an_optuna_objective_is_stopped_only_if_it_asks_and_has_no_pruner(
+    monkeypatch, asks, pruner, reported
+):
+    optuna = pytest.importorskip("optuna")
+
+    def objective(trial):
+        trial.suggest_float("x", 0, 1)
+        for step in range(1, 7):
+            trial.report(0.5, step)
+            if asks and trial.should_prune():
+                raise optuna.TrialPruned
+        return 0.5
+
+    def decision(self, id):
+        curve = self._curves_now(CampaignKeys("c").stage(id, "train")).get("value", {})
+        is_due = id == "e0002" and 3 in curve
+        return (
+            Stopped(id=id, step=3, value=0.5, bar=1) if is_due and self._history.campaign.stopping else None
+        )
+
+    monkeypatch.setattr(Reviewer, "decision", decision)
+    keys = {"direction": "maximize", "n_trials": 2, "timeout": 3600, "n_jobs": 1, "confirm": 0}
+    api.optimize(
+        objective, name="c", store="store", pruner=pruner and getattr(optuna.pruners, pruner)(), **keys
+    )
+
+    assert (
+        len(load_curves(open_store("store"), CampaignKeys("c").stage("e0002", "train"))["value"]) == reported
+    )
+    assert stored("e0002", "log.txt") == ""
+
+
+@pytest.mark.slow
+def test_a_long_curve_is_stopped_at_the_very_step_that_uses_up_the_budget():
+    def objective(params, trial):
+        for batch in range(1, 101 if trial.experiment == "e0001" else 2000):
+            trial.report(batch, acc=0.5)
+        return 0.5
+
+    rule = {"kind": "median", "metric": "acc"}
+    keys = {"budget": {"steps": 1234}, "search": {"parallel": 1, "stop": rule}, "confirm": 0}
+    api.optimize(
+        objective, {"x": {"low": 0.0, "high": 1.0}}, name="c", store="store", goal="maximize", **keys
+    )
+
+    assert Ledger.of(open_store("store"), "c").history.usage.steps == 1234

@@ -19,10 +19,11 @@ from branchwork.runtime.disks import seconds_waited_for_room
 from branchwork.search.budget import is_hopeless
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
+from branchwork.store.paused import is_kept
 from branchwork.store.progress import Curves
 from branchwork.store.requests import is_remote
 from branchwork.store.results import StageResult
-from branchwork.study.cleanup import note_pruned
+from branchwork.study.cleanup import drop_paused, note_pruned
 from branchwork.study.study import Listener, Study
 
 
@@ -116,6 +117,15 @@ class Driver:
     def review(self) -> bool:
         """Enter in the ledger what has changed or been pruned outside it. True if there was any."""
         return self._note_changes() | note_pruned(self.study)
+
+    def check_paused(self, id: str) -> None:
+        """Drop the `resume` folder that the run `id` would go on from, if it is outdated or was pruned."""
+        history, stopped = self.history, self.history.proposal(id).continues
+        if stopped is None or stopped not in history.paused or id not in history.in_flight:
+            return
+        is_there = is_kept(self.setup.store, self.study.ledger.keys.stage(stopped, "train"))
+        if not is_there or self.versions.differ([history.experiments[stopped].code]):
+            drop_paused(self.study, [stopped])
 
     def record(self, id: str, result: StageResult) -> Recorded | None:
         """Record a run that has ended, unless it is recorded already, and warn of what it shows."""

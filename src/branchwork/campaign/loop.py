@@ -13,7 +13,7 @@ from functools import reduce
 from branchwork.campaign.countdown import Countdown
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.parallel import must_wait_for_results, parallel_text
-from branchwork.campaign.requests import stage_request
+from branchwork.campaign.requests import stage_request, stops_only_when_asked
 from branchwork.campaign.stages import StageRunner
 from branchwork.campaign.unscored import AwaitsCorrection, as_failure, read_again, update_score, why_unscored
 from branchwork.campaign.versions import combined
@@ -23,8 +23,9 @@ from branchwork.execution.request import StageRequest
 from branchwork.search.budget import has_room
 from branchwork.store.layout import Stage, StageKeys, split_key, split_manifest_key
 from branchwork.store.mirror import delete_mirror
+from branchwork.store.paused import load_first_steps
 from branchwork.store.results import StageResult, find_result
-from branchwork.study.cleanup import Keeper
+from branchwork.study.cleanup import Keeper, drop_paused
 
 WAKE_SECONDS = 0.5
 """How often the loop looks at the curves of running stages."""
@@ -77,6 +78,8 @@ def search(driver: Driver, runner: StageRunner) -> None:
         elif running.unscored:
             raise AwaitsCorrection(*min(running.unscored.items()))
         elif not driver.review():
+            drop_paused(driver.study, history.paused)
+            keeper.delete_dropped()
             return
 
 
@@ -153,6 +156,7 @@ class InFlight:
             if m != "propose" or id not in self._driver.history.reruns
         ]
         usual: list[Stage] = ["val" if method == "evaluate" else method for method in methods]
+        self._driver.check_paused(id)
         self._unfinished[id] = _Underway(list(stages) or usual, is_new)
         self._submit_next(id)
 
@@ -166,9 +170,11 @@ class InFlight:
             if not self._driver.setup.plan.rescorer or self._bring_up_to_date(id, place):
                 self.start(id)
             return
-        delete_mirror(store, place.resume)
-        seconds = float(store.get(place.elapsed) or 0)
-        self.ended[id] = find_result(store, place) or StageResult(stopped=True, seconds=seconds)
+        seconds, first_steps = float(store.get(place.elapsed) or 0), load_first_steps(store, place)
+        interrupted = StageResult(stopped=True, seconds=seconds, first_steps=first_steps)
+        self.ended[id] = find_result(store, place) or interrupted
+        if not self.ended[id].paused:
+            delete_mirror(store, place.resume)
 
     def advance(self, seconds: float = 0) -> None:
         """Start the next stage wherever one has ended, waiting that long for one to end."""
@@ -261,8 +267,9 @@ class InFlight:
                 self._runner.stop(request)
 
     def _should_stop(self, id: str) -> bool:
-        with suppress(StoreError):
-            self._driver.study.should_stop(id)
+        if not stops_only_when_asked(self._driver.history):
+            with suppress(StoreError):
+                self._driver.study.should_stop(id)
         return id in self._driver.history.stops
 
 
@@ -278,6 +285,7 @@ def _combined(results: Sequence[StageResult]) -> StageResult:
         code=results[0].code,
         reads=reads,
         read_parents=max(seen, default=None),
+        first_steps=next((each.first_steps for each in results if each.first_steps is not None), None),
         metrics=metrics,
         out_of_budget=out_of_budget,
     )

@@ -6,6 +6,7 @@ from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.ledger.view import CampaignView
 from branchwork.runtime.seeds import derive_seed
+from branchwork.search.step_counts import expects_curves
 from branchwork.store.layout import CampaignKeys, Stage
 from branchwork.store.results import StageResult, find_result
 
@@ -27,6 +28,8 @@ def stage_request(
     evaluating = method == "evaluate"
     if evaluating and earlier is None:
         earlier = find_result(setup.store, CampaignKeys(campaign.name).stage(id, "train"))
+    is_judged = campaign.stopping is not None and expects_curves(history) and id not in history.reruns
+    stoppable, limit = stage == "train" and is_judged, campaign.budget.steps
     return StageRequest(
         store=setup.store.url,
         campaign=campaign.name,
@@ -49,8 +52,11 @@ def stage_request(
         state=history.versions.code if stage in FINAL_STAGES else "",
         named=setup.plan.code,
         resources=getattr(campaign.resources, method),
-        stoppable=stage == "train" and campaign.stopping is not None and id not in history.reruns,
-        only_when_asked=campaign.learns_space and campaign.search.stop.kind == "auto",
+        stoppable=stoppable,
+        step_limit=limit - history.usage.steps + history.steps_before(id) if stoppable and limit else None,
+        only_when_asked=stops_only_when_asked(history),
+        pausable=stoppable and _is_pausable(history),
+        resumes=proposal.continues if stage == "train" and proposal.continues in history.paused else None,
         watched=campaign.watched,
         goal=campaign.goal if setup.plan.rescorer else None,
         is_check=setup.is_check,
@@ -59,6 +65,18 @@ def stage_request(
         if setup.plan.models or "propose" in setup.plan.stages or campaign.learns_space
         else None,
     )
+
+
+def stops_only_when_asked(history: History) -> bool:
+    """Unless `search.stop` says otherwise, an Optuna objective is ended only through `should_prune`."""
+    return history.campaign.learns_space and history.campaign.search.stop.kind == "auto"
+
+
+def _is_pausable(history: History) -> bool:
+    """Only the curve model takes experiments up again. A campaign that sets `keep` is short of space."""
+    campaign, rule = history.campaign, history.campaign.stopping
+    is_wanted = rule is not None and rule.kind == "model" and campaign.keep == "all"
+    return is_wanted and history.can_resume
 
 
 def _evaluation_seed(history: History, proposal: Proposed, stage: Stage) -> int:

@@ -16,6 +16,7 @@ from branchwork.report.outlook import rough_duration
 from branchwork.report.status import Status
 from branchwork.report.wording import (
     budget_text,
+    continuation_text,
     error_summary,
     failures_text,
     interval,
@@ -102,7 +103,7 @@ def _test_view(status: Status) -> list[RenderableType]:
 
 def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) -> RenderableType:
     """`running` has the metrics so far of each experiment in flight that is to be shown."""
-    columns = ["id", "trace", "parents", "status", "score", "runs", "params", "metrics", "error"]
+    columns = ["id", "trace", "parents", "status", "score", "runs", "params", "metrics", "error", "note"]
     rows, standings = [], _standings(history)
     for id in (*history.records, *running):
         proposal, recorded = history.proposal(id), history.records.get(id)
@@ -119,10 +120,11 @@ def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) ->
                 params_text(proposal.params),
                 params_text({name: metrics[name] for name in in_order_of_interest(history, metrics)}),
                 error_summary(error) if error else recorded and handicap(history, recorded),
+                continuation_text(history, id),
             ]
         )
     unused = set() if history.inherits else {"trace", "parents"}
-    unused |= set() if any(row[-2] for row in rows) else {"metrics"}
+    unused |= {name for name in ("metrics", "note") if not any(row[columns.index(name)] for row in rows)}
     unused |= set() if history.repeats else {"runs"}
     shown = [position for position, column in enumerate(columns) if column not in unused]
     return table([columns[at] for at in shown], ([row[at] for at in shown] for row in rows))

@@ -68,6 +68,8 @@ class Follower:
                 if self._stop.is_set() and self._end_at is None:
                     asked += self._listen()  # the point may have been read before the stage could ask
                     self._end_at = time.monotonic() + _SECONDS_TO_CLEAN_UP * self._stage_asks
+                if asked and self._stop.is_set():
+                    self._workspace.note_open_saves()
                 if asked:
                     os.write(self._answers, (STOP if self._stop.is_set() else GO_ON) * asked)
         except BaseException as error:

@@ -25,6 +25,8 @@ class ProgressReader:
         """The first line that was not a JSON object."""
         self.times: Curves = {}
         """For each curve that is reported without steps: when it had reached some of its points."""
+        self.first_steps: dict[str, float] = {}
+        """The lowest step that this attempt has reported, of each curve."""
         self._began = time.time()
         self._earlier_ends = {name: next(reversed(curve)) for name, curve in earlier.items() if curve}
         """Of the curves that this attempt has yet to add to."""
@@ -64,6 +66,9 @@ class ProgressReader:
             if end <= max(ends.values(), default=-math.inf):
                 drop_from(self.curves, name, step)
         add_point(self.curves, step, numbers, self._watched)
+        for name in numbers.keys() & self.curves.keys():
+            newest = next(reversed(self.curves[name]))
+            self.first_steps[name] = min(newest, self.first_steps.get(name, newest))
         counted = [] if math.isfinite(step) else [name for name in numbers if name in self.curves]
         for name in counted:
             self.times.setdefault(name, {next(reversed(self.curves[name])) - 1: self._began})

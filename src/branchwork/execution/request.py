@@ -65,8 +65,16 @@ class StageRequest(Stored):
     """If the stage spreads over several machines: the part of `resources` that its own process reserves."""
     stoppable: bool = False
     """Whether the driver may ask it to end early, so that its worker must look out for that."""
+    step_limit: float | None = None
+    """The step at which it would use up `budget.steps` alone, and so must be judged."""
     only_when_asked: bool = False
     """Whether it is judged only when it asks, as an Optuna objective does with `should_prune`."""
+    pausable: bool = False
+    """Whether its `resume` folder is kept if it is stopped."""
+    resumes: str | None = None
+    """The stopped experiment from whose `resume` folder, curves and artifacts it goes on."""
+    starts_over: bool = Field(False, exclude=True)
+    """Whether it is a script that was given those, and did not go on from them."""
     watched: tuple[str, ...] = ()
     """The metrics that stopping reads, which get a curve however many others do."""
     goal: Goal | None = None

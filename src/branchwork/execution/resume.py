@@ -41,8 +41,14 @@ class ResumeCopier:
     pause. A state that has proved to be one file needs no pause.
     """
 
-    def __init__(self, mirror: WholeMirror, folder: Path, *, is_copy: bool = False) -> None:
-        """`mirror` has just filled `folder`. If that `is_copy` of a container's, its pauses tell nothing."""
+    def __init__(
+        self, mirror: WholeMirror, folder: Path, *, is_copy: bool = False, is_stored: bool = True
+    ) -> None:
+        """If `folder` `is_copy` of a container's, its pauses tell nothing.
+
+        `is_stored` says that `mirror` has just filled it. If not, the first save is sent with all its files.
+        """
+        self._is_stored = is_stored
         self.mirror, self._folder, self._is_copy = mirror, folder.resolve(), is_copy
         self._tree, self._stored = self._scan()
         self._last_save = set[str]()
@@ -62,8 +68,8 @@ class ResumeCopier:
         is_still = self._is_still(state := self._state(versions)) or self._is_copy
         if (tree, versions) == (self._tree, self._stored):
             return
-        changed = [path for path in versions if versions[path] != self._stored.get(path)]
-        saved = state.keys() & changed
+        changed = self._unsent(versions)
+        saved = {path for path in state if state[path] != self._stored.get(path)}
         if self._lacks_files(saved, state) or not is_still or self._is_being_written(state):
             return
         with TemporaryDirectory(dir=self._folder.parent) as aside:
@@ -75,8 +81,28 @@ class ResumeCopier:
                 return
             self.mirror.replace(tree, copies)
         self._tree, self._stored, self._partial_since = tree, versions, None
-        self._last_save = saved or self._last_save
+        self._last_save, self._is_stored = saved or self._last_save, True
         self.mirror.delete_replaced()
+
+    def push_last(self) -> None:
+        """Store the folder as it is, for a stage that has ended in good order."""
+        tree, versions = self._scan()
+        if self._state(versions) and not (self._is_stored and (tree, versions) == (self._tree, self._stored)):
+            self.mirror.replace(tree, {path: self._folder / path for path in self._unsent(versions)})
+            self._tree, self._stored, self._is_stored = tree, versions, True
+            self.mirror.delete_replaced()
+
+    @property
+    def has_stored_a_save(self) -> bool:
+        """Whether the store holds more of the folder than logs."""
+        return self._is_stored and bool(self._state(self._stored))
+
+    def has_open_files(self) -> bool:
+        """Whether any file but a log is being written. This may be called from a second thread."""
+        return any(self._folder.iterdir()) and not all(map(_LOG.search, _open_for_writing(self._folder)))
+
+    def _unsent(self, versions: dict[str, _Version]) -> list[str]:
+        return [path for path in versions if not self._is_stored or versions[path] != self._stored.get(path)]
 
     def _scan(self) -> tuple[Tree, dict[str, _Version]]:
         found = scan_folder(self._folder)

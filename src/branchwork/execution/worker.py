@@ -33,6 +33,10 @@ _TICK = 0.5
 _SHUTDOWN_SECONDS = 2
 
 
+class _StartsOver(Exception):
+    """A script is to run again without a stopped experiment's files, which could change its result."""
+
+
 def perform(
     request: StageRequest,
     launcher: Launcher,
@@ -75,6 +79,9 @@ def perform(
                 result = _explained(result, workspace, shortage, _places(request, launcher, variables))
             save = partial(_save, store, workspace, masked_result(result, masks), masks)
             result = wait_for_room(save, cancelled)
+    except _StartsOver:
+        afresh = request.replace(resumes=None, starts_over=True, is_new=False)
+        return perform(afresh, launcher, variables, echo, cancelled, store, live)
     except StopRun as error:
         error.args = (os.fsdecode(log.redact(os.fsencode(str(error)))),)
         raise
@@ -82,7 +89,7 @@ def perform(
         return save_result(store, request.place, StageResult(request=request.digest, error=str(error)))
     except OSError as error:
         raise StoreError(f"{request.title} could not use its scratch folder: {error}") from error
-    workspace.tidy()
+    workspace.tidy(result)
     return result
 
 
@@ -100,6 +107,9 @@ def _run(
     workspace.stop_clock()
     if echo and (news := workspace.log.news(ended=True)):
         echo(news)
+    if fault != STOPPED and workspace.must_start_over():
+        workspace.forget_attempt()
+        raise _StartsOver
     return fault
 
 
@@ -152,6 +162,8 @@ def _watch(
     while not _ends_within_a_tick(running, workspace, follower) and not cancelled.is_set():
         if follower and follower.must_be_ended():
             return STOPPED
+        if workspace.must_start_over():
+            return None
         if echo and (news := workspace.log.news()):
             echo(news)
         if timeout and workspace.seconds > seconds(timeout):

@@ -1,15 +1,18 @@
 """The scratch folder of one attempt at a stage: filled from the store, and emptied back into it."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 from branchwork.config.asked import Asked
-from branchwork.errors import StopRun, UserError
+from branchwork.errors import StopRun, StoreError, UserError
+from branchwork.execution.continuation import Continuation
 from branchwork.execution.link_targets import LinkTargets
 from branchwork.execution.live import SYNC_SECONDS, LiveStage
 from branchwork.execution.log import Log, is_due
@@ -34,6 +37,7 @@ from branchwork.store.trees import links_leading_out, scan_folder
 from branchwork.store.whole_mirror import WholeMirror
 from branchwork.workloads.answers import EARLIER_PROGRESS_FILE, STOP_RUN_FILE, UNSCORED_FILE, read_answer
 from branchwork.workloads.protocol import ASKED_FILE
+from branchwork.workloads.reporting import CLEANED_UP_FILE
 
 STOPPED = "was stopped early"
 """The fault of a stage that its driver has asked to end."""
@@ -65,6 +69,7 @@ class Workspace:
             store, place.artifacts, root / "artifacts", restore=finished_after is None, is_new=request.is_new
         )
         self._resume: ResumeCopier | None = None
+        self._continuation, self._had_open_saves = Continuation(store, request), False
         self._parent_use: ParentUse | None = None
         if finished_after is None:
             self._fetch_inputs()
@@ -140,6 +145,25 @@ class Workspace:
                 self._show_curves()
             return self._marks != before
 
+    def note_open_saves(self) -> None:
+        """Called from the second thread too, just before the stage is told to stop."""
+        self._had_open_saves |= bool(self.request.pausable and self._resume and self._resume.has_open_files())
+
+    def must_start_over(self) -> bool:
+        """Whether it is a script that trains from its first step, among a stopped experiment's files."""
+        if not self._continuation.curves:
+            return False
+        with self._reading:
+            self._read_progress(ended=self._total_seconds is not None)
+            return self._continuation.is_misused(self._progress.first_steps)
+
+    def forget_attempt(self) -> None:
+        """Drop from the store all that the next attempt would be handed."""
+        place = self.request.place
+        for prefix in (place.resume, place.artifacts):
+            delete_mirror(self._store, prefix)
+        self._store.delete(place.progress)
+
     def sync_files(self) -> None:
         """Save the periodic checkpoints and the artifacts."""
         if self._progress.times and (saved_at := self._last_checkpoint()) != self._resume_time:
@@ -160,11 +184,12 @@ class Workspace:
             self._saved_seconds = self.seconds
             self._store.put(self.request.place.elapsed, b"%.3f" % self._saved_seconds)
 
-    def tidy(self) -> None:
+    def tidy(self, result: StageResult) -> None:
         """Once there is a result, drop from the store what only an interrupted stage would need."""
         if self._saved_seconds or not self.request.is_new:
             self._store.delete(self.request.place.elapsed)
-        if self.request.method != "evaluate" and (self._resume is None or self._resume.mirror.has_stored):
+        may_have_stored = self._resume is None or self._resume.mirror.has_stored
+        if self.request.method != "evaluate" and may_have_stored and not result.paused:
             delete_mirror(self._store, self.request.place.resume)
 
     def collect(self, fault: str | None) -> StageResult:
@@ -174,10 +199,11 @@ class Workspace:
         result = result.replace(reads=self.reads or load_reads(self.root), cpus=request.resources.cpus)
         if (asked := self.root / ASKED_FILE).exists():
             result = result.replace(asked=Asked.model_validate_json(asked.read_bytes()))
-        self._artifacts.push(ended=True)  # not `resume`, since an ended stage is never resumed
+        self._artifacts.push(ended=True)
         self._unsaved_progress |= self._resume_time is not None and bool(self._progress.times)
         self._resume_time = None  # so the curves are stored without their times
         self._save_output(ended=True)
+        result = result.replace(first_steps=self._continuation.first_steps(self._progress.first_steps))
         if fault and (cause := self.root / STOP_RUN_FILE).exists():
             raise StopRun(cause.read_text())
         if view := request.view:
@@ -196,8 +222,22 @@ class Workspace:
         if self._parent_use:
             self._parent_use.close()
         return result.replace(
-            error=f"{request.method} {fault}\n{self.log.tail()}".strip(), stopped=fault == STOPPED
+            error=f"{request.method} {fault}\n{self.log.tail()}".strip(),
+            stopped=fault == STOPPED,
+            paused=fault == STOPPED and self._pause(),
         )
+
+    def _pause(self) -> bool:
+        """Leave a stopped stage's last whole save in the store, and say whether there is one.
+
+        Points without steps would not show whether a later run goes on from the save or starts over.
+        """
+        if not (self.request.pausable and self._resume) or self._progress.times or self.must_start_over():
+            return False
+        if (self.root / CLEANED_UP_FILE).exists() and not self._had_open_saves:
+            with suppress(StoreError, OSError):  # an earlier save will do, or none
+                self._resume.push_last()
+        return self._resume.has_stored_a_save
 
     def _splits(self) -> dict[str, str]:
         """The split behind each of the request's files of items."""
@@ -226,7 +266,9 @@ class Workspace:
             return
         (root / "checkpoint").mkdir()
         mirror = WholeMirror(store, request.place.resume, root / "resume", is_new=request.is_new)
-        self._resume = ResumeCopier(mirror, root / "resume", is_copy=bool(request.workload.image))
+        is_own = not self._continuation.take_over(root / "resume", root / "artifacts")
+        is_copy = bool(request.workload.image)
+        self._resume = ResumeCopier(mirror, root / "resume", is_copy=is_copy, is_stored=is_own)
         for parent in request.parents:
             fetch_checkpoint(store, request.campaign, parent, root / "parents" / parent)
         if request.parents and not request.workload.image:  # a container reads its own copy
@@ -246,7 +288,12 @@ class Workspace:
             self.live.curves = _copied(self._progress.curves)
 
     def _lasting_marks(self) -> dict[str, Hashable]:
-        return {name: lasting_mark(curve) for name, curve in self._progress.curves.items()}
+        """Steps may count from 0 or from 1, so each within one of the limit gets a mark of its own."""
+        limit = self.request.step_limit or math.inf
+        return {
+            name: (lasting_mark(curve), min(max(next(reversed(curve), 0) - limit, -2), 1))
+            for name, curve in self._progress.curves.items()
+        }
 
     @property
     def _watched(self) -> list[str]:
@@ -267,10 +314,10 @@ class Workspace:
         stored, times = decode_curves(
             None if self.request.is_new else self._store.get(self.request.place.progress)
         )
-        if earlier := as_of_checkpoint(stored, times, self._resume_time):
+        if earlier := self._continuation.curves or as_of_checkpoint(stored, times, self._resume_time):
             copy.write_bytes(encode_curves(earlier))
         self._unsaved_progress = earlier != stored or bool(times)
-        return earlier
+        return _copied(earlier)
 
     def _read_progress(self, *, ended: bool) -> None:
         with self._reading:
@@ -281,8 +328,9 @@ class Workspace:
     def _save_curves(self, *, with_times: bool) -> None:
         with self._reading:
             curves, times = _copied(self._progress.curves), _copied(self._progress.times)
-            self._unsaved_progress = False
+            first_steps, self._unsaved_progress = dict(self._progress.first_steps), False
         try:
+            self._continuation.save(first_steps)
             save_curves(self._store, self.request.place, curves, times if with_times else None)
         except BaseException:
             self._unsaved_progress = True

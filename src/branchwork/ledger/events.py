@@ -160,8 +160,8 @@ class Recorded(Stored):
     """The curves by which steps are counted from now on, apart from those that earlier entries name."""
     paused: bool = False
     """Whether it was stopped, and its `resume` folder was kept for an experiment that continues it."""
-    resumed_at: float | None = None
-    """If it was given such a folder: the step after which it went on, which is 0 if it started over."""
+    steps_taken_over: float | None = None
+    """If it was given such a folder: the steps that this saved it, which are 0 if it started over."""
     tokens: int = 0
     cost: float = 0
     out_of_budget: bool = False

@@ -128,7 +128,9 @@ class Experiment:
     def row(self) -> dict[str, Any]:
         """Its line in `branchwork ledger --json`."""
         asked = self.proposal.model_dump(mode="json", exclude={"kind", "token", "repeat"})
-        found = self.result.model_dump(mode="json", exclude={"kind", "asked", "last_step", "step_curves"})
+        found = self.result.model_dump(
+            mode="json", exclude={"kind", "asked", "last_step", "step_curves", "paused", "steps_taken_over"}
+        )
         return asked | found | {"code": self.code, "runs": [run._asdict() for run in self.runs]}
 
 

@@ -47,6 +47,9 @@ from branchwork.ledger.stored_campaign import (
 from branchwork.ledger.trainings import Trainings
 from branchwork.ledger.versions import Versions
 
+_STARTS_OVER = 2
+"""One run may have been stopped before its first save, so this many must start over to show a habit."""
+
 
 class History:
     """Only `apply` changes it."""
@@ -85,8 +88,8 @@ class History:
         """For each stopped experiment that was taken up again, the id of the one that continues it."""
         self.paused: set[str] = set()
         """The stopped experiments whose `resume` folders are kept, and may still be used."""
-        self.can_resume = True
-        """False once a run that was given such a folder has started over, until the workload changes."""
+        self._went_on = Counter[bool]()
+        """Since the last change: how many runs have gone on from such a folder, and how many have not."""
         self.reruns: dict[str, Proposed] = {}
         """Each further run of an experiment: the repeats, and the reruns that only check a score."""
         self.repeats_in_flight: dict[str, float] = {}
@@ -166,6 +169,11 @@ class History:
         return self.campaign.search.inherit == "auto" and self.opened.inherits is None
 
     @property
+    def can_resume(self) -> bool:
+        """False if the workload writes to `resume`, but has always started over when it was given that."""
+        return self._went_on[True] > 0 or self._went_on[False] < _STARTS_OVER
+
+    @property
     def first(self) -> str:
         """The id of the first experiment, once there is one."""
         return next(iter(self.proposals))
@@ -242,11 +250,21 @@ class History:
 
     def continued_by(self, id: str) -> Iterator[Experiment]:
         """The stopped experiments whose training the run `id` goes on with, the latest first."""
-        yield from ()
+        stopped = self.proposal(id).continues
+        if stopped and self.steps_before(id):
+            yield self.experiments[stopped]
+            yield from self.continued_by(stopped)
 
     def steps_before(self, id: str) -> float:
-        """The steps of its training that the experiments which it continues have spent."""
-        return sum(each.result.steps for each in self.continued_by(id))
+        """The steps of its training that it has taken over. For a run in flight, those that it may."""
+        if result := self.result_of(id):
+            return result.steps_taken_over or 0
+        stopped = self.proposal(id).continues
+        return self.steps_so_far(stopped) if stopped and stopped in self.paused else 0
+
+    def steps_so_far(self, id: str) -> float:
+        """How far the training of a recorded experiment has come, with the steps that it took over."""
+        return self.experiments[id].result.steps + self.steps_before(id)
 
     def expected_count(self, version: str, adding: int | None = None) -> int:
         """How many scores a full validation has: one an item if any had that, or else the commonest number.
@@ -299,7 +317,7 @@ class History:
                 self.learned.after_a_change()
                 self._apply_what_is_learned()
                 self._after_change()
-                self.chosen, self.paused, self.can_resume = None, set(), True
+                self.chosen, self.paused, self._went_on = None, set(), Counter()
             case Proposed(rerun_of=str()):
                 self._propose_rerun(event, entry.clock)
             case Proposed():
@@ -520,8 +538,10 @@ class History:
         self.paused -= {proposal.continues}
         if result.paused and proposal.code == self.versions.code:
             self.paused.add(result.id)
-        if proposal.continues and result.resumed_at == 0:
-            self.paused, self.can_resume = set(), False
+        if result.steps_taken_over is not None and result.steps:
+            self._went_on[result.steps_taken_over > 0] += 1
+        if not self.can_resume:
+            self.paused = set()
 
     def _record_rerun(self, result: Recorded, clock: float) -> None:
         """A repeat becomes a run of its experiment, whose score may then gain or lose the lead."""

@@ -25,7 +25,7 @@ _LEDGER = {
     "source": pa.string(),
     "seconds": pa.float64(),
 }
-_WHERE_USED = {"rerun_of": pa.string(), "tokens": pa.int64(), "cost": pa.float64()}
+_WHERE_USED = {"rerun_of": pa.string(), "continues": pa.string(), "tokens": pa.int64(), "cost": pa.float64()}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 

@@ -135,6 +135,15 @@ def stop_text(stop: Stopped) -> str:
     )
 
 
+def continuation_text(history: History, id: str) -> str:
+    """Such as `continues e0003 after 9 steps`. Empty unless it takes up a stopped experiment."""
+    if (stopped := history.proposal(id).continues) is None:
+        return ""
+    if steps := history.steps_before(id):
+        return f"continues {stopped} after {number(steps)} step{'s' * (steps != 1)}"
+    return f"trains {stopped} again from the start"
+
+
 def score_text(score: Score, *, confirmed: bool) -> str:
     """Such as `0.81 [0.79, 0.83] on validation, the mean of 2 runs on fresh seeds`."""
     if not confirmed:
@@ -220,6 +229,8 @@ def narrate(history: History, event: Event) -> str | None:
             return f"{event.id} started   on a fresh seed, to {purpose} the winner"
         case Proposed(rerun_of=str()):
             return f"{event.id} started   as a {event.source}"
+        case Proposed(continues=str()):
+            return f"{event.id} started   and {continuation_text(history, event.id)}"
         case Proposed() if history.campaign.learns_space:  # which params it uses is not yet known
             return f"{event.id} started"
         case Proposed() if not history.inherits:
@@ -250,7 +261,7 @@ def narrate(history: History, event: Event) -> str | None:
                 params_text(history.proposals[event.id].params),
             )
             return "  ".join(filter(None, (*parts, breach or metrics, lead)))
-        case Freed():
+        case Freed(experiments=[_, *_]):
             which = ", ".join(event.experiments) if len(event.experiments) < 9 else len(event.experiments)
             return f"checkpoints pruned: {which}" + (
                 f"; {spell_bytes(event.size)} freed" if event.size else ""

@@ -4,6 +4,8 @@ Curves may count different things, such as batches and epochs. The first run tha
 curves count, and the ledger keeps their names, so that stopped and failed runs are counted by the same ones.
 """
 
+import math
+from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,8 +22,14 @@ class StepCount(NamedTuple):
     """The names of the curves that were counted, the main one first."""
 
 
-def count_steps(history: History, id: str, curves: Curves, score: float | None = None) -> StepCount:
-    """What the run `id` has spent by the `curves` of its training. `score` is given if it has succeeded."""
+def count_steps(
+    history: History, id: str, curves: Curves, score: float | None = None, taken_over: float | None = None
+) -> StepCount:
+    """What the run `id` has spent by the `curves` of its training.
+
+    `score` is given if it has succeeded. `taken_over` are the steps that it has from an experiment which it
+    continues, and by default those that it is expected to have.
+    """
     curves = {name: curve for name, curve in curves.items() if curve}
     known, named = history.trainings.step_curves, _named(history)
     names = [name for name in dict.fromkeys([*named, *curves]) if name in known and name in curves]
@@ -30,7 +38,19 @@ def count_steps(history: History, id: str, curves: Curves, score: float | None =
     if not names:
         return StepCount()
     steps = max(_own_steps(history, id, curves[name]) for name in names)
+    steps = max(steps - (history.steps_before(id) if taken_over is None else taken_over), 0)
     return StepCount(steps, max(_last(curves[name]) for name in names), tuple(names))
+
+
+def steps_taken_over(history: History, id: str, curves: Curves, first_steps: Mapping[str, float]) -> float:
+    """The steps of `curves` that lie before the `first_steps` which the run `id` has itself reported."""
+    counted = count_steps(history, id, curves).curves
+    own = [name for name in counted if name in first_steps] or counted
+    earlier = (
+        {step: value for step, value in curves[name].items() if step < first_steps.get(name, math.inf)}
+        for name in own
+    )
+    return min((_own_steps(history, id, curve) if curve else 0 for curve in earlier), default=0)
 
 
 def expects_curves(history: History) -> bool:

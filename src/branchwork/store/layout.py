@@ -131,6 +131,11 @@ class StageKeys:
         return f"{self.root}/resume"
 
     @property
+    def first_steps(self) -> str:
+        """Where its own part of each curve begins, if it goes on from a stopped experiment's `resume`."""
+        return f"{self.root}/first-steps.json"
+
+    @property
     def artifacts(self) -> str:
         return f"{self.root}/artifacts"
 

@@ -45,6 +45,10 @@ class StageResult(Stored):
     """The params that it has used, in a campaign that learns its space."""
     stopped: bool = False
     """Whether the driver asked it to end early."""
+    paused: bool = False
+    """Whether it was stopped, and its `resume` folder is kept in the store."""
+    first_steps: dict[str, float] | None = None
+    """If it was given such a folder: the first step that it has itself reported, of each curve."""
     seconds: float = 0
     """How long the workload ran, over all attempts."""
     cpus: float = 1

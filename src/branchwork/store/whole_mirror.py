@@ -32,10 +32,11 @@ class WholeMirror:
         # Format 2 lists a file before it is sent.
         self._tree = {p: e for p, e in tree.items() if e.kind != "file" or self._key(p, e) in self._keys}
         make_folders(self._tree, folder)
-        for path, entry in self._tree.items():
-            if entry.kind == "file":
-                store.download(self._key(path, entry), folder / path)
+        files = {path: entry for path, entry in self._tree.items() if entry.kind == "file"}
+        found = [store.download(self._key(path, entry), folder / path) for path, entry in files.items()]
         finish_folder(self._tree, folder)
+        self.was_complete = self._has_listing and self._tree == tree and all(found)
+        """Whether the store had a list of files, and each file in it."""
 
     @property
     def has_stored(self) -> bool:

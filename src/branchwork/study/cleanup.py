@@ -1,6 +1,7 @@
 """Freeing space: pruning the checkpoints that a campaign can no longer use."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 from heapq import nlargest
 from itertools import islice
@@ -13,6 +14,8 @@ from branchwork.search.planning import STRATEGIES
 from branchwork.search.repeats import FINALISTS
 from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints, Pruned
+from branchwork.store.layout import CampaignKeys
+from branchwork.store.paused import delete_paused, paused_bytes
 from branchwork.study.ranking import contenders
 from branchwork.study.study import Study
 from branchwork.study.winner import finalists
@@ -26,12 +29,11 @@ def prunable(history: History, best: int = 0) -> set[str]:
 
     The `best` highest scores are spared too. Nothing that is unrecorded is ever in the result.
     """
-    before_the_fresh_start = {f"e{n:04}" for n in range(1, history.discarded + 1)}
     needed = _possible_winners(history) | _possible_parents(history) | {e.id for e in history.top(best)}
     if history.opened.keep_baseline:
         needed |= set(islice(history.proposals, 1))
     needed |= {run for id in needed & history.experiments.keys() if (run := checkpoint_of(history, id))}
-    return (before_the_fresh_start | history.records.keys() | history.repeats.keys()) - needed
+    return (_discarded(history) | history.records.keys() | history.repeats.keys()) - needed
 
 
 def _possible_winners(history: History) -> set[str]:
@@ -74,10 +76,42 @@ def _possible_parents(history: History) -> set[str]:
 def prune_campaign(store: Store, history: History, *, best: int = 0, dry_run: bool = False) -> Pruned:
     """Needs no lease and no room, so it works while the campaign runs or waits for its full disk.
 
-    `best` spares that many of the highest scores.
+    `best` spares that many of the highest scores. Paused experiments lose their `resume` folders too.
     """
     checkpoints = Checkpoints(store, history.campaign.name)
-    return checkpoints.prune(prunable(history, best), format_1=history.first_format == 1, dry_run=dry_run)
+    pruned = checkpoints.prune(prunable(history, best), format_1=history.first_format == 1, dry_run=dry_run)
+    keys, in_use = (
+        CampaignKeys(history.campaign.name),
+        {history.proposals[id].continues for id in history.in_flight},
+    )
+    places = {id: keys.stage(id, "train") for id in _ever_paused(history) if id not in in_use}
+    sizes = {id: size for id, place in places.items() if (size := paused_bytes(store, place))}
+    for id in () if dry_run else sizes:
+        delete_paused(store, places[id])
+    return Pruned(tuple(sorted({*pruned.experiments, *sizes})), pruned.bytes + sum(sizes.values()))
+
+
+def drop_paused(study: Study, ids: Iterable[str]) -> None:
+    """Give up the `resume` folders of these stopped experiments. They can still be trained from the start.
+
+    An id that is not in `history.paused` is passed over. The driver deletes the files after its next record.
+    """
+    wanted = {*ids}
+
+    def entry(history: History) -> Freed | None:
+        paused = sorted(wanted & history.paused)
+        return Freed(experiments=(), paused=paused) if paused else None
+
+    study.write(entry)
+
+
+def _ever_paused(history: History) -> set[str]:
+    """With those from before a fresh start, of which nothing is known."""
+    return _discarded(history) | {id for id, each in history.experiments.items() if each.result.paused}
+
+
+def _discarded(history: History) -> set[str]:
+    return {f"e{n:04}" for n in range(1, history.discarded + 1)}
 
 
 def note_pruned(study: Study) -> bool:
@@ -111,10 +145,19 @@ class Keeper:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._done: set[str] = set()
+        self._deleted: set[str] = set()
+
+    def delete_dropped(self) -> None:
+        """Delete the `resume` folders of stopped experiments that the ledger no longer counts on."""
+        history, ledger = self._study.history, self._study.ledger
+        for id in _ever_paused(history) - history.paused - self._deleted:
+            delete_paused(ledger.store, ledger.keys.stage(id, "train"))
+            self._deleted.add(id)
 
     def prune(self) -> None:
         """Free what `keep` lets go by now, and enter that in the ledger."""
         history, keep = self._study.history, self._study.history.campaign.keep
+        self.delete_dropped()
         if keep == "all" or not (ids := prunable(history, 0 if keep == "needed" else keep) - self._done):
             return
         checkpoints = Checkpoints(self._study.ledger.store, history.campaign.name)

@@ -9,7 +9,7 @@ from branchwork.config.constraints import broken
 from branchwork.ledger.events import Baseline, Estimate, Recorded, Tested
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
-from branchwork.search.step_counts import count_steps
+from branchwork.search.step_counts import count_steps, steps_taken_over
 from branchwork.search.strategy import ScoresOf
 from branchwork.store.progress import Curves
 from branchwork.store.results import StageResult
@@ -34,7 +34,10 @@ def record_of(
     spent = result.model_dump(
         include={"seconds", "tokens", "cost", "out_of_budget", "metrics", "read_parents"}
     )
-    counted = count_steps(history, id, curves, verdict.score)
+    first_steps = result.first_steps
+    taken_over = None if first_steps is None else steps_taken_over(history, id, curves, first_steps)
+    counted = count_steps(history, id, curves, verdict.score, taken_over or 0)
+    spent |= {"steps_taken_over": taken_over, "paused": result.paused and id in history.stops}
     spent |= {"steps": counted.steps, "last_step": counted.last_step}
     if verdict.score is not None:
         spent["step_curves"] = [name for name in counted.curves if name not in history.trainings.step_curves]

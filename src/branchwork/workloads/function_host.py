@@ -14,7 +14,6 @@ import pickle
 import sys
 import threading
 import traceback
-from contextlib import suppress
 from pathlib import Path
 
 import cloudpickle  # noqa: F401 (every call needs it, so the fork server is to load it)
@@ -34,7 +33,6 @@ _TRACER = HostTracer()
 
 def _call(folder: Path, request_file: Path) -> None:
     """Beside the request it leaves `result.json`, and `imports.json` for the fork server."""
-    reporting.wait_for_decisions(request_file.parent)
     request = TrainRequest.model_validate_json(request_file.read_bytes())
     with (folder / "function").open("rb") as stream:
         path, package, code, spans = pickle.load(stream)
@@ -46,7 +44,7 @@ def _call(folder: Path, request_file: Path) -> None:
         arrays = [mapped[len(mapped) - before_end :][:size] for before_end, size in spans]
         function = pickle.load(stream, buffers=arrays)
     imports.params_given()
-    with suppress(reporting.StoppedEarly):
+    with reporting.stoppable(request_file.parent):
         write_answer(function(request), request_file.with_name("result.json"))
     imports.write(request_file.with_name("imports.json"), map(marshal.loads, code))
 

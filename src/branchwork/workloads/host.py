@@ -4,7 +4,6 @@ python -m branchwork.workloads.host WORKLOAD.json scored|unscored propose|train|
 """
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from branchwork.config.campaign import WorkloadSpec
@@ -35,8 +34,7 @@ def serve(spec: Path, method: str, request_file: Path, *, scored: bool) -> None:
     )
     workload = build_workload(named, Path.cwd())
     imports.params_given()
-    reporting.wait_for_decisions(request_file.parent)
-    with suppress(reporting.StoppedEarly):
+    with reporting.stoppable(request_file.parent):
         answer = getattr(workload, method)(_REQUESTS[method].model_validate_json(request_file.read_bytes()))
         if scored or isinstance(answer, Outcome):
             write_answer(answer, request_file.with_name("result.json"))

@@ -9,8 +9,8 @@ import os
 import select
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import SupportsFloat
@@ -19,6 +19,8 @@ QUESTIONS_PIPE, ANSWERS_PIPE = "questions.pipe", "answers.pipe"
 WILL_ASK, ASK = b"w", b"?"
 """The first comes before the first point, so that the worker lets this process end by itself."""
 GO_ON, STOP = b"g", b"s"
+CLEANED_UP_FILE = "cleaned-up"
+"""Beside the request: the workload was stopped at a report, and has left no thread that may be saving."""
 _LONGEST_WAIT_SECONDS = 30.0
 
 
@@ -85,10 +87,16 @@ def _unless_stopped(
 _opened: list[_Pipes] = []
 
 
-def wait_for_decisions(root: Path) -> None:
-    """Make this process's reports wait, if the worker of the scratch folder `root` answers them."""
+@contextmanager
+def stoppable(root: Path) -> Iterator[None]:
+    """A report may end this block, if the worker of the scratch folder `root` answers reports."""
     with suppress(OSError):
         _opened[:] = [_Pipes(root)]
+    try:
+        yield
+    except StoppedEarly:
+        if all(each.daemon or each is threading.main_thread() for each in threading.enumerate()):
+            (root / CLEANED_UP_FILE).touch()
 
 
 def report_point(progress: Path, point: Mapping[str, SupportsFloat], *, waits: bool = True) -> None:

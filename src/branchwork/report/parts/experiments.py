@@ -13,7 +13,7 @@ from branchwork.ledger.runs import spans_a_change
 from branchwork.report.curves import in_order_of_interest
 from branchwork.report.markers import handicap
 from branchwork.report.parts.answer import verdict_on
-from branchwork.report.wording import interval, number, stop_text, value_text
+from branchwork.report.wording import continuation_text, interval, number, stop_text, value_text
 
 _MOST_METRICS = 8
 
@@ -94,7 +94,17 @@ def table_of(history: History, columns: list[Column], markers: Iterable[Marker])
 
 
 def note_on(history: History, id: str) -> str:
-    """A sentence on why an experiment was stopped or cannot win, or else nothing."""
+    """Sentences on what an experiment continues, and why it was stopped or cannot win, or else nothing."""
+    origin, successor = continuation_text(history, id), history.continued.get(id)
+    sentences = (
+        origin and f"It {origin}.",
+        _outcome_note(history, id),
+        successor and f"It was taken up again as {successor}.",
+    )
+    return " ".join(filter(None, sentences))
+
+
+def _outcome_note(history: History, id: str) -> str:
     if id in history.given_up:
         return "It was given up."
     recorded = history.records.get(id)
