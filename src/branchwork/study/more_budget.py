@@ -77,7 +77,9 @@ def judge_settings(merits: Sequence[float], spent: Sequence[float], noise: float
         return MoreBudget(helps=True, reason="the best score stands out among the few so far")
     if is_rising:
         return MoreBudget(helps=None, reason="the best score improved late, but others come near it")
-    return MoreBudget(helps=None, reason="the second half gained little, but few scores come near the best")
+    if near <= FEW_NEAR:
+        return MoreBudget(helps=None, reason="the best score stands out, but it came early")
+    return MoreBudget(helps=None, reason="the second half gained little, but too few good scores confirm it")
 
 
 def judge_training(merits: Sequence[float], spent: Sequence[float], noise: float) -> MoreBudget:
