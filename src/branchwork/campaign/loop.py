@@ -67,8 +67,9 @@ def search(driver: Driver, runner: StageRunner) -> None:
             runner.record(running.record_ended)
             driver.study.advisor.observe(history)
             keeper.prune()
-            if driver.say and (left := countdown.due(driver.clock.seconds)):
-                driver.say(f"Time left: {left}.")
+            with driver.study.lock:  # a worker's thread may enter a stop
+                if driver.say and (left := countdown.due(driver.clock.seconds)):
+                    driver.say(f"Time left: {left}.")
         elif len(running) < slots and (id := next(interrupted, None)):
             running.resume(id)
         elif len(running) < slots and running.may_grow and (id := _propose(driver)):
@@ -261,7 +262,9 @@ class InFlight:
         for request in running:
             if driver.watcher:
                 with suppress(StoreError):
-                    driver.watcher(request.experiment, driver.live.curves(request.place))
+                    curves = driver.live.curves(request.place)
+                    with driver.study.lock:  # the watcher may read the history
+                        driver.watcher(request.experiment, curves)
             is_polled = request.stage == "train" and not driver.live.asks_for_itself(request.place)
             if is_polled and self._should_stop(request.experiment):
                 self._runner.stop(request)
