@@ -99,11 +99,18 @@ def time_left(
     ages = [clock - start for start in history.in_flight.values()]
     busy = [_rest(pace.durations, age) for age in ages]
     # Short runs end first, so those still in flight count toward the mean too.
-    duration = fmean([*pace.durations, *map(sum, zip(ages, busy, strict=True))])
+    in_flight = [age + rest for age, rest in zip(ages, busy, strict=True)]
+    duration = fmean([*pace.durations, *in_flight])
     busy += [max(pace.whole - (clock - start), 0) for start in history.repeats_in_flight.values()]
-    counted, affordable = (
-        _searching(history, count, busy, slots, duration, pace) for count in _to_start(history, clock, pace)
-    )
+    # The runs that confirm the winner come on top of a count of experiments, but out of any other limit.
+    count, affordable = 0.0, math.inf
+    if has_room(history, campaign.budget, clock) or waits_for_steps(history):
+        count = min(campaign.budget.experiments or math.inf, _listed_points(campaign))
+        count = max(count - history.usage.experiments, 0)
+        work = _work_left(history, pace) - sum(in_flight) - pace.whole * len(history.repeats_in_flight)
+        if work < math.inf:
+            affordable = _last_end(round(max(work, 0) / (duration or 1)), busy, slots, duration, pace.pause)
+    counted = _searching(history, count, busy, slots, duration, pace)
     confirming = _confirming(history, clock, slots, pace)
     if min(counted, affordable) > allowed:  # none starts after the limit, and those in flight go on
         overrun = duration * slots / (slots + 1) if allowed and not confirming[1] else 0
@@ -134,25 +141,18 @@ def _rest(durations: Iterable[float], age: float) -> float:
     return fmean([each - age for each in durations if each >= age] or [0])
 
 
-def _to_start(history: History, clock: float, pace: Pace) -> tuple[float, float]:
-    """How many more experiments their count allows, and how many the steps, tokens and cost would pay for.
-
-    The runs that confirm the winner come on top of the first, but out of the second.
-    """
-    campaign, usage, budget = history.campaign, history.usage, history.campaign.budget
-    if not (has_room(history, budget, clock) or waits_for_steps(history)):
-        return 0, math.inf
-    counted = min(budget.experiments or math.inf, _listed_points(campaign)) - usage.experiments
+def _work_left(history: History, pace: Pace) -> float:
+    """The seconds of runs that the steps, tokens and cost still pay for, those in flight included."""
+    usage, budget = history.usage, history.campaign.budget
     amounts = (
         (budget.steps, usage.steps, pace.steps),
         (budget.tokens, usage.tokens, pace.tokens),
         (budget.cost, usage.cost, pace.cost),
     )
-    runs = [
-        (limit - used) / each - len(history.unfinished) for limit, used, each in amounts if limit and each
-    ]
-    affordable = math.ceil(min(runs) / (1 + (campaign.repeats - 1) * pace.scored)) if runs else math.inf
-    return max(counted, 0), max(affordable, 0)
+    usual = fmean(pace.durations)
+    return min(
+        ((limit - used) / each * usual for limit, used, each in amounts if limit and each), default=math.inf
+    )
 
 
 def _listed_points(campaign: Campaign) -> float:
