@@ -174,7 +174,7 @@ def test_a_benchmark_names_the_extra_that_its_worker_lacks(folder_store, monkeyp
 def test_a_nightly_campaign_on_new_data_learns_from_its_predecessor(folder_store, tmp_path, monkeypatch):
     monkeypatch.setenv("TRAVEL_TOKEN", TOKEN)
     file = write_campaign(tmp_path / "code", "trip", agent="auto")
-    for count in (40, 41):
+    for count in (40, 60):
         file.with_name("items.jsonl").write_text("".join(f'{{"id": {id}}}\n' for id in range(count)))
         run = Run(deployed.nightly, folder_store, file=str(file), experiments=1)
         assert run.state.is_completed()

@@ -64,7 +64,7 @@ def open_study(
     client = StudyClient(ledger, folder, advisor)
     written = opened and client._study.write(lambda history: _opening(name, keys, reader, history))
     if progress and written and written.earlier:
-        progress(f"{name}: learning from {earlier_text(ledger.history.earlier.values(), client.campaign)}")
+        progress(f"{name}: learning from {earlier_text(ledger.history)}")
     return client
 
 

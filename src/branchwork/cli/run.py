@@ -93,7 +93,7 @@ def _show_plan(setup: "Setup") -> None:
                 format=FORMAT, number=1, time=datetime.now(UTC), clock=history.clock, driver=0, event=opened
             )
         )
-    earlier = earlier_text(history.earlier.values(), campaign)
+    earlier = earlier_text(history)
     plan = {
         "Campaign": f"{campaign.name}, in {setup.store.url}",
         "Workload": f"{campaign.workload.kind}, to {campaign.goal}",

@@ -1,12 +1,11 @@
 """Numbers, params and ledger entries in words, the same in the terminal, the logs and the report."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from branchwork.config.campaign import Budget, Campaign, Search, Stop
+from branchwork.config.campaign import Budget, Search, Stop
 from branchwork.config.space import Params
-from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.events import (
     Changed,
     Chosen,
@@ -90,10 +89,11 @@ def counts_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {split}" for split, count in counts.items())
 
 
-def earlier_text(earlier: Collection[EarlierResults], campaign: Campaign) -> str:
-    """Such as `small (30 experiments) and tiny (12 experiments), sharing lr, width`."""
+def earlier_text(history: History) -> str:
+    """What it learns from, such as `small (30 experiments) and tiny (12 experiments), sharing lr, width`."""
+    campaign = history.campaign
     by_shared: dict[tuple[str, ...], list[str]] = {}
-    for each in earlier:
+    for each in history.earlier.values():
         shared = tuple(each.shared_with(campaign.space) if campaign.space else each.space)
         by_shared.setdefault(shared, []).append(f"{each.name} ({experiments_text(each.experiments)})")
     verb = "sharing" if campaign.space else "with the parameters"  # a learned space is empty at first
@@ -101,8 +101,8 @@ def earlier_text(earlier: Collection[EarlierResults], campaign: Campaign) -> str
         f"{' and '.join(names)}, {verb} {', '.join(shared) or 'no parameter'}"
         for shared, names in by_shared.items()
     ]
-    if seen := len({position for each in earlier for position in each.seen_test_items}):
-        parts.append(f"the final test leaves out {seen:,} item{'s' * (seen > 1)} used for validation there")
+    if parts and (seen := len(history.seen_test_items)):
+        parts.append(f"the final test leaves out {seen:,} item{'s' * (seen > 1)} used in earlier validation")
     return "; ".join(parts)
 
 
@@ -220,7 +220,7 @@ def narrate(history: History, event: Event) -> str | None:
             doing = resuming if history.proposals else verb
             data = f", on {counts_text(event.counts)} items" if event.counts else ""
             budget = f"{budget_text(campaign.budget)}{data}{extra_runs_text(history)}"
-            earlier = earlier_text(history.earlier.values(), campaign)
+            earlier = earlier_text(history)
             learning = f"\nlearning from {earlier}" if earlier else ""
             return f"{campaign.name}: {doing}, with a budget of {budget}{learning}"
         case Changed():
