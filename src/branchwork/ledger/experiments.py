@@ -13,6 +13,8 @@ from branchwork.ledger.events import Proposed, Purpose, Recorded
 
 RESTART_AFTER = 5
 """Failures in a row after which a trace starts again with no parent."""
+NOT_IN_A_ROW = {"kind", "asked", "last_step", "step_curves", "paused", "steps_taken_over"}
+"""The fields of a record that `branchwork ledger --json` leaves out."""
 _RECENT = 4
 _ROUNDING = 1e-12
 _SAME_SCORES = 2
@@ -128,9 +130,7 @@ class Experiment:
     def row(self) -> dict[str, Any]:
         """Its line in `branchwork ledger --json`."""
         asked = self.proposal.model_dump(mode="json", exclude={"kind", "token", "repeat"})
-        found = self.result.model_dump(
-            mode="json", exclude={"kind", "asked", "last_step", "step_curves", "paused", "steps_taken_over"}
-        )
+        found = self.result.model_dump(mode="json", exclude=NOT_IN_A_ROW)
         return asked | found | {"code": self.code, "runs": [run._asdict() for run in self.runs]}
 
 

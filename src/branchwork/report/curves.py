@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from branchwork.ledger.events import Recorded
+from branchwork.ledger.experiments import NOT_IN_A_ROW
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import files_of
 from branchwork.store import Store
@@ -41,7 +42,7 @@ def ledger_rows(store: Store, history: History, *, running: bool = False) -> Ite
             row = recorded.row()
         else:
             proposal = history.proposal(id).model_dump(mode="json", exclude={"kind", "token", "repeat"})
-            blank = Recorded(id=id, status="failed").model_dump(mode="json", exclude={"kind", "asked"})
+            blank = Recorded(id=id, status="failed").model_dump(mode="json", exclude=NOT_IN_A_ROW)
             row = blank | proposal | {"status": "running", "metrics": latest_values(curves), "runs": []}
         yield row | {"curves": {name: list(curve.items()) for name, curve in curves.items()}}
 
