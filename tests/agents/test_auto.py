@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from branchwork.agents import Auto, Context, Pending, Random, Sobol, auto
+from branchwork.agents.gp import scores
 from branchwork.agents.registry import OBSERVERS, PROPOSERS
 
 LINE = {"x": {"low": 0, "high": 1}}
@@ -44,8 +45,8 @@ def test_a_new_agent_with_the_same_history_proposes_the_same_point_between_fits_
 
 
 def test_a_long_history_is_fitted_only_when_that_is_due(monkeypatch):
-    fits, fit = [], auto.fit_by_rprop
-    monkeypatch.setattr(auto, "fit_by_rprop", lambda *data: fits.append(len(data[1])) or fit(*data))
+    fits, fit = [], scores.fit_by_rprop
+    monkeypatch.setattr(scores, "fit_by_rprop", lambda *data: fits.append(len(data[1])) or fit(*data))
     agent = Auto(MIXED, goal="minimize")
     for x in Random(MIXED).ask(FULL + 10 * auto.REFIT_EVERY)[1]:
         agent.tell(x, loss(x))

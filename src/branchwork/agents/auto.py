@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from branchwork.agents.earlier import Earlier
 from branchwork.agents.goals import Shortlist
 from branchwork.agents.gp.agent import GP
 from branchwork.agents.gp.encoding import Encoding
-from branchwork.agents.gp.normal import expected_excess
-from branchwork.agents.gp.process import GaussianProcess, Hyperparameters, fit_by_rprop
+from branchwork.agents.gp.process import Hyperparameters
+from branchwork.agents.gp.scores import ScoreModel
 from branchwork.agents.gp.threads import one_blas_thread
 from branchwork.agents.protocol import NO_CONTEXT, Context, Document, Observation
 from branchwork.agents.sampling import DRAWS, Sobol
-from branchwork.agents.scaling import Array, bounded, with_log_tail
+from branchwork.agents.scaling import Array, above_worst
+from branchwork.agents.transfer import EarlierModels
 from branchwork.config.campaign import Count, Goal
 from branchwork.config.constraints import Constraint
 from branchwork.config.space import Choice, Params, Space, active
@@ -30,6 +31,8 @@ BEST, NEWEST = 40, 60
 """The model knows this many of the newest observations, and this many of the best before them."""
 REFIT_EVERY = 32
 """Beyond `BEST + NEWEST` observations, the hyperparameters are fitted again only after this many more."""
+OPENING = 5
+"""With earlier campaigns that the scores agree with, the model takes over after this many roots."""
 
 
 class Auto(Sobol):
@@ -37,6 +40,7 @@ class Auto(Sobol):
 
     Roots are Sobol points. Where nothing inherits, those after the warm-up have the greatest expected
     improvement under a Gaussian process. With constraints or objectives, `gp` chooses the roots.
+    Earlier campaigns, if it learns from any, supply most of the first roots and are part of that process.
     """
 
     @checked_arguments
@@ -65,7 +69,7 @@ class Auto(Sobol):
         self._fit: Hyperparameters | None = None
         self._encoded: dict[int, tuple[Observation, Array]] = {}
         """Positions by the `id` of their observation, which is held so that its `id` is not used again."""
-        self._earlier: list[Earlier] = []
+        self._earlier: EarlierModels | None = None
         self._gp = None
         if constraints or objectives:
             self._gp = GP(space, seed=seed, goal=goal, constraints=constraints, objectives=objectives)
@@ -77,7 +81,18 @@ class Auto(Sobol):
 
     def learn_from(self, earlier: Sequence[Earlier]) -> None:
         """Let the results of `earlier` campaigns guide the proposals. Call it before the first `ask`."""
-        self._earlier = list(earlier)
+        with one_blas_thread():
+            self._earlier, self._fit = EarlierModels(self._encoding, earlier), None
+
+    def report(self) -> Document:
+        """Adds the `weight` of each earlier campaign. It is near or below 0 for one that has proved wrong."""
+        if self._earlier is None:
+            return super().report()
+        told, coefficients = self._roots.observations(), None
+        if self._earlier and _scores_differ(told):
+            with one_blas_thread():
+                coefficients = self._model(told, self._scheduled_fit()).coefficients
+        return {**super().report(), "weight": self._earlier.weights(coefficients)}
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
         """Take one observation, as `Sampler.tell` does. A later child names its parent by `context.id`."""
@@ -100,16 +115,56 @@ class Auto(Sobol):
     def _propose(self, context: Context) -> tuple[Params, Document]:
         if context.parent and (inherited := self._params.get(context.parent.id)) is not None:
             return self._untried(islice(self._near(inherited, context), DRAWS), context), {"modelled": False}
+        told = self._roots.observations()
+        if self._earlier:
+            with one_blas_thread():
+                if (opening := self._opening(self._earlier, told, context)) is not None:
+                    return opening
         if self._gp:
             pending = tuple(each for each in self._pending if each.parent is None)
             documents, points = self._gp.ask(1, Context(fixed=context.fixed, pending=pending))
             return self._untried(points, context), {"modelled": documents[0]["acquisition"] is not None}
-        told = self._roots.observations()
-        is_early = context.inherits or self._number < self._warmup
+        is_early = context.inherits or (self._number < self._warmup and not self._earlier)
         if is_early or not self._space or not _scores_differ(told):
             return super()._propose(context)[0], {"modelled": False}
         with one_blas_thread():
             return self._untried(self._most_promising(told, context), context), {"modelled": True}
+
+    def _opening(
+        self, earlier: EarlierModels, told: list[Observation], context: Context
+    ) -> tuple[Params, Document] | None:
+        """The next root while no model of this campaign's own scores chooses them, and None after that.
+
+        Two in three are the best points of the earlier campaigns. The third is a Sobol point, which shows
+        whether those are good here. If they are not, the usual warm-up is completed, and every other point
+        of it is where the earlier campaigns expect the worst.
+        """
+        in_flight = [each.x for each in self._pending if each.parent is None]
+        number, can_model = self._root_count + len(in_flight), _scores_differ(told)
+        is_due = can_model and not context.inherits
+        if is_due and number >= max(OPENING, self._warmup):
+            return None
+        known = self._positions(told)
+        is_misled = (
+            can_model and len(told) > 2 and earlier.disagree_with(known, _targets(told, self._goals.sign))
+        )
+        if is_due and number >= (self._warmup if is_misled else OPENING):
+            return None
+        sobol = super()._propose(context)[0]
+        if is_misled and is_due and number % 2:
+
+            def rate(positions: Array) -> Array:
+                return np.asarray(-earlier.predictions(positions).sum(axis=0))
+
+            preferred = self._ranked(rate, known, rate(known), context)
+        elif is_misled or number % 3 == 2:
+            return sobol, {"modelled": False}
+        else:
+            generator = np.random.default_rng(derive_seed(self._seed, "portfolio", self._number))
+            tried = np.concatenate([known, self._encoding.positions(in_flight)])
+            preferred = earlier.portfolio(tried, context.fixed, generator)
+        x = self._untried(chain(preferred, [sobol]), context)
+        return x, {"modelled": x is not sobol}
 
     def _near(self, x: Params, context: Context) -> Iterator[Params]:
         """First `x`, moved into the space if it lies outside; then `x` with about half its values changed."""
@@ -130,18 +185,15 @@ class Auto(Sobol):
 
     def _most_promising(self, told: list[Observation], context: Context) -> Iterator[Params]:
         """Candidates, by falling expected improvement."""
-        encoding, fit = self._encoding, self._scheduled_fit()
-        known, targets = self._positions(told), _targets(told, self._goals.sign)
-        features = encoding.features(known, [None])
-        process = GaussianProcess(features, targets, fit or fit_by_rprop(features, targets))
+        model = self._model(told, self._scheduled_fit())
         if self._pending:
-            in_flight = encoding.positions([each.x for each in self._pending])
-            process = process.believing(encoding.features(in_flight, [None]))
+            model.believe(self._encoding.positions([each.x for each in self._pending]))
+        known, targets = self._positions(told), _targets(told, self._goals.sign)
+        return self._ranked(model.expected_improvement, known, targets, context)
 
-        def rate(positions: Array) -> Array:
-            return _expected_improvement(process, encoding.features(positions, [None]))
-
-        return self._ranked(rate, known, targets, context)
+    def _model(self, told: list[Observation], fit: Hyperparameters | None) -> ScoreModel:
+        targets = _targets(told, self._goals.sign)
+        return ScoreModel(self._encoding, self._earlier, self._positions(told), targets, fit)
 
     def _ranked(self, rate: Rating, known: Array, merits: Array, context: Context) -> Iterator[Params]:
         """Candidates, by falling rating. The search starts anywhere, and near the best `known` positions."""
@@ -152,8 +204,7 @@ class Auto(Sobol):
     def _scheduled_fit(self) -> Hyperparameters | None:
         """The fit that was last due. None if none has been, or if its scores were all the same."""
         if self._fit is None and _scores_differ(self._fit_to):
-            features = self._encoding.features(self._positions(self._fit_to), [None])
-            self._fit = fit_by_rprop(features, _targets(self._fit_to, self._goals.sign))
+            self._fit = self._model(self._fit_to, None).fit
         return self._fit
 
     def _positions(self, told: list[Observation]) -> Array:
@@ -161,13 +212,8 @@ class Auto(Sobol):
         self._encoded = {
             id(o): self._encoded.get(id(o)) or (o, self._encoding.positions([o.x])[0]) for o in told
         }
-        return np.array([position for _, position in self._encoded.values()])
-
-
-def _expected_improvement(process: GaussianProcess, features: Array) -> Array:
-    """The expected gain over the best mean at a known point."""
-    mean, deviation = process.predict(features)
-    return deviation * expected_excess((mean - process.fitted.max()) / deviation)
+        rows = [position for _, position in self._encoded.values()]
+        return np.array(rows).reshape(len(rows), len(self._space))
 
 
 def _scores_differ(told: list[Observation]) -> bool:
@@ -175,12 +221,5 @@ def _scores_differ(told: list[Observation]) -> bool:
 
 
 def _targets(told: list[Observation], sign: float) -> Array:
-    """The scores, scaled for the model. A failure counts as the worst score.
-
-    The worst becomes 0, which is what the model expects far from all points. That keeps it off the edges.
-    """
-    scored = np.array([o.y is not None for o in told])
-    values = with_log_tail(bounded([o.gain(sign) for o in told])[scored])
-    targets = np.full(len(told), values.min())
-    targets[scored] = values
-    return np.asarray(targets - values.min())
+    """The scores, scaled for the model."""
+    return above_worst(np.array([o.gain(sign) for o in told]))

@@ -28,6 +28,18 @@ def with_log_tail(values: Array) -> Array:
     return _standardised(np.maximum(values, np.quantile(values, 0.25, method="higher") - 4))
 
 
+def above_worst(merits: Array) -> Array:
+    """As `with_log_tail`, but the worst becomes 0, which is what a model expects far from all points.
+
+    That keeps its search off the edges. A failure has the merit -inf, and counts as the worst score.
+    """
+    scored = merits > -np.inf
+    values = with_log_tail(bounded(merits[scored]))
+    targets = np.zeros(len(merits))
+    targets[scored] = values - values.min() if values.any() else float(not scored.all())
+    return targets
+
+
 def with_cut_tail(values: Array) -> Array:
     """Standardise linearly, as a hypervolume needs, after clipping the values far below the rest."""
     quartile = np.quantile(values, 0.25, method="higher")

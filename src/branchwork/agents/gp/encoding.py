@@ -74,7 +74,7 @@ class Encoding:
 
     def features(self, positions: Array, parents: Sequence[Parent | None]) -> Array:
         """A row for each position. `parents` has one for each position, or one for them all."""
-        used, is_choice = self._active(positions), self._is_choice
+        used, is_choice = self.active(positions), self._is_choice
         features = np.zeros((len(positions), len(self.owners)))
         features[:, self._first_columns] = np.where(used, positions, MIDDLE) * ~is_choice
         if len(self._sizes):
@@ -95,7 +95,7 @@ class Encoding:
                 seen.add(key)
                 yield position
 
-    def _active(self, positions: Array) -> NDArray[np.bool_]:
+    def active(self, positions: Array) -> NDArray[np.bool_]:
         """Whether each parameter is active at each position."""
         used = np.ones(positions.shape, dtype=bool)
         for number, other, wanted in self._conditions:

@@ -25,7 +25,8 @@ class Hyperparameters(NamedTuple):
     """All that a Gaussian process has beside its data."""
 
     lengthscales: Array
-    """One for each column of the features."""
+    """One for each column of the features. Any further columns are linear terms (section 2.7), whose
+    coefficients have a standard normal prior."""
     signal: float
     """The variance of the function."""
     noise: float
@@ -43,22 +44,36 @@ class GaussianProcess:
         self._features, self._targets = features, targets
         self._scaled = _scaled(features, hyperparameters)
         covariance = _matern(_distances(self._scaled, self._scaled), hyperparameters.signal)
+        self._linear = _linear(features, hyperparameters)
+        if self._linear.size:
+            covariance += self._linear @ self._linear.T
         self._whitener = _inverse_factor(covariance, hyperparameters.noise)
         self._weights = self._whitener.T @ (self._whitener @ (targets - hyperparameters.mean))
         self.fitted: Array = hyperparameters.mean + covariance @ self._weights
         """The mean at each observation."""
+        self.coefficients: Array = self._weights @ self._linear
+        """The posterior mean of each linear term's coefficient."""
 
     def predict(self, features: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of the function, without noise, at each row of `features`."""
         _, signal, _, mean = self.hyperparameters
-        scaled = _scaled(features, self.hyperparameters)
+        scaled, linear = _scaled(features, self.hyperparameters), _linear(features, self.hyperparameters)
         shifts, explained = np.empty(len(features)), np.empty(len(features))
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             between = _matern(_distances(scaled[rows], self._scaled), signal)
+            if linear.size:
+                between += linear[rows] @ self._linear.T
             whitened = between @ self._whitener.T
             shifts[rows], explained[rows] = between @ self._weights, np.einsum("ij,ij->i", whitened, whitened)
-        return mean + shifts, np.sqrt(np.maximum(signal - explained, 1e-12))
+        return mean + shifts, np.sqrt(np.maximum(signal + (linear**2).sum(axis=1) - explained, 1e-12))
+
+    def mean(self, features: Array) -> Array:
+        """The mean of `predict` alone, which costs less."""
+        _, signal, _, mean = self.hyperparameters
+        between = _matern(_distances(_scaled(features, self.hyperparameters), self._scaled), signal)
+        trend = _linear(features, self.hyperparameters) @ self.coefficients
+        return np.asarray(mean + between @ self._weights + trend)
 
     def left_out(self) -> tuple[Array, Array]:
         """The mean and the variance of each observation, given all the others (equation 5.12)."""
@@ -88,7 +103,8 @@ def log_likelihood(features: Array, targets: Array, hyperparameters: Hyperparame
     decay = signal * np.exp(-r)
     slope = decay * (1 + r)
     covariance = slope + decay * r**2 / 3
-    whitener = _inverse_factor(covariance, noise)
+    linear = _linear(features, hyperparameters)
+    whitener = _inverse_factor(covariance + linear @ linear.T if linear.size else covariance, noise)
     whitened = whitener @ (targets - mean)
     weights = whitener.T @ whitened
     value = np.log(whitener.diagonal()).sum() - (whitened @ whitened + len(targets) * math.log(math.tau)) / 2
@@ -101,12 +117,13 @@ def log_likelihood(features: Array, targets: Array, hyperparameters: Hyperparame
     return float(value), np.concatenate([by_lengths, rest])
 
 
-def fit_by_rprop(features: Array, targets: Array) -> Hyperparameters:
+def fit_by_rprop(features: Array, targets: Array, linear: int = 0) -> Hyperparameters:
     """The most probable hyperparameters with a mean of 0, by Rprop (Riedmiller and Braun 1993).
 
-    The logs of the hyperparameters have normal priors, and start at their modes.
+    The logs of the hyperparameters have normal priors, and start at their modes. The last `linear` columns
+    of the features are linear terms.
     """
-    columns = features.shape[1]
+    columns = features.shape[1] - linear
     modes = np.log([*[_usual_length(columns)] * columns, 1.0, 0.01])
     variances = np.array([*[1.0] * columns, 2.0, 9.0])
     logs, steps, before = modes, np.full(columns + 2, 0.4), np.zeros(columns + 2)
@@ -160,7 +177,12 @@ def _unpacked(values: Array, mean: float = 0.0) -> Hyperparameters:
 
 def _scaled(features: Array, hyperparameters: Hyperparameters) -> Array:
     """The features in units in which a distance is the argument of `_matern`."""
-    return features * (math.sqrt(5) / hyperparameters.lengthscales)
+    lengthscales = hyperparameters.lengthscales
+    return features[:, : len(lengthscales)] * (math.sqrt(5) / lengthscales)
+
+
+def _linear(features: Array, hyperparameters: Hyperparameters) -> Array:
+    return features[:, len(hyperparameters.lengthscales) :]
 
 
 def _distances(ours: Array, theirs: Array) -> Array:
