@@ -72,20 +72,23 @@ def test_the_scale_of_the_earlier_scores_and_the_goal_make_no_difference():
 
 
 def test_the_weight_of_a_campaign_falls_as_it_proves_wrong():
-    other = campaign("other", lambda x: math.sin(9 * x["dropout"]), seed=2)
+    other = campaign("other", lambda x: x["lr"], seed=2)
     agent = Recorder(learner(campaign("same"), other), SPACE)
     before = agent.report()["weight"]
-    run(agent, 12)
+    run(agent, 4)
     after = agent.report()["weight"]
     assert before["same"] == before["other"] > 0
     assert after["same"] > before["same"] > 2 * abs(after["other"])
+    agreement = agent.report()["agreement"]
+    assert agreement["same"] > 0.9 > 0.5 > agreement["other"]
 
 
 def test_a_campaign_with_reversed_scores_gets_a_negative_weight_and_is_followed_in_reverse():
     agent = learner(campaign(merit=lambda x: -score(x)))
     first, _, _, fourth, *_ = map(score, run(agent, 10))
     assert first < -2 < -0.4 < fourth
-    assert agent.report()["weight"]["before"] < -0.5
+    assert agent.report()["weight"]["before"] < 0
+    assert agent.report()["agreement"]["before"] < -0.7
 
 
 @pytest.mark.parametrize(
@@ -143,6 +146,7 @@ def test_a_campaign_that_says_nothing_changes_nothing(earlier):
     agent = learner(earlier)
     assert run(agent, 8) == run(Auto(SPACE), 8)
     assert agent.report()["weight"] == {"before": 0}
+    assert agent.report()["agreement"] == {"before": None}
 
 
 def test_an_empty_space_learns_nothing():

@@ -85,14 +85,20 @@ class Auto(Sobol):
             self._earlier, self._fit = EarlierModels(self._encoding, earlier), None
 
     def report(self) -> Document:
-        """Adds the `weight` of each earlier campaign. It is near or below 0 for one that has proved wrong."""
-        if self._earlier is None:
+        """Adds two numbers for each earlier campaign.
+
+        Its `agreement` is the correlation of its predictions with the scores here. Its `weight` is the factor
+        on its predictions in the model, which falls if it proves wrong, and as nearby scores take its place.
+        """
+        if (earlier := self._earlier) is None:
             return super().report()
-        told, coefficients = self._roots.observations(), None
-        if self._earlier and _scores_differ(told):
+        told, coefficients, agreements = self._roots.observations(), None, {}
+        if earlier and _scores_differ(told):
             with one_blas_thread():
                 coefficients = self._model(told, self._scheduled_fit()).coefficients
-        return {**super().report(), "weight": self._earlier.weights(coefficients)}
+                agreements = earlier.agreements(self._positions(told), _targets(told, self._goals.sign))
+        weights = earlier.weights(coefficients)
+        return {**super().report(), "weight": weights, "agreement": dict.fromkeys(weights) | agreements}
 
     def tell(self, x: Params, y: float | None, context: Context = NO_CONTEXT) -> Document:
         """Take one observation, as `Sampler.tell` does. A later child names its parent by `context.id`."""

@@ -57,6 +57,11 @@ class EarlierModels:
         """Whether the campaigns' mean prediction falls as the `targets` at these positions rise."""
         return bool((targets - targets.mean()) @ self.predictions(positions).mean(axis=0) < 0)
 
+    def agreements(self, positions: Array, targets: Array) -> dict[str, float]:
+        """By name, the correlation of each campaign's predictions with `targets`, unless they are level."""
+        pairs = zip(self._names, self.predictions(positions), strict=True)
+        return {name: float(np.corrcoef(row, targets)[0, 1]) for name, row in pairs if np.ptp(row) > 1e-9}
+
     def portfolio(self, tried: Array, fixed: Params, generator: np.random.Generator) -> Iterator[Params]:
         """The campaigns' best points, by how much each would add to the `tried` positions.
 
@@ -120,7 +125,7 @@ class EarlierModels:
         fit = fit_by_rprop(overlap.features, targets)
         self._models.append((overlap, GaussianProcess(overlap.features, targets, fit)))
         self._names.append(campaign.name)
-        count = min(FAVOURITES, math.ceil(len(points) / 3), np.count_nonzero(targets))
+        count = min(FAVOURITES, math.ceil(len(points) / 3), int(np.count_nonzero(targets)))
         self._favourites += [_moved_into(space, x) for x in points[:count]]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from branchwork.agents.gp.encoding import FAR, MIDDLE, Encoding
@@ -28,7 +29,7 @@ class Cells:
         }
         """For each parameter, the value at the middle of each part."""
 
-    def of(self, positions: Array) -> dict[str, Array]:
+    def of(self, positions: Array) -> dict[str, NDArray[np.intp]]:
         """For each parameter, the part in which each position lies, or -1 where it is inactive."""
         cells = np.clip(positions * self._counts, 0, self._counts - 1).astype(int)
         return dict(zip(self.space, np.where(self._encoding.active(positions), cells, -1).T, strict=True))
@@ -54,7 +55,7 @@ class Overlap:
         self.is_informative = any(np.ptp(table[:-1], axis=0).any() for table in self._tables.values())
         """Whether the earlier campaign can tell any two points of the current space apart."""
 
-    def features_at(self, cells: dict[str, Array]) -> Array:
+    def features_at(self, cells: dict[str, NDArray[np.intp]]) -> Array:
         """The features of current points. A parameter that they lack has its value at the earlier best."""
         count = len(next(iter(cells.values())))
         return np.hstack(
