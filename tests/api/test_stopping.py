@@ -89,6 +89,7 @@ def test_no_epoch_starts_after_the_deciding_report_and_the_function_cleans_up_qu
     assert stored("e0002", "log.txt") == ""
 
 
+@pytest.mark.slow
 def test_a_function_that_swallows_everything_is_ended_at_its_next_report_or_after_a_while(monkeypatch):
     monkeypatch.setattr(following, "_SECONDS_TO_CLEAN_UP", 0.5)
 

@@ -124,6 +124,7 @@ def test_the_steps_that_a_continuation_repeats_are_charged(style, ran):
     assert load_curves(open_store("store"), place("e0002")) == WHOLE_CURVE
 
 
+@pytest.mark.slow
 def test_no_folder_is_kept_of_a_workload_that_keeps_starting_over(plan):
     plan.stops = {"e0001": 1, "e0002": 2, "e0003": 3, "e0004": 4}
 
@@ -186,6 +187,7 @@ def test_a_folder_outlasts_the_driver_but_not_a_change(plan, meanwhile):
     assert kept_files() == []
 
 
+@pytest.mark.slow
 def test_a_folder_is_kept_if_the_driver_dies_before_it_records_the_stopped_run(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Driver, "record", lambda self, id, result: kill(self))
