@@ -2,10 +2,11 @@
 
 python benchmarks/search/compare.py peers   # about 4 minutes
 python benchmarks/search/compare.py parts   # about 4 minutes
+python benchmarks/search/compare.py slots   # about 3 minutes
 
 Add --tuning to try out a change. It uses other seeds, no test row that is reported, and no kept-out task.
 
-The search runs one experiment at a time, and an experiment is one unit of training. The gains of two parts
+An experiment is one unit of training, and except in `slots` they run one at a time. The gains of two parts
 are too small to show on the default seeds. They need
 `parts --tuning --seeds 64 --only "no forecast" "no changes to params"`.
 """
@@ -18,7 +19,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from in_process import campaign_loss
+from in_process import Outcome, campaign_loss, run_campaign
 from peers import NEED_PARENTS, PEERS, Trainer
 from training import KEPT_OUT, TUNED, Task
 
@@ -93,7 +94,6 @@ PARTS: dict[str, tuple[Callable[[], AbstractContextManager[Any]], dict[str, Any]
     "merges added": (with_merges, {}),
     "agent: sobol": (nullcontext, {"agent": "sobol"}),
     "agent: sobol, traces: 3": (nullcontext, {"agent": "sobol", "search": {"traces": 3}}),
-    "parallel: 4": (nullcontext, {"slots": 4, "search": {"traces": None, "parallel": 4}}),
 }
 
 
@@ -112,9 +112,37 @@ def parts(tasks: Mapping[str, type[Task]], seeds: range, tuning: bool) -> None:
             row(name, *(change(losses(budget, **keys), default[budget]) for budget in BUDGETS))
 
 
+def slots(tasks: Mapping[str, type[Task]], seeds: range, tuning: bool) -> None:
+    """Four slots against one: the change in test loss, and the share of the simulated time that they take."""
+    budgets = (
+        ({"experiments": BUDGETS[0]}, seeds),
+        ({"experiments": BUDGETS[1]}, seeds[: len(seeds) // 3]),
+        ({"time": "16s"}, seeds[: len(seeds) // 2]),
+    )
+    row("tasks", "budget", "four slots", "loss", "time")
+    for group, names in (("tuned", TUNED), ("kept out", KEPT_OUT)):
+        kinds = [kind for name, kind in tasks.items() if name in names and kind.inherits]
+        for budget, share in budgets if kinds else ():
+            made = [(kind(seed, tuning=tuning), seed) for kind in kinds for seed in share]
+            serial = [run_campaign(task, seed, 1, budget=budget) for task, seed in made]
+            for parallel in (None,) if "time" in budget else (None, 4):
+                search = {"traces": None, "parallel": parallel}
+                wide = [run_campaign(task, seed, 4, budget=budget, search=search) for task, seed in made]
+                row(
+                    group, budget, f"parallel: {parallel}" if parallel else "default", *_against(wide, serial)
+                )
+
+
+def _against(ours: list[Outcome], theirs: list[Outcome]) -> tuple[str, str]:
+    (losses, times), (their_losses, their_times) = zip(*ours, strict=True), zip(*theirs, strict=True)
+    shares = np.divide(times, their_times)
+    low, high = mean_interval(shares.tolist()) or (np.nan, np.nan)
+    return change(list(losses), list(their_losses)), f"{shares.mean():.2f} [{low:.2f}, {high:.2f}]"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["peers", "parts"])
+    parser.add_argument("table", choices=["peers", "parts", "slots"])
     parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="for `parts`: these rows")
@@ -123,7 +151,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     np.seterr(all="ignore")  # training may diverge
     first = 100 if arguments.tuning else 0
-    {"peers": peers, "parts": parts}[arguments.table](
+    {"peers": peers, "parts": parts, "slots": slots}[arguments.table](
         TUNED if arguments.tuning else TUNED | KEPT_OUT,
         range(first, first + arguments.seeds),
         arguments.tuning,

@@ -4,6 +4,8 @@ import pytest
 
 from branchwork.campaign.parallel import parallel_text
 from branchwork.ledger.events import Proposed
+from branchwork.search.parallel import most_in_flight
+from branchwork.store.progress import save_curves
 from support.simulation import MemoryStore, Simulation
 
 GRID = {"x": {"low": 1, "high": 20, "type": "int"}}
@@ -105,3 +107,14 @@ def test_a_resumed_run_starts_all_that_were_in_flight_and_adds_none_beyond_the_l
     with Simulation(store, **keys()) as run:
         in_flight, _ = searched(run, 64)
     assert (max(in_flight), len(run.history.experiments)) == (7, 20)
+
+
+@pytest.mark.parametrize(("stop", "most"), [("auto", 30), ("none", 10)])
+def test_a_budget_of_steps_counts_whole_trainings_and_more_where_they_are_stopped(stop, most):
+    with Simulation(MemoryStore(), **keys(budget={"steps": 600}, search={"stop": stop})) as run:
+        assert "2 at a time until the length of a training is known" in parallel_text(run.history, 64)
+        place = run.request(id := run.propose().id, "train").place
+        save_curves(run.store, place, {"acc": dict.fromkeys(range(1, 11), 0.5)})
+        run.finish(id, [0.5])
+        assert most_in_flight(run.history, 0) == most
+        assert f"at most {most} at a time, though 64 would fit" in parallel_text(run.history, 64)

@@ -3,10 +3,12 @@
 import math
 import random
 from collections import Counter
+from itertools import islice
 
 import pytest
 
 from branchwork.config.campaign import Search
+from branchwork.store.progress import save_curves
 from branchwork.store.results import StageResult
 from branchwork.study.cleanup import prunable
 from support.simulation import MemoryStore, Simulation
@@ -58,8 +60,14 @@ def test_seven_roots_are_narrowed_to_the_best_which_keeps_its_params():
     assert history.best.result.score == pytest.approx(16 * ranked[0].params["x"])
 
 
-def test_free_slots_change_nothing_unless_parallel_is_given():
-    assert searched(parallel=8).proposals == searched(parallel=1).proposals
+@pytest.mark.parametrize("search", [{}, {"parallel": 4}], ids=["default", "given"])
+@pytest.mark.parametrize("limits", [{}, {"time": "1h"}], ids=["experiments", "and a distant time"])
+def test_free_slots_cost_a_trace_that_keeps_gaining_no_depth(search, limits):
+    wide = searched(parallel=4, search=search, budget={"experiments": 24} | limits)
+    assert (wide.best.depth, wide.best.score) == ((serial := searched().best).depth, serial.score)
+
+
+def test_a_given_number_of_slots_is_filled_with_roots_before_any_result():
     with Simulation(MemoryStore(), **default(search={"parallel": 12})) as run:
         assert all(run.propose() for _ in range(12))
 
@@ -68,6 +76,77 @@ def test_a_time_budget_is_planned_at_the_pace_so_far():
     with Simulation(MemoryStore(), **default(budget={"time": "240s"})) as run:
         history = run.search(rising(run), parallel=1, seconds=10).history
     assert history.proposals == searched().proposals
+
+
+def test_a_budget_of_steps_is_planned_at_the_steps_of_an_experiment_so_far():
+    with Simulation(MemoryStore(), **default(budget={"steps": 5 * 60})) as run:
+        while proposal := run.propose():
+            place = run.request(proposal.id, "train").place
+            save_curves(run.store, place, {"acc": dict.fromkeys(range(1, 6), 0.5)})
+            run.finish(proposal.id, rising(run)(proposal))
+    assert run.history.proposals == searched(experiments=60).proposals
+
+
+def test_a_root_that_is_sure_to_survive_does_not_wait_for_a_slow_one():
+    with Simulation(MemoryStore(), **default()) as run:
+        roots = [run.propose().id for _ in range(7)]
+        for score, id in enumerate(roots[:4]):
+            run.finish(id, [score])
+        assert run.propose() is None  # the three that run may all be better
+        run.finish(roots[4], [-1])
+        assert (run.propose().parents, run.propose()) == ((roots[3],), None)
+
+
+def test_a_quick_trace_does_not_run_ahead_of_a_slow_one_while_the_traces_take_turns():
+    with Simulation(MemoryStore(), **default(1000)) as run:
+        for score in range(47):
+            run.finish(run.propose().id, [score])
+        slow, *quick = iter(run.propose, None)
+        for _ in range(2):
+            assert len(quick) > 10
+            for each in quick:
+                run.finish(each.id, [0])
+            quick = list(iter(run.propose, None))
+        assert not quick
+        run.finish(slow.id, [60])
+        assert run.propose().parents == (slow.id,)
+
+
+@pytest.fixture
+def three_roots(monkeypatch):
+    monkeypatch.setattr("branchwork.search.adaptive._roots", lambda *_: 3)
+
+
+def in_flight_after(run, scores):
+    """All that start once trace 0 has had children with these scores. Traces 0 to 2 began at 1, 0 and -1."""
+    for score in [1, 0, -1, *scores]:
+        run.finish(run.propose().id, [score])
+    return list(islice(iter(run.propose, None), 8))
+
+
+@pytest.mark.parametrize(
+    ("scores", "keys", "traces"),
+    [
+        ([2, 3], {}, [0]),
+        ([5, 4], {}, [0]),
+        ([5, 4], {"search": {"parallel": 8}}, [0, 0]),
+        ([5, 0.5, 0.5, 0.5], {}, [0, 0, 1, 0]),
+        ([2, 3], {"budget": {"time": "1h"}}, [0, 0, 1, 0, 2, 0, 0, 0]),
+    ],
+    ids=["gaining", "past its best", "past its best, parallel given", "levelled off", "time budget"],
+)
+def test_free_slots_go_to_siblings_and_runners_up_where_that_costs_little(three_roots, scores, keys, traces):
+    with Simulation(MemoryStore(), **default(100, **keys)) as run:
+        started = in_flight_after(run, scores)
+    assert [each.trace for each in started] == traces
+    assert len({(each.parents, each.params["x"]) for each in started}) == len(started)
+
+
+def test_a_quick_runner_up_does_not_use_up_the_budget_while_the_leader_runs(three_roots):
+    with Simulation(MemoryStore(), **default(100)) as run:
+        runner_up = in_flight_after(run, [5, 0.5, 0.5, 0.5])[2]
+        run.finish(runner_up.id, [0.1])
+        assert run.propose() is None
 
 
 def one_root(scores):

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from branchwork.campaign.parallel import _limit_now as most_in_flight
 from branchwork.campaign.prepare import Setup
 from branchwork.errors import BranchworkError
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
 from branchwork.report.outlook import time_left_text
+from branchwork.search.parallel import most_in_flight
 from branchwork.study.time_left import Pace, TimeLeft, pace_of, time_left
 
 FEWEST_SECONDS = 60

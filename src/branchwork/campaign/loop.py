@@ -12,7 +12,7 @@ from functools import reduce
 
 from branchwork.campaign.countdown import Countdown
 from branchwork.campaign.driver import Driver
-from branchwork.campaign.parallel import must_wait_for_results, parallel_text
+from branchwork.campaign.parallel import parallel_text
 from branchwork.campaign.requests import stage_request, stops_only_when_asked
 from branchwork.campaign.stages import StageRunner
 from branchwork.campaign.unscored import AwaitsCorrection, as_failure, read_again, update_score, why_unscored
@@ -21,6 +21,7 @@ from branchwork.data.names import SPLIT_NAMES
 from branchwork.errors import StoreError
 from branchwork.execution.request import StageRequest
 from branchwork.search.budget import has_room
+from branchwork.search.parallel import must_wait_for_results
 from branchwork.store.layout import Stage, StageKeys, split_key, split_manifest_key
 from branchwork.store.mirror import delete_mirror
 from branchwork.store.paused import load_first_steps

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from logging import getLogger
 
-from branchwork.campaign.parallel import limit_at_start
 from branchwork.config.campaign import Campaign, StageResources
 from branchwork.config.settings import USUAL_METHODS, MethodName, Settings
 from branchwork.errors import UserError
 from branchwork.execution.gpus import stages_on_gpus
 from branchwork.execution.protocol import Executor
 from branchwork.runtime.machine import available_cpus, gpu_devices
+from branchwork.search.parallel import limit_for, warm_up
 from branchwork.workloads.plan import Needs, Plan
 
 _UNITS = ("cpus", "gpus")
@@ -73,7 +73,7 @@ def allot(
         UserError: A stage on this machine asks for more than it has.
     """
     amounts, summary = {}, ""
-    most = campaign.search.parallel or limit_at_start(campaign, plan)
+    most = campaign.search.parallel or _most_by_default(campaign, plan)
     for method, executor in executors.items():
         asked, needs = stated(campaign, plan, settings, method), plan.needs.get(method)
         is_left_to_us = method == "train" and "gpus" not in asked.model_fields_set
@@ -94,6 +94,15 @@ def allot(
         if asked != getattr(campaign.resources, method):
             amounts[method] = _given(asked)
     return Allotment(amounts, summary)
+
+
+def _most_by_default(campaign: Campaign, plan: Plan) -> int | None:
+    """The most experiments that the search will have in flight. None if it may come to fill all slots."""
+    if not campaign.budget.experiments or campaign.budget.time or campaign.repeats > 1:
+        return None
+    inherits = plan.inherits is not False if campaign.search.inherit == "auto" else campaign.search.inherit
+    limit = limit_for(campaign, campaign.budget.experiments, inherits=inherits)
+    return limit and max(limit, warm_up(campaign))
 
 
 def _given(asked: StageResources) -> dict[str, float]:

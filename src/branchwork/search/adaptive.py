@@ -5,7 +5,7 @@ chosen on `benchmarks/search/compare.py`.
 """
 
 import math
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from branchwork.config.space_changes import trace_values
 from branchwork.config.units import seconds
@@ -38,20 +38,59 @@ class Adaptive:
         running_roots = sum(not proposal.parents for proposal in view.in_flight)
         if done < roots or (done < 2 * roots and len(alive) + running_roots < roots / 2):
             return Root()
-        must_wait = view.campaign.search.parallel is None and view.campaign.budget.time is None
-        if running_roots and must_wait:
-            return None
+        is_timed = _time_is_the_limit(view)
         if not alive:
-            return Root()
+            return Root() if is_timed or view.campaign.search.parallel or not running_roots else None
         progress = (done - roots) / max(total - roots, 1) / HALVING_SHARE
         width = max(round(max(roots * FIRST_SURVIVORS, 1) ** (1 - progress)), 1)
-        if width > 1:
-            trace = min(alive[:width], key=lambda trace: trace.proposed)
+        left = total - done
+        if is_timed:
+            survivors = [each for each in alive[:width] if width > 1 and not each.in_flight]
+            trace = _next_in_turn(survivors) or _leader_or_runner_up(view, alive, left, is_timed=True)
+        elif width > 1 or running_roots:
+            # These survive whatever the running roots score, so they need not wait for them.
+            trace = _next_in_turn(alive[: max(width - running_roots, 0)])
         else:
-            trace = max(alive, key=lambda trace: _forecast(view, trace, total - done))
-        if trace.in_flight and must_wait:
-            return None
-        return Child(_parent(view, trace, total - done).id)
+            trace = _leader_or_runner_up(view, alive, left, is_timed=False)
+        return Child(_parent(view, trace, left).id) if trace else None
+
+
+def _next_in_turn(survivors: list[Trace]) -> Trace | None:
+    """The best idle one of those with the fewest proposals, so a quick trace cannot use up the budget."""
+    fewest = min((trace.proposed for trace in survivors), default=0)
+    return next((trace for trace in survivors if trace.proposed == fewest and not trace.in_flight), None)
+
+
+def _leader_or_runner_up(
+    view: SearchView, alive: list[Trace], left: float, *, is_timed: bool
+) -> Trace | None:
+    """The trace with the best forecast. Further slots go in turn to it and to the next best idle trace."""
+    leader, *others = sorted(alive, key=lambda trace: _forecast(view, trace, left), reverse=True)
+    if not leader.in_flight:
+        return leader
+    running = sum(trace.in_flight for trace in alive)
+    if not is_timed and running + _recorded_since(view, leader) > _further_slots(view, leader):
+        return None
+    is_turn_of_others = running - leader.in_flight < running // 2
+    return next((trace for trace in others if is_turn_of_others and not trace.in_flight), leader)
+
+
+def _further_slots(view: SearchView, leader: Trace) -> int:
+    """How many experiments may run beside the leader's child, where each uses up some of the budget.
+
+    While a trace gains, they would cost it depth. After n experiments without a gain, the next n are likely
+    to have the same parent even if they run one after another, so running them together costs little. By
+    default that starts once the trace has gone back to its best, and with `search.parallel` at once.
+    """
+    assert leader.head is not None, "only a trace with a head is alive"
+    has_gone_back = leader.recent[-1].depth - leader.head.depth != leader.since_head
+    return leader.since_head if has_gone_back or view.campaign.search.parallel else 0
+
+
+def _recorded_since(view: SearchView, leader: Trace) -> int:
+    """The results of other traces since the leader's last. Their slots stay free until its next result."""
+    newest_first = reversed(list(view.experiments.values()))
+    return sum(1 for _ in takewhile(lambda each: each.proposal.trace != leader.id, newest_first))
 
 
 def _without_parents(view: SearchView) -> Root | Child:
@@ -68,12 +107,34 @@ def _without_parents(view: SearchView) -> Root | Child:
 
 
 def _expected_total(view: SearchView) -> float:
-    """How many experiments the budget allows. A time is turned into that at the pace so far."""
-    budget, done = view.campaign.budget, view.usage.experiments
-    limits: list[float] = [budget.experiments] if budget.experiments else []
-    if budget.time and view.experiments and view.clock:
-        limits.append(len(view.experiments) * seconds(budget.time) / view.clock)
+    """How many experiments the budget allows."""
+    done, limits = view.usage.experiments, [*_allowed_by_counts(view), *_allowed_by_time(view)]
     return max(min(limits, default=max(_ASSUMED_TOTAL, 2 * done)), done + 1)
+
+
+def _allowed_by_counts(view: SearchView) -> list[float]:
+    """By `budget.experiments`, and by `budget.steps` at the mean steps of the experiments so far."""
+    budget, steps = view.campaign.budget, view.usage.steps
+    limits: list[float] = [budget.experiments] if budget.experiments else []
+    return [*limits, len(view.experiments) * budget.steps / steps] if budget.steps and steps else limits
+
+
+def _allowed_by_time(view: SearchView) -> list[float]:
+    """By `budget.time`, at the pace so far. Empty if there is none, or no result yet."""
+    time = view.campaign.budget.time
+    return (
+        [len(view.experiments) * seconds(time) / view.clock]
+        if time and view.experiments and view.clock
+        else []
+    )
+
+
+def _time_is_the_limit(view: SearchView) -> bool:
+    """Whether `budget.time` will end the search, so that an experiment in a free slot costs nothing."""
+    budget = view.campaign.budget
+    if not (budget.experiments or budget.steps):
+        return budget.time is not None
+    return min(_allowed_by_time(view), default=math.inf) < min(_allowed_by_counts(view), default=math.inf)
 
 
 def _roots(view: SearchView, total: float) -> int:
