@@ -58,6 +58,20 @@ def test_runs_of_unequal_length_give_about_the_right_time():
     assert left.most == pytest.approx(real, rel=0.15)
 
 
+def test_the_last_trace_runs_one_experiment_at_a_time_while_it_gains():
+    keys = {"search": {"traces": None, "inherit": True}, "budget": {"experiments": 40}}
+    scores = {}
+
+    def deeper_is_better(proposal):
+        scores[proposal.id] = scores[proposal.parents[0]] + 1 if proposal.parents else proposal.params["x"]
+        return [scores[proposal.id]]
+
+    found = estimates(MemoryStore(), 4, outcome=deeper_is_better, **keys)
+    (first, real), (late, rest) = found[0], found[-5]
+    assert first.least < first.most == pytest.approx(real, rel=0.1)
+    assert late.least == late.most == rest
+
+
 def test_until_scores_are_seen_to_vary_the_confirmation_gives_a_range():
     keys = {"budget": {"experiments": 8}, "confirm": 2}
     left, noisy = estimates(MemoryStore(), 1, **keys)[0]

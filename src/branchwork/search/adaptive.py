@@ -7,6 +7,7 @@ chosen on `benchmarks/search/compare.py`.
 import math
 from itertools import pairwise, takewhile
 
+from branchwork.config.campaign import Campaign
 from branchwork.config.space_changes import trace_values
 from branchwork.config.units import seconds
 from branchwork.ledger.experiments import Experiment, Trace, by_merit
@@ -34,15 +35,14 @@ class Adaptive:
         if not view.inherits:
             return _without_parents(view)
         total, done = _expected_total(view), view.usage.experiments
-        roots, alive = _roots(view, total), _alive(view)
+        roots, alive = _roots(view.campaign, total), _alive(view)
         running_roots = sum(not proposal.parents for proposal in view.in_flight)
         if done < roots or (done < 2 * roots and len(alive) + running_roots < roots / 2):
             return Root()
         is_timed = _time_is_the_limit(view)
         if not alive:
             return Root() if is_timed or view.campaign.search.parallel or not running_roots else None
-        progress = (done - roots) / max(total - roots, 1) / HALVING_SHARE
-        width = max(round(max(roots * FIRST_SURVIVORS, 1) ** (1 - progress)), 1)
+        width = _survivors(roots, done, total)
         left = total - done
         if is_timed:
             survivors = [each for each in alive[:width] if width > 1 and not each.in_flight]
@@ -53,6 +53,13 @@ class Adaptive:
         else:
             trace = _leader_or_runner_up(view, alive, left, is_timed=False)
         return Child(_parent(view, trace, left).id) if trace else None
+
+
+def traces_in_play(campaign: Campaign, total: int) -> list[int]:
+    """For each of the first of `total` experiments, how many traces can run then, until one is left."""
+    roots = _roots(campaign, total)
+    survivors = (_survivors(roots, done, total) for done in range(roots, total))
+    return [*[roots] * roots, *takewhile(lambda width: width > 1, survivors)]
 
 
 def _next_in_turn(survivors: list[Trace]) -> Trace | None:
@@ -137,10 +144,15 @@ def _time_is_the_limit(view: SearchView) -> bool:
     return min(_allowed_by_time(view), default=math.inf) < min(_allowed_by_counts(view), default=math.inf)
 
 
-def _roots(view: SearchView, total: float) -> int:
+def _roots(campaign: Campaign, total: float) -> int:
     """Roots with no params differ only in their seed, so a few are enough."""
-    most = math.ceil(total / 2) if view.campaign.space else min(math.ceil(total / 2), 3)
-    return max(min(round(ROOTS * math.sqrt(total)), most), len(view.campaign.start), 1)
+    most = math.ceil(total / 2) if campaign.space else min(math.ceil(total / 2), 3)
+    return max(min(round(ROOTS * math.sqrt(total)), most), len(campaign.start), 1)
+
+
+def _survivors(roots: int, done: int, total: float) -> int:
+    progress = (done - roots) / max(total - roots, 1) / HALVING_SHARE
+    return max(round(math.pow(max(roots * FIRST_SURVIVORS, 1), 1 - progress)), 1)
 
 
 def _alive(view: SearchView) -> list[Trace]:

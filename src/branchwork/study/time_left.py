@@ -14,6 +14,7 @@ from branchwork.config.campaign import Budget, Campaign
 from branchwork.config.units import seconds
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
+from branchwork.search.adaptive import traces_in_play
 from branchwork.search.budget import confirmation_runs, has_room, has_room_to_repeat, waits_for_steps
 from branchwork.study.confirmation import SCORING_SHARE
 
@@ -41,7 +42,7 @@ class Pace(NamedTuple):
 
 
 class TimeLeft(NamedTuple):
-    """In seconds. The two differ while it is unknown whether the winner needs confirming."""
+    """In seconds. The two differ where it depends on the scores to come."""
 
     least: float | None
     """None if only `budget.time` is known, and another limit may come first."""
@@ -103,20 +104,26 @@ def time_left(
     duration = fmean([*pace.durations, *in_flight])
     busy += [max(pace.whole - (clock - start), 0) for start in history.repeats_in_flight.values()]
     # The runs that confirm the winner come on top of a count of experiments, but out of any other limit.
-    count, affordable = 0.0, math.inf
+    count, paid, affordable = 0.0, math.inf, math.inf
     if has_room(history, campaign.budget, clock) or waits_for_steps(history):
         count = min(campaign.budget.experiments or math.inf, _listed_points(campaign))
         count = max(count - history.usage.experiments, 0)
         work = _work_left(history, pace) - sum(in_flight) - pace.whole * len(history.repeats_in_flight)
         if work < math.inf:
-            affordable = _last_end(round(max(work, 0) / (duration or 1)), busy, slots, duration, pace.pause)
+            paid = round(max(work, 0) / (duration or 1))
+            affordable = _last_end(paid, busy, slots, duration, pace.pause)
     counted = _searching(history, count, busy, slots, duration, pace)
     confirming = _confirming(history, clock, slots, pace)
     if min(counted, affordable) > allowed:  # none starts after the limit, and those in flight go on
         overrun = duration * slots / (slots + 1) if allowed and not confirming[1] else 0
         end = max([allowed + overrun, *busy])
         return TimeLeft(end, end) if end else None
-    least, most = (min(counted + more, affordable, allowed) for more in confirming)
+    if history.inherits and campaign.search.is_adaptive and slots > 1 and 0 < min(count, paid) < math.inf:
+        turns = _turns_of_children(history, round(min(count, paid)), slots)
+        waits = (fmean(busy or [0]) + each * (duration + pace.pause) for each in turns)
+        least, most = (min(max(each, min(counted, affordable)), allowed) for each in waits)
+    else:
+        least, most = (min(counted + more, affordable, allowed) for more in confirming)
     return TimeLeft(least, most, slots) if 0 < most < math.inf else None
 
 
@@ -177,6 +184,27 @@ def _searching(
         coming = (count + len(history.in_flight)) * (repeats - 1) * pace.scored
         count += coming + max(owed - len(history.repeats_in_flight), 0)
     return _last_end(round(count), busy, slots, duration, pace.pause)
+
+
+def _turns_of_children(history: History, count: int, slots: int) -> tuple[float, float]:
+    """How many runs long the next `count` experiments of the adaptive search take, at least and at most.
+
+    The last trace runs one at a time while it gains, and more while it does not.
+    Once it has begun, its newest experiments show how many.
+    """
+    done = history.usage.experiments
+    widths = traces_in_play(history.campaign, done + count)
+    turns, last = (
+        sum(1 / min(width, slots) for width in widths[done:]),
+        min(done + count - len(widths), count),
+    )
+    seen = min(len(history.experiments) - len(widths), NEWEST)
+    if seen < NEWEST // 4:
+        return turns + last / slots, turns + last
+    newest = list(islice(reversed(history.experiments.values()), seen))
+    elapsed = newest[0].ended - min(each.started for each in newest)
+    width = sum(each.ended - each.started for each in newest) / (elapsed or 1)
+    return (turns + last / min(max(width, 1), slots),) * 2
 
 
 def _last_end(count: int, busy: Sequence[float], slots: int, duration: float, pause: float) -> float:
