@@ -17,7 +17,6 @@ from branchwork.store import open_store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.progress import load_curves
 from branchwork.study.advice.suggestions import suggest
-from branchwork.study.cleanup import drop_paused
 from branchwork.study.early_stopping import Reviewer
 from branchwork.study.study import Study
 
@@ -159,7 +158,7 @@ def test_a_save_that_is_still_being_written_at_the_stop_is_not_kept():
 
 
 def test_a_folder_that_is_dropped_early_is_not_used(plan):
-    plan.before_continuing = lambda study: drop_paused(study, ["e0001", "e0009"])
+    plan.before_continuing = lambda study: study.drop_paused(["e0001", "e0009"])
 
     assert run(trainer()).experiments["e0002"].result.steps == 6
     assert kept_files() == []

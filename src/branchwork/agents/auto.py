@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
+from typing import Protocol
 
 import numpy as np
 
@@ -33,6 +34,21 @@ REFIT_EVERY = 32
 """Beyond `BEST + NEWEST` observations, the hyperparameters are fitted again only after this many more."""
 OPENING = 5
 """With earlier campaigns that the scores agree with, the model takes over after this many roots."""
+
+
+class PartialResults(Protocol):
+    """A model that also knows the curves of experiments which were stopped early."""
+
+    @property
+    def positions(self) -> Array:
+        """Of the experiments that it knows."""
+
+    @property
+    def merits(self) -> Array:
+        """What it expects of each. Higher is better."""
+
+    def rate(self, positions: Array) -> Array:
+        """The expected improvement of a new experiment at each position."""
 
 
 class Auto(Sobol):
@@ -70,6 +86,7 @@ class Auto(Sobol):
         self._encoded: dict[int, tuple[Observation, Array]] = {}
         """Positions by the `id` of their observation, which is held so that its `id` is not used again."""
         self._earlier: EarlierModels | None = None
+        self._partial: PartialResults | None = None
         self._gp = None
         if constraints or objectives:
             self._gp = GP(space, seed=seed, goal=goal, constraints=constraints, objectives=objectives)
@@ -83,6 +100,10 @@ class Auto(Sobol):
         """Let the results of `earlier` campaigns guide the proposals. Call it before the first `ask`."""
         with one_blas_thread():
             self._earlier, self._fit = EarlierModels(self._encoding, earlier), None
+
+    def follow(self, model: PartialResults | None) -> None:
+        """Choose the next roots by `model` in place of its own, until this is called again."""
+        self._partial = model
 
     def report(self) -> Document:
         """Adds two numbers for each earlier campaign.
@@ -191,6 +212,8 @@ class Auto(Sobol):
 
     def _most_promising(self, told: list[Observation], context: Context) -> Iterator[Params]:
         """Candidates, by falling expected improvement."""
+        if partial := self._partial:
+            return self._ranked(partial.rate, partial.positions, partial.merits, context)
         model = self._model(told, self._scheduled_fit())
         if self._pending:
             model.believe(self._encoding.positions([each.x for each in self._pending]))

@@ -23,7 +23,7 @@ from branchwork.store.paused import is_kept
 from branchwork.store.progress import Curves
 from branchwork.store.requests import is_remote
 from branchwork.store.results import StageResult
-from branchwork.study.cleanup import drop_paused, note_pruned
+from branchwork.study.cleanup import note_pruned
 from branchwork.study.study import Listener, Study
 
 
@@ -125,7 +125,7 @@ class Driver:
             return
         is_there = is_kept(self.setup.store, self.study.ledger.keys.stage(stopped, "train"))
         if not is_there or self.versions.differ([history.experiments[stopped].code]):
-            drop_paused(self.study, [stopped])
+            self.study.drop_paused([stopped])
 
     def record(self, id: str, result: StageResult) -> Recorded | None:
         """Record a run that has ended, unless it is recorded already, and warn of what it shows."""

@@ -26,7 +26,7 @@ from branchwork.store.layout import Stage, StageKeys, split_key, split_manifest_
 from branchwork.store.mirror import delete_mirror
 from branchwork.store.paused import load_first_steps
 from branchwork.store.results import StageResult, find_result
-from branchwork.study.cleanup import Keeper, drop_paused
+from branchwork.study.cleanup import Keeper
 
 WAKE_SECONDS = 0.5
 """How often the loop looks at the curves of running stages."""
@@ -80,7 +80,7 @@ def search(driver: Driver, runner: StageRunner) -> None:
         elif running.unscored:
             raise AwaitsCorrection(*min(running.unscored.items()))
         elif not driver.review():
-            drop_paused(driver.study, history.paused)
+            driver.study.drop_paused({*history.paused})
             keeper.delete_dropped()
             return
 

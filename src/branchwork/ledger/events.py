@@ -130,7 +130,14 @@ class Stopped(Stored):
     value: float | None = None
     """Of `search.stop.metric` at that step. None stands for NaN or an infinity."""
     bar: float | None = None
-    """The value that it needed to go on. None if the workload has stopped itself, or if `at_limit`."""
+    """The value that it needed to go on, or under the `model` rule the best score so far.
+
+    None if the workload has stopped itself, or if `at_limit`.
+    """
+    expected: float | None = None
+    """The score that the model expected of it. None under another rule, and if it had diverged."""
+    chance: float | None = None
+    """The model's chance that it would have beaten `bar`."""
     at_limit: bool = False
     """Whether it was stopped because `budget.steps` was spent, whatever its curve was like."""
 

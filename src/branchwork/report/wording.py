@@ -130,9 +130,13 @@ def stop_text(stop: Stopped) -> str:
     if stop.bar is None:
         where = "" if stop.value is None else f" at step {number(stop.step)} with {number(stop.value)}"
         return f"by its objective{where}"
-    return (
-        f"at step {number(stop.step)} with {number(stop.value) or 'NaN'}, where {number(stop.bar)} was needed"
-    )
+    where = f"at step {number(stop.step)} with {number(stop.value) or 'NaN'}"
+    if stop.chance is None:
+        return f"{where}, where {number(stop.bar)} was needed"
+    if stop.expected is None:
+        return f"{where}, since it has diverged"
+    chance = "under 1%" if stop.chance < 0.01 else f"{min(stop.chance, 0.99):.0%}"
+    return f"{where}; its chance to beat {number(stop.bar)} is {chance}"
 
 
 def continuation_text(history: History, id: str) -> str:

@@ -59,8 +59,6 @@ def stop_decision(history: History, id: str, curves_of: Callable[[str], Curves])
     """
     rule = history.campaign.stopping
     assert rule is not None, "only a campaign with search.stop is reviewed"
-    if rule.kind == "model":
-        return None
     assert rule.goal is not None, "a campaign gives its stop a goal"
     sign, goals, own = SIGN[rule.goal], trade_offs(history.campaign), curves_of(id)
     ours = Merits(curve := own.get(metric := str(rule.metric), {}), sign)
@@ -103,12 +101,12 @@ def _peers(history: History, id: str) -> Iterator[str]:
     for other in reversed(earlier):
         recorded = history.experiments.get(other)
         counts = recorded is None or other in history.stops or history.can_win(recorded)
-        counts = counts and _is_up_to_date(history, other)
+        counts = counts and is_up_to_date(history, other)
         if counts and (not history.inherits or history.depth_of(history.proposals[other]) == depth):
             yield other
 
 
-def _is_up_to_date(history: History, id: str) -> bool:
+def is_up_to_date(history: History, id: str) -> bool:
     """Whether no change has come between its curve and now. Only a run with a score is checked for that."""
     if (recorded := history.experiments.get(id)) and recorded.merit is not None:
         return recorded.runs[0].version not in history.versions.outdated

@@ -1,7 +1,6 @@
 """Freeing space: pruning the checkpoints that a campaign can no longer use."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import partial
 from heapq import nlargest
 from itertools import islice
@@ -89,20 +88,6 @@ def prune_campaign(store: Store, history: History, *, best: int = 0, dry_run: bo
     for id in () if dry_run else sizes:
         delete_paused(store, places[id])
     return Pruned(tuple(sorted({*pruned.experiments, *sizes})), pruned.bytes + sum(sizes.values()))
-
-
-def drop_paused(study: Study, ids: Iterable[str]) -> None:
-    """Give up the `resume` folders of these stopped experiments. They can still be trained from the start.
-
-    An id that is not in `history.paused` is passed over. The driver deletes the files after its next record.
-    """
-    wanted = {*ids}
-
-    def entry(history: History) -> Freed | None:
-        paused = sorted(wanted & history.paused)
-        return Freed(experiments=(), paused=paused) if paused else None
-
-    study.write(entry)
 
 
 def _ever_paused(history: History) -> set[str]:

@@ -1,7 +1,7 @@
 """Ask and tell on a campaign's ledger. A driver's loop and a study's clients both go through this."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from branchwork.config.campaign import Campaign, Search
 from branchwork.config.space import Params, same
-from branchwork.ledger.events import Entry, Event, GivenUp, Proposed, Recorded, Stopped
+from branchwork.ledger.events import Entry, Event, Freed, GivenUp, Proposed, Recorded, Stopped
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
@@ -76,7 +76,7 @@ class Study:
         self._folder, self._clock, self._lease, self._listener = folder, clock, lease, listener
         self._given_advisor = advisor
         self._curves_now = curves_now or partial(load_curves, ledger.store)
-        self.reviewer = Reviewer(ledger.store, self.history, self._curves_now)
+        self.reviewer = Reviewer(ledger.store, self.history, self._curves_now, clock)
         self._scores: dict[str, Sequence[float]] = {}
         self._strategy: tuple[Search, Strategy] | None = None
         self.lock = threading.RLock()
@@ -102,20 +102,21 @@ class Study:
         with self._asking:
             while True:
                 with self.lock:
+                    self.drop_paused(self.reviewer.not_worth_keeping())
                     planned = self._plan()
                     if only_repeats and isinstance(planned, Slot):
                         return None
                     seen = _Seen(self.history.last, self.history.campaign, self.history.numbered)
-                    question = (
-                        self.advisor.question(self.history, planned) if isinstance(planned, Slot) else None
-                    )
+                    question = None
+                    if isinstance(planned, Slot):
+                        question = self.advisor.question(self.history, planned, self.reviewer.for_the_agent())
                 if isinstance(planned, Proposed):
                     proposal = self.write(partial(_repeat_if_current, planned, seen))
                 elif planned and question and (advice := question()):
                     proposal = self.write(partial(self._proposal, planned, advice, seen))
                     self.advisor.name_answer(advice, proposal.id if proposal else None)
                 else:
-                    return self.write(lambda history: next_confirmation(history, self._clock()))
+                    return self.write(self._when_nothing_is_new)
                 if proposal:
                     self.advisor.save_streams()
                     self.advisor.report_if_due()
@@ -172,6 +173,19 @@ class Study:
                 self._stop(stop, waiting=waiting)
             return id in self.history.stops
 
+    def drop_paused(self, ids: Collection[str]) -> None:
+        """Give up the `resume` folders of these stopped experiments. They can still train from the start.
+
+        An id that is not in `history.paused` is passed over. The files go after the driver's next record.
+        """
+
+        def entry(history: History) -> Freed | None:
+            paused = sorted(history.paused.intersection(ids))
+            return Freed(experiments=(), paused=paused) if paused else None
+
+        if ids:
+            self.write(entry)
+
     def write(self, decide: Callable[[History], E], *, waiting: bool = True) -> E:
         """Append what `decide` returns, unless that is None. A full store is waited for, if `waiting`."""
         with self.lock:
@@ -207,7 +221,11 @@ class Study:
         search = self.history.campaign.search
         if self._strategy is None or self._strategy[0] is not search:
             self._strategy = search, build_strategy(search, self._folder)
-        return next_slot(self.history, self._strategy[1], self._clock(), self._scores_of)
+        planned = next_slot(self.history, self._strategy[1], self._clock(), self._scores_of)
+        return (isinstance(planned, Slot) and self.reviewer.continuation(has_other_use=True)) or planned
+
+    def _when_nothing_is_new(self, history: History) -> Proposed | None:
+        return self.reviewer.continuation(has_other_use=False) or next_confirmation(history, self._clock())
 
     def _proposal(
         self, planned: Slot, advice: PlacedAdvice, seen: _Seen, history: History

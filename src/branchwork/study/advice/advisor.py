@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from branchwork.agents.allowed import Allowed
+from branchwork.agents.auto import Auto, PartialResults
 from branchwork.agents.protocol import Context
 from branchwork.agents.registry import PROPOSERS, build_agent
 from branchwork.agents.sequential import Sequential
@@ -70,16 +71,19 @@ class Advisor:
         if async_agent and ":" not in async_agent.kind:  # a user's own class may exist only on the worker
             build_agent(async_agent, campaign, folder, "async_agent")
 
-    def question(self, history: History, slot: Slot) -> Question:
+    def question(self, history: History, slot: Slot, forecast: PartialResults | None = None) -> Question:
         """Read all that is needed to fill the planned `slot`, and return the call that asks for its params.
 
-        That call may be slow, and does not touch `history`, which others may extend meanwhile.
+        That call may be slow, and does not touch `history`, which others may extend meanwhile. The default
+        agent goes by the `forecast`, if there is one.
 
         Raises:
             UserError: An agent has failed. So may the call.
         """
         self._catch_up(history)
         self._raise_any_error()
+        if isinstance(agent := self._agent.recorder.agent, Auto):
+            agent.follow(forecast)
         slot = with_allowed_points(history, in_current_terms(history, slot))
         given = (
             from_start(history, slot)

@@ -44,6 +44,8 @@ class ScoreEstimator:
         if experiment.result.status != "stopped":
             return experiment.result.score
         campaign, stop = history.campaign, history.stops[experiment.id]
+        if stop.chance is not None:
+            return self._forecast(history, stop.expected)
         if stop.bar is None:  # it has stopped itself, by the curve of its score
             metric, sign = campaign.workload.score_name, SIGN[campaign.goal]
         elif (rule := campaign.stopping) and rule.metric:
@@ -58,6 +60,13 @@ class ScoreEstimator:
         if pairs:
             return history.merit(_carried_over(None if stop.value is None else sign * stop.value, pairs))
         return stop.value if metric == campaign.workload.score_name else None
+
+    def _forecast(self, history: History, expected: float | None) -> float | None:
+        """What the model of the curves `expected`, but no better than a score that was really reached."""
+        merits = sorted(peer.merit for peer in self._peers if peer.merit is not None)
+        if expected is None or not merits:
+            return None
+        return history.merit(min(history.merit(expected), merits[-1]))
 
 
 def _carried_over(value: float | None, pairs: list[tuple[float, float]]) -> float:

@@ -60,7 +60,7 @@ class SupervisedAgent:
 
     def learn_from(self, earlier: Iterable[EarlierResults]) -> None:
         """Give the agent these results, if there are any and it takes them. Raises as `call` does."""
-        given = [Earlier(each.name, each.space, deepcopy(each.points), each.merits) for each in earlier]
+        given = as_earlier(earlier)
         if given and hasattr(agent := self.recorder.agent, "learn_from"):
             self.call("learn_from", partial(agent.learn_from, given))
 
@@ -116,6 +116,11 @@ class SupervisedAgent:
         except (Exception, SystemExit) as error:
             self.error = UserError(f"the agent {self._kind} failed in {method}: {_cause(error)}")
             raise self.error from error
+
+
+def as_earlier(results: Iterable[EarlierResults]) -> list[Earlier]:
+    """Copies of the ledger's `results`, as an agent takes them."""
+    return [Earlier(each.name, each.space, deepcopy(each.points), each.merits) for each in results]
 
 
 def _time_limit(spec: Plugin, key: str) -> "TimeLimit | None":

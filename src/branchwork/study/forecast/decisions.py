@@ -1,0 +1,196 @@
+"""What follows from a forecast: which run to stop, and which stopped experiment to take up again.
+
+The constants were chosen on the design tasks of `benchmarks/tuning`, and on its made-up curves.
+"""
+
+from statistics import fmean, median
+
+import numpy as np
+
+from branchwork.agents.gp.curves import Prediction
+from branchwork.agents.gp.normal import cdf
+from branchwork.agents.scaling import Array
+from branchwork.config.space_changes import fits
+from branchwork.ledger.events import Stopped
+from branchwork.ledger.experiments import by_merit
+from branchwork.ledger.history import History
+from branchwork.search.budget import has_room, has_time, search_steps_left, trainings_left
+from branchwork.search.step_budget import steps_to_set_aside
+from branchwork.search.step_counts import count_steps
+from branchwork.store.progress import Curve, Curves
+from branchwork.study.forecast.forecaster import Forecast
+from branchwork.study.forecast.reading import Reading
+
+WORTH = 0.5
+"""A run is stopped if its expected gain for each further step falls to this share of that at its start."""
+GOES_ON, TAKEN_UP, HOPELESS = 0.35, 0.5, 0.01
+"""Chances to beat the best. With the first, a run goes on in any case. With the second, a stopped one is
+taken up again. Where the budget has no other use, the third decides both."""
+TELLING, LATEST_TELLING = 0.7, 0.25
+"""Short runs are worth having if they show this share of the scores' variance in that share of the steps."""
+MOST_PAUSED = 8
+"""Only this many stopped experiments, the most promising, keep their `resume` folders."""
+_CANDIDATES = 256
+
+
+def stop_by_forecast(
+    history: History, clock: float, forecast: Forecast, id: str, position: Array, curves: Curves
+) -> Stopped | None:
+    """The entry that stops the experiment `id` at the last rung that it has reached, or None if it may go on.
+
+    It is compared with what it promised before it began, so only what its curve has shown can stop it.
+    """
+    reading = forecast.reading
+    curve = curves[reading.metric]
+    rung, values = reading.reached(curve) - 1, reading.values(curve)
+    step = next(step for step in curve if step >= reading.rungs[rung])
+    if curve[step] is None:
+        return None
+    now, level = forecast.predict(position, values[None]), _level(history, forecast, rung)
+    chance = float(_chances(now, level)[0])
+    if reading.keeps_best and values[rung] > forecast.best:
+        chance = max(chance, GOES_ON)
+    spent = count_steps(history, id, curves).steps
+    if _could_start_another(history, clock, id, spent):
+        done = max(reading.rungs[rung] / reading.length, 0)
+        at_start = forecast.predict(position, np.full((1, len(values)), np.nan)).improvement(level)
+        is_behind = now.improvement(level) < WORTH * at_start * (1 - done) * (
+            1 - _overhead(history, forecast)
+        )
+        is_due = (is_behind[0] and chance < GOES_ON) or _waits_for_the_last(
+            history, clock, forecast, id, rung
+        )
+    else:
+        is_due = chance < HOPELESS
+    if not is_due and chance > 1e-12:
+        return None
+    expected = history.merit(forecast.model.unscaled(float(now.mean[0])))
+    return Stopped(
+        id=id,
+        step=step,
+        value=curve[step],
+        bar=history.merit(forecast.best),
+        expected=expected,
+        chance=chance,
+    )
+
+
+def stop_if_diverged(history: History, reading: Reading, id: str, curve: Curve) -> Stopped | None:
+    """The entry that stops a run which has long reported NaN, unless it may have won before that."""
+    assert history.best is not None, "there is no reading without a best score"
+    merits = (reading.factor * value for value in curve.values() if value is not None)
+    may_have_won = reading.keeps_best and max(merits, default=-np.inf) > by_merit(history.best)
+    if may_have_won or not reading.has_diverged(curve):
+        return None
+    return Stopped(id=id, step=next(reversed(curve)), bar=history.best.score, chance=0)
+
+
+def to_continue(history: History, clock: float, forecast: Forecast, *, has_other_use: bool) -> str | None:
+    """The stopped experiment to take up again now, if any.
+
+    Args:
+        history: Of a campaign with the `model` rule.
+        clock: The seconds that it has run.
+        forecast: As it stands now.
+        has_other_use: Whether a new experiment could start instead.
+    """
+    level = _level(history, forecast, -1)
+    gains, chances = forecast.expected.improvement(level), _chances(forecast.expected, level)
+    hopeful = (index for index in np.argsort(-gains, kind="stable") if chances[index] >= HOPELESS)
+    first = next((index for index in hopeful if _may_continue(history, clock, forecast.ids[index])), None)
+    if first is None or not _takes_up(history):
+        return None
+    id, gain = forecast.ids[first], gains[first]
+    if not has_other_use:
+        return id
+    if not _is_last_training(history, clock):
+        return id if chances[first] > TAKEN_UP else None
+    if (rung := _telling_rung(forecast)) is not None:
+        usual = steps_to_set_aside(history)
+        short_run = usual * forecast.reading.rungs[rung] / forecast.reading.length
+        if search_steps_left(history, history.campaign.budget) >= usual + short_run:
+            return None
+    anywhere = np.random.default_rng(history.numbered).random((_CANDIDATES, forecast.positions.shape[1]))
+    return id if gain >= forecast.predict(anywhere).improvement(level).max() else None
+
+
+def not_worth_keeping(history: History, forecast: Forecast) -> set[str]:
+    """The paused experiments whose `resume` folders can go."""
+    order = np.argsort(-forecast.expected.improvement(forecast.level), kind="stable")
+    kept = [id for index in order if (id := forecast.ids[index]) in history.paused][:MOST_PAUSED]
+    return history.paused - {*kept, *history.continued}
+
+
+def _chances(prediction: Prediction, level: float) -> Array:
+    return cdf((prediction.mean - level) / prediction.deviation)
+
+
+def _level(history: History, forecast: Forecast, rung: int) -> float:
+    """The best merit so far, or the one that is expected of a running experiment which is beyond `rung`."""
+    is_beyond = np.isfinite(forecast.values[:, rung + 1])
+    is_running = [id in history.in_flight and id not in history.stops for id in forecast.ids]
+    if history.campaign.constraints:  # it may yet break one
+        return forecast.level
+    return float(forecast.merits[is_beyond & is_running].max(initial=forecast.level))
+
+
+def _could_start_another(history: History, clock: float, id: str, spent: float) -> bool:
+    """Whether the steps or the time that stopping `id` would save can go to another experiment."""
+    budget, usual = history.campaign.budget, history.campaign.repeats * steps_to_set_aside(history)
+    if not (budget.steps or budget.time) or history.usage.experiments >= (budget.experiments or np.inf):
+        return False
+    saved = max(usual - history.steps_before(id), 0) - spent
+    return has_time(history, budget, clock) and search_steps_left(history, budget) + saved >= usual
+
+
+def _overhead(history: History, forecast: Forecast) -> float:
+    """Under a budget of time, the share of a training's time that passes before its first step."""
+    stopped = [
+        history.experiments[id] for id in forecast.ids if id in history.experiments and id in history.stops
+    ]
+    if not history.campaign.budget.time or not (whole := fmean(history.trainings.durations or [0])):
+        return 0
+    shares = [
+        ((each.ended - each.started) / whole - done) / (1 - done)
+        for each in stopped
+        if (done := history.stops[each.id].step / forecast.reading.length) <= 0.5
+    ]
+    return min(max(median(shares or [0]), 0), 0.95)
+
+
+def _takes_up(history: History) -> bool:
+    """A user's strategy alone decides what runs."""
+    return ":" not in history.campaign.search.strategy_kind
+
+
+def _is_last_training(history: History, clock: float) -> bool:
+    """Whether `budget.steps` has room for only one more. The steps beyond that can only go to short runs."""
+    campaign, left = history.campaign, trainings_left(history, clock)
+    is_plain = campaign.budget.steps and not (campaign.budget.time or campaign.constraints)
+    return bool(is_plain and left is not None and left < 2 * campaign.repeats and _takes_up(history))
+
+
+def _telling_rung(forecast: Forecast) -> int | None:
+    """The first rung that says much about the score, unless that comes late."""
+    rung, reading = int(np.argmax(forecast.model.shares_known() >= TELLING)), forecast.reading
+    is_early = rung < len(reading.rungs) and reading.rungs[rung] <= LATEST_TELLING * reading.length
+    return rung if is_early else None
+
+
+def _waits_for_the_last(history: History, clock: float, forecast: Forecast, id: str, rung: int) -> bool:
+    """Whether even a good run stops here, so that the last training can go to the best of several."""
+    is_new = history.proposals[id].continues is None
+    return is_new and rung == _telling_rung(forecast) and _is_last_training(history, clock)
+
+
+def _may_continue(history: History, clock: float, id: str) -> bool:
+    campaign, stop, experiment = history.campaign, history.stops.get(id), history.experiments.get(id)
+    if not (stop and experiment) or stop.bar is None or id in history.continued:
+        return False
+    if history.is_ruled_out(experiment) or not (
+        campaign.learns_space or fits(campaign.space, experiment.params)
+    ):
+        return False
+    saved = history.steps_so_far(id) if id in history.paused else 0
+    steps = campaign.budget.steps and campaign.budget.steps + int(saved)
+    return has_room(history, campaign.budget.replace(steps=steps) if saved else campaign.budget, clock)

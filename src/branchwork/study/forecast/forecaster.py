@@ -1,0 +1,255 @@
+"""Fits the model of the curves to a campaign's runs. The same ledger and curves give the same forecast."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import nlargest
+from itertools import islice
+
+import numpy as np
+
+from branchwork.agents.gp.curves import CurveModel, Prediction
+from branchwork.agents.gp.encoding import Encoding
+from branchwork.agents.gp.threads import one_blas_thread
+from branchwork.agents.scaling import Array
+from branchwork.agents.transfer import EarlierModels
+from branchwork.ledger.experiments import Experiment, by_merit
+from branchwork.ledger.history import History
+from branchwork.search.stopping import is_up_to_date
+from branchwork.store.progress import Curves
+from branchwork.study.advice.supervised import as_earlier
+from branchwork.study.forecast.reading import Finished, Reading, reading_of
+
+FEWEST_FINISHED = 2
+"""Nothing is forecast until this many runs have a score: one curve cannot show how curves differ."""
+FIRST, BEST, FURTHEST, NEWEST = 15, 30, 30, 60
+"""The model knows this many of the first experiments, of the best, of the stopped ones that came furthest,
+and of the newest, so that its cost stops growing."""
+FIRST_FIT, REFIT_AFTER = 4, 1.25
+"""The lengthscales are fitted to this many experiments, and again whenever there are that many times more."""
+NEAR = 0.15
+"""Points are near if their features differ by this much on average."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Turns positions into what the model takes."""
+
+    encoding: Encoding
+    earlier: EarlierModels | None
+
+    def __call__(self, positions: Array) -> tuple[Array, Array]:
+        features = self.encoding.features(positions, [None])
+        if not self.earlier:
+            return features, np.zeros((len(positions), 0))
+        return features, self.earlier.terms(positions, np.ones((1, 1)))[1]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The model at one moment, with the runs that it knows. It never changes, so any thread may use it."""
+
+    model: CurveModel
+    reading: Reading
+    inputs: Inputs
+    best: float
+    """The merit to beat."""
+    ids: Sequence[str]
+    positions: Array
+    values: Array
+    failures: Array
+    """The positions of the experiments that have failed."""
+    pending: Array
+    """The positions of the experiments in flight."""
+
+    @cached_property
+    def expected(self) -> Prediction:
+        """For each of `ids`."""
+        return self.predict(self.positions, self.values)
+
+    @cached_property
+    def level(self) -> float:
+        """`best`, on the model's scale."""
+        return float(self.model.scaled(np.array(self.best)))
+
+    @property
+    def merits(self) -> Array:
+        """The expected merit at each of `positions`, on the model's scale."""
+        return self.expected.mean
+
+    def predict(self, positions: Array, values: Array | None = None) -> Prediction:
+        return self.model.predict(*self.inputs(positions), values)
+
+    def rate(self, positions: Array) -> Array:
+        """What a new experiment is expected to gain. It is less near failed and running ones."""
+        features, terms = self.inputs(positions)
+        gain = self.model.predict(features, terms).improvement(max(self.level, self.merits.max()))
+        if len(self.failures):
+            failed = self._nearness(features, self.failures).sum(axis=1)
+            gain *= 1 - failed / (failed + self._nearness(features, self.positions).sum(axis=1) + 0.01)
+        if len(self.pending):
+            gain *= (1 - self._nearness(features, self.pending)).prod(axis=1)
+        return gain
+
+    def _nearness(self, features: Array, positions: Array) -> Array:
+        offsets = features[:, None] - self.inputs.encoding.features(positions, [None])
+        return np.asarray(np.exp(-(offsets**2).mean(axis=2) / NEAR**2))
+
+
+class Forecaster:
+    """Keeps what it has worked out for as long as that holds. Call it under the study's lock."""
+
+    def __init__(self, history: History, curves_of: Callable[[str], Curves]) -> None:
+        """`curves_of` gives the curves of an experiment, whether it is recorded or in flight."""
+        self._history, self._curves_of = history, curves_of
+        self._campaign: object = None
+        self._state: object = None
+        self._reading: Reading | None = None
+        self._rows: dict[str, tuple[Array, Array] | None] = {}
+        self._fit: tuple[object, Array | None] = None, None
+        self._latest: tuple[object, Forecast | None] = None, None
+
+    def reading(self) -> Reading | None:
+        """How curves are read. None while nothing can be forecast. Raises as `forecast` does."""
+        history = self._history
+        state = (
+            history.opened,
+            history.campaign,
+            history.versions.code,
+            len(history.experiments),
+            len(history.repeats),
+        )
+        if state != self._state:
+            self._catch_up()
+            self._state = state
+        return self._reading
+
+    def forecast(self, judging: str | None = None) -> Forecast | None:
+        """From the recorded experiments and those in flight. None while there is nothing to go by.
+
+        Args:
+            judging: An experiment in flight, which is left out, and so is the one that it continues.
+
+        Raises:
+            StoreError: A curve cannot be fetched.
+        """
+        history = self._history
+        if (reading := self.reading()) is None:
+            return None
+        running = [id for id in history.in_flight if id != judging]
+        reached = {id: reading.reached(self._curves_of(id).get(reading.metric, {})) for id in running}
+        left_out = {history.proposals[id].continues for id in history.in_flight if reached.get(id, 1)} - {
+            None
+        }
+        if (key := (self._state, reached, left_out)) != self._latest[0]:
+            ids = [each.id for each in self._known if each.id not in left_out]
+            with one_blas_thread():
+                self._latest = key, self._build(reading, ids, running)
+        return self._latest[1]
+
+    def position(self, id: str) -> Array | None:
+        """A row for an experiment's params. None if the space has changed and has no place for them."""
+        x = self._history.in_current_space(self._history.proposals[id].params)
+        return None if x is None else self._inputs.encoding.positions([x])
+
+    def _catch_up(self) -> None:
+        history, campaign = self._history, self._history.campaign
+        if self._campaign != (history.opened, campaign):
+            encoding, earlier = Encoding(campaign.space, []), as_earlier(history.earlier.values())
+            with one_blas_thread():
+                self._inputs = Inputs(encoding, EarlierModels(encoding, earlier) if earlier else None)
+            self._campaign, self._rows = (history.opened, campaign), {}
+        self._known = self._shortlist(len(history.experiments))
+        finished = [each for each in self._known if each.merit is not None]
+        rule, reading, best = campaign.stopping, None, history.best
+        if rule and campaign.space and len(finished) >= FEWEST_FINISHED and best and best.is_current:
+            named = [rule.metric] if rule.metric else []
+            metrics = (
+                named if campaign.search.stop.metric else [*named, *sorted(history.trainings.step_curves)]
+            )
+            runs = [Finished(self._curves_of(each.id), self._merit(each)) for each in finished]
+            reading = reading_of(runs, dict.fromkeys(metrics), history.merit(1))
+        if reading != self._reading:
+            self._reading, self._rows = reading, {}
+
+    def _shortlist(self, count: int) -> list[Experiment]:
+        """Those of the first `count` recorded experiments that the model is to know, in record order."""
+        history = self._history
+        first = list(islice(history.experiments.values(), count))
+        continued = {each.proposal.continues for each in first}
+        usable = [e for e in first if e.id not in continued and is_up_to_date(history, e.id)]
+        usable = [each for each in usable if each.runs[0].version not in history.versions.outdated]
+        stopped = (each for each in reversed(usable) if each.result.status == "stopped")
+        kept = [
+            *usable[:FIRST],
+            *nlargest(BEST, (each for each in usable if each.merit is not None), key=by_merit),
+            *nlargest(FURTHEST, stopped, key=lambda each: history.stops[each.id].step),
+            *usable[-NEWEST:],
+        ]
+        ids = {each.id for each in kept}
+        return [each for each in usable if each.id in ids]
+
+    def _merit(self, experiment: Experiment) -> float:
+        """That of the run whose curve is read."""
+        return self._history.merit(experiment.runs[0].score or 0.0)
+
+    def _row(self, reading: Reading, id: str) -> tuple[Array, Array] | None:
+        """Its position and its values. Those of a failure are all NaN."""
+        if id in self._rows:
+            return self._rows[id]
+        recorded, stop = self._history.experiments.get(id), self._history.stops.get(id)
+        curve = self._curves_of(id).get(reading.metric, {})
+        if stop:  # how much further it came depends on timing
+            curve = {step: value for step, value in curve.items() if step <= stop.step}
+        merit = self._merit(recorded) if recorded and recorded.merit is not None else None
+        values = reading.values({} if self._has_failed(id) else curve, merit)
+        row = None if (position := self.position(id)) is None else (position[0], values)
+        if recorded:
+            self._rows[id] = row
+        return row
+
+    def _has_failed(self, id: str) -> bool:
+        recorded, stop = self._history.experiments.get(id), self._history.stops.get(id)
+        has_diverged = stop and stop.value is None and stop.bar is not None and stop.expected is None
+        return bool(has_diverged or (recorded and recorded.result.status == "failed"))
+
+    def _table(self, reading: Reading, ids: Sequence[str]) -> tuple[list[str], Array, Array] | None:
+        """The ids, positions and values of those that have any. A failure starts as badly as the worst."""
+        rows = {id: row for id in ids if (row := self._row(reading, id))}
+        values = np.array([row[1] for row in rows.values()]).reshape(len(rows), len(reading.rungs) + 1)
+        if np.isfinite(values[:, -1]).sum() < FEWEST_FINISHED:
+            return None
+        values[[self._has_failed(id) for id in rows], 0] = np.nanmin(values[:, 0])
+        has_any = np.isfinite(values[:, 0])
+        positions = np.array([row[0] for row in rows.values()])
+        return [id for id, has in zip(rows, has_any, strict=True) if has], positions[has_any], values[has_any]
+
+    def _scheduled_fit(self, reading: Reading) -> Array | None:
+        """When a fit is due depends on the records alone, so a resumed campaign has the same one."""
+        count, due, recorded = 0, FIRST_FIT, len(self._history.experiments)
+        while due <= recorded:
+            count, due = due, math.ceil(due * REFIT_AFTER)
+        if (key := (self._campaign, self._history.versions.code, reading, count)) != self._fit[0]:
+            table = self._table(reading, [each.id for each in self._shortlist(count)])
+            self._fit = key, CurveModel(*self._inputs(table[1]), table[2]).fitted() if table else None
+        return self._fit[1]
+
+    def _build(self, reading: Reading, recorded: list[str], running: list[str]) -> Forecast | None:
+        if (table := self._table(reading, [*recorded, *running])) is None:
+            return None
+        ids, positions, values = table
+        model = CurveModel(*self._inputs(positions), values, self._scheduled_fit(reading))
+        pending = [position for id in running if (position := self.position(id)) is not None]
+        works = np.array([not self._has_failed(id) for id in ids])
+        return Forecast(
+            model,
+            reading,
+            self._inputs,
+            by_merit(self._history.best),
+            [id for id, does in zip(ids, works, strict=True) if does],
+            positions[works],
+            values[works],
+            failures=positions[~works],
+            pending=np.concatenate([positions[:0], *pending]),
+        )

@@ -1,0 +1,136 @@
+"""Which curve says most about the score, and how its points become the values that the model takes."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from branchwork.agents.scaling import Array
+from branchwork.store.progress import Curve, Curves, lasting_steps
+
+FIRST_RUNG = 1 / 30
+"""As a share of the longest training."""
+RUNG_SPACING = 1.5
+SMOOTHING = 0.1
+"""A rung's value is the mean of the points within this share of its step, which evens out dense curves."""
+FEWEST_TO_RELATE, LEAST_CORRELATION = 4, 0.6
+"""A curve that is not the score's own is used once this many scores have that rank correlation with it."""
+_ROUNDING = 1e-3
+_LARGEST = 1e100
+
+
+class Finished(NamedTuple):
+    """A run that trained to its end."""
+
+    curves: Curves
+    merit: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A value of `metric`, times `factor`, plus `offset`, is on the scale of the merits."""
+
+    metric: str
+    factor: float
+    offset: float
+    keeps_best: bool
+    """Whether each score so far is its curve's best value, so that a later fall costs nothing."""
+    rungs: tuple[float, ...]
+    """The steps at which a curve is read."""
+    length: float
+    """The last step of the longest training."""
+    longest_gap: float
+    """The most steps for which a run has reported NaN, and still ended with a score."""
+
+    def reached(self, curve: Curve) -> int:
+        """How many rungs `curve` has come to."""
+        return bisect_right(self.rungs, next(reversed(curve), -math.inf))
+
+    def values(self, curve: Curve, merit: float | None = None) -> Array:
+        """One for each rung, and then the `merit`. They are NaN from the first rung that is not reached.
+
+        A training that has ended sooner than the longest keeps its merit through the later rungs. A rung with
+        no number takes the last one before it, or else the first one after it.
+        """
+        values = np.full(len(self.rungs) + 1, np.nan if merit is None else merit)
+        steps = [step for step, value in curve.items() if value is not None]
+        merits = [self.factor * value + self.offset for value in curve.values() if value is not None]
+        for number, rung in enumerate(self.rungs[: self.reached(curve)] if steps else ()):
+            end = max(bisect_right(steps, rung), 1)
+            start = min(bisect_right(steps, (1 - SMOOTHING) * rung), end - 1)
+            values[number] = max(merits[:end]) if self.keeps_best else fmean(merits[start:end])
+        return values.clip(-_LARGEST, _LARGEST)
+
+    def has_diverged(self, curve: Curve) -> bool:
+        """Whether it has been NaN for long. That takes longer if it has never had a number."""
+        steps = list(curve)
+        count = next((n for n, value in enumerate(reversed(curve.values())) if value is not None), len(steps))
+        share = 0.3 if count == len(steps) else 0.1
+        return count >= 3 and steps[-1] - steps[-count] > max(share * self.length, 2 * self.longest_gap)
+
+
+def reading_of(finished: Sequence[Finished], metrics: Iterable[str], sign: float) -> Reading | None:
+    """How to read the one of `metrics` that tells most of the merits. None if none is known to tell anything.
+
+    Args:
+        finished: Two or more runs.
+        metrics: The names to choose from, the preferred one first.
+        sign: That of the campaign's goal.
+    """
+    related: list[tuple[float, Reading]] = []
+    for metric in metrics:
+        curves = [each.curves.get(metric, {}) for each in finished]
+        numbers = [[value for value in curve.values() if value is not None] for curve in curves]
+        pairs = [(own, each.merit) for own, each in zip(numbers, finished, strict=True) if own]
+        if len(pairs) < 2 or not (rungs := _rungs(longest := max(curves, key=lambda c: max(c, default=0)))):
+            continue
+        shape = rungs, max(longest), max(map(_longest_gap, curves))
+        is_best = all(_is_close(max(sign * value for value in own), merit) for own, merit in pairs)
+        if is_best or all(_is_close(sign * own[-1], merit) for own, merit in pairs):
+            return Reading(metric, sign, 0, is_best, *shape)
+        ends = np.clip(
+            [fmean(own[-1 - int(SMOOTHING * len(own)) :]) for own, _ in pairs], -_LARGEST, _LARGEST
+        )
+        if line := _line(ends, np.clip([merit for _, merit in pairs], -_LARGEST, _LARGEST)):
+            related.append((line[0], Reading(metric, line[1], line[2], False, *shape)))
+    return max(related, key=lambda each: each[0])[1] if related else None
+
+
+def _is_close(value: float, merit: float) -> bool:
+    """A script may print one of the two with fewer digits."""
+    return math.isclose(value, merit, rel_tol=_ROUNDING)
+
+
+def _line(ends: Array, merits: Array) -> tuple[float, float, float] | None:
+    """The strength, slope and offset of the line from the curves' `ends` to the `merits`, if there is one."""
+    spreads = [float(np.ptp(np.quantile(each, [0.2, 0.8]))) for each in (ends, merits)]
+    if len(ends) < FEWEST_TO_RELATE or not all(spreads):
+        return None
+    ranks = [np.searchsorted(np.sort(each), each) for each in (ends, merits)]
+    correlation = float(np.corrcoef(*ranks)[0, 1])
+    if abs(correlation) < max(LEAST_CORRELATION, 0.9 * math.sqrt(FEWEST_TO_RELATE / len(ends))):
+        return None
+    slope = math.copysign(spreads[1] / spreads[0], correlation)
+    return abs(correlation), slope, float(np.median(merits) - slope * np.median(ends))
+
+
+def _rungs(longest: Curve) -> tuple[float, ...]:
+    """Steps of the longest curve before its last, each about `RUNG_SPACING` times the one before."""
+    steps = [step for step in lasting_steps(longest) if step > 0]
+    if len(steps) < 2:
+        return ()
+    first, last = steps[bisect_left(steps, FIRST_RUNG * steps[-1])], steps[-1]
+    count = max(round(math.log(last / first) / math.log(RUNG_SPACING)), 1)
+    aims = np.geomspace(first, last, count + 1)[:-1]
+    nearest = np.abs(np.array(steps[:-1]) - aims[:, None]).argmin(axis=1)
+    return tuple(steps[index] for index in np.unique(nearest))
+
+
+def _longest_gap(curve: Curve) -> float:
+    stretches = (list(steps) for is_gap, steps in groupby(curve, lambda s: curve[s] is None) if is_gap)
+    return max((steps[-1] - steps[0] for steps in stretches), default=0)
