@@ -107,6 +107,7 @@ api.optimize(objective, {"x": {"low": 0, "high": 1}}, experiments=4, name="mine"
         (3, {}, UserError, "ordinary function"),
         (lambda params, lock=threading.Lock(): 1, {}, UserError, "cannot be sent there"),  # noqa: B008
         (abs, {"goall": "minimize"}, UserError, "did you mean 'goal'"),
+        (abs, {"steps": 0}, UserError, "budget.steps: should be greater than 0"),
         (abs, {"experiments": None}, UserError, "give experiments"),
         (lambda params: (0.9, 12), {"experiments": 5}, StopRun, r"\(0.9, 12\) is a tuple.*metrics"),
         (lambda params: None, {}, CampaignFailed, "must be a number"),

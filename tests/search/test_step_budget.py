@@ -1,7 +1,9 @@
 """`budget.steps`: what a run is charged, and that the total is kept."""
 
+import json
+import sys
+
 import pytest
-from tests.support.simulation import DEFAULTS, MemoryStore, ScriptedStages, Simulation, noisy_scores
 
 from branchwork import api
 from branchwork.campaign import loop
@@ -15,6 +17,8 @@ from branchwork.search.budget import confirmation_runs, is_hopeless, training_le
 from branchwork.search.step_counts import expects_curves
 from branchwork.store.progress import save_curves
 from branchwork.store.results import StageResult
+from support.project import Project
+from support.simulation import DEFAULTS, MemoryStore, ScriptedStages, Simulation, noisy_scores
 
 PLAIN = {"traces": None, "inherit": False}
 NEVER_BY_CURVES = {"kind": "model", "grace": 10**6}
@@ -260,3 +264,15 @@ def test_a_study_whose_trials_report_nothing_says_so_and_can_be_opened_again(tmp
     with pytest.raises(UserError, match="open the study with the changed budget"):
         study.ask()
     assert api.study("s", store=tmp_path, budget={"steps": 10}).ask().id == "e0002"
+
+
+@pytest.mark.slow
+def test_tune_spends_the_epochs_that_a_script_prints_and_run_adds_more(tmp_path):
+    (tmp_path / "train.py").write_text("for epoch in range(3):\n    print(f'epoch {epoch} acc 0.{epoch}')\n")
+    command, script = Project(tmp_path).command, [sys.executable, "train.py", "uniform(0,1)"]
+    options = ["--name", "c", "--metric", "acc", "--steps", "4", "--parallel", "1", "--agent", "random"]
+    command("tune", *options, "--write", "c.yaml", "--", *script, check=True)
+    for more, total, spent in (([], 4, 3), (["--steps", "7"], 7, 6)):
+        assert f"{spent} of {total} steps" in command("run", "c.yaml", *more, check=True).stdout
+    status = json.loads(command("status", "c", "--json").stdout)
+    assert (status["steps"], status["budget"]["steps"]) == (6, 7)

@@ -11,7 +11,7 @@ from branchwork.config.campaign import Campaign
 from branchwork.ledger.stored_campaign import StoredCampaign
 from branchwork.report.wording import narrate
 from branchwork.store.layout import CampaignKeys
-from branchwork.store.progress import MOST_POINTS, add_point, save_curves
+from branchwork.store.progress import MOST_POINTS, add_point, load_curves, save_curves
 from branchwork.store.results import StageResult
 from branchwork.study.winner import finalists
 from support.simulation import DEFAULTS, MemoryStore, ScriptedStages, Simulation
@@ -239,7 +239,11 @@ class Training(ScriptedStages):
 
 
 def ledger_of(store):
+    """A stopped run is charged all that it has reported, which is more where the loop looks less often."""
     events = [json.loads(store.get(key))["event"] for key in store.keys("campaigns/trial/ledger")]
+    for event in (each for each in events if each.get("status") == "stopped"):
+        curves = load_curves(store, CampaignKeys("trial").stage(event["id"], "train"))
+        assert event.pop("steps") == event.pop("last_step") == max(curves["acc"])
     return [event for event in events if event["kind"] not in ("opened", "closed")]
 
 

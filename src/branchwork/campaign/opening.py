@@ -77,7 +77,8 @@ def why_finished(setup: Setup, history: History) -> str:
     if budget.experiments is not None and done >= budget.experiments:
         spent[f"it has run {done} of {budget.experiments} experiments"] = "a larger --experiments"
     if budget.steps is not None and not has_steps(history, budget):
-        spent[f"it has spent {steps_text(history.usage.steps, budget.steps)}"] = "a larger --steps"
+        used = steps_text(history.usage.steps, budget.steps)
+        spent[f"it has spent {used}, which leaves too few for another experiment"] = "a larger --steps"
     if budget.time is not None and not has_time(history, budget, history.clock):
         spent[f"it has run for {spell_seconds(history.clock)} of {budget.time}"] = "a longer budget.time"
     if is_spent(history, budget):

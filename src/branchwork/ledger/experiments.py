@@ -210,14 +210,14 @@ class Usage(NamedTuple):
     experiments: int = 0
     """Those that were proposed, and not given up."""
     repeats: int = 0
-    steps: float = 0
-    """Of the experiments and the repeats that are recorded."""
     tokens: int = 0
     cost: float = 0
     exhausted: Budget | None = None
     """The budget that had no room for an experiment's call to a model."""
     before_round: Amounts = Amounts()
     merges_in_round: int = 0
+    steps: float = 0
+    """Of the experiments and the repeats that are recorded."""
 
 
 @dataclass
