@@ -90,7 +90,7 @@ class _Runner:
             training.epochs += 1
             live.curves = {name: dict(curve) for name, curve in live.curves.items()}
             add_point(live.curves, training.epochs, {self.metric: training.curve[training.epochs - 1]})
-            stopped = training.request.stoppable and self.driver.study.should_stop(id)
+            stopped = self.driver.study.should_stop(id)
             if stopped or training.epochs == len(training.curve):
                 save_curves(self.driver.setup.store, training.request.place, live.curves)
                 attached.close()
