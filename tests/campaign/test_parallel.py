@@ -36,11 +36,11 @@ def searched(run, slots, seconds=0):
             keys(),
             64,
             7,
-            "at most 7 at a time, though 64 would fit, so that the search can learn from results",
+            "at most 5 at a time after the first 7, though 64 would fit, so that the search can learn",
         ),
         (keys(60), 64, 10, "at most 10 at a time"),
-        (keys(search={"traces": 3, "inherit": True}), 64, 7, "at most 7 at a time"),
-        (keys(agent={"kind": "auto", "warmup": 12}), 64, 12, "at most 7 at a time after the first 12"),
+        (keys(search={"traces": 3, "inherit": True}), 64, 7, "at most 5 at a time"),
+        (keys(agent={"kind": "auto", "warmup": 12}), 64, 12, "at most 5 at a time after the first 12"),
         (keys(), 4, 4, "up to 4 at a time, since no more fit"),
         (keys(7), 64, 7, "up to 64"),
         (keys(9, start=[{"x": n / 10} for n in range(9)]), 64, 9, "up to 64"),
@@ -72,6 +72,11 @@ def test_no_more_are_in_flight_than_leaves_room_to_learn(fields, slots, most, li
     assert ("cannot learn" in said) == line.startswith("All")
 
 
+def test_after_the_warm_up_each_experiment_waits_for_a_result():
+    with Simulation(MemoryStore(), **keys()) as run:
+        assert searched(run, 64)[0] == [*range(1, 8), *[5] * 13]
+
+
 def test_a_time_budget_fills_all_slots():
     with Simulation(MemoryStore(), **keys(budget={"time": "10s"})) as run:
         assert max(searched(run, 20, seconds=1)[0]) == 20
@@ -96,8 +101,8 @@ def test_an_extension_counts_the_experiments_that_it_adds():
         searched(run, 64)
         run.conclude()
     with Simulation(store, **keys(80)) as run:
-        assert "at most 7 at a time, so that" in parallel_text(run.history, None)
-        assert max(searched(run, 64)[0]) == 7
+        assert "at most 5 at a time, so that" in parallel_text(run.history, None)
+        assert max(searched(run, 64)[0]) == 5
 
 
 def test_a_resumed_run_starts_all_that_were_in_flight_and_adds_none_beyond_the_limit():
@@ -106,10 +111,10 @@ def test_a_resumed_run_starts_all_that_were_in_flight_and_adds_none_beyond_the_l
         assert all(run.propose() for _ in range(12))  # `Study.ask` itself holds nobody back
     with Simulation(store, **keys()) as run:
         in_flight, _ = searched(run, 64)
-    assert (max(in_flight), len(run.history.experiments)) == (7, 20)
+    assert (max(in_flight), len(run.history.experiments)) == (5, 20)
 
 
-@pytest.mark.parametrize(("stop", "most"), [("auto", 30), ("none", 10)])
+@pytest.mark.parametrize(("stop", "most"), [("auto", 40), ("none", 10)])
 def test_a_budget_of_steps_counts_whole_trainings_and_more_where_they_are_stopped(stop, most):
     with Simulation(MemoryStore(), **keys(budget={"steps": 600}, search={"stop": stop})) as run:
         assert "2 at a time until the length of a training is known" in parallel_text(run.history, 64)

@@ -13,9 +13,9 @@ from branchwork.search.budget import training_length
 
 ROUNDS = 6
 """At most one in this many of the experiments is in flight. On LCBench, 15 of 60 find less than 10 do."""
-ALWAYS_ALLOWED = 7
-"""This many may be in flight whatever the budget. On LCBench, 7 of 20 at a time find as much as 4 do."""
-RESULTS_A_TRAINING = 3
+ALWAYS_ALLOWED = 5
+"""This many may be in flight whatever the budget, so that 20 take under a quarter of the serial time."""
+RESULTS_A_TRAINING = 4
 """Where experiments are stopped early, the steps of one whole training count as this many experiments."""
 _IGNORE_SCORES = ("random", "sobol", "sequential")
 
