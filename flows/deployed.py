@@ -54,7 +54,7 @@ def nightly(file: str = "", inline: str = "", experiments: int = 4, store: str =
     Args:
         file: The campaign file: example:NAME, an s3:// URL, or a path that the pool mounts.
         inline: The campaign's YAML itself, in place of a file.
-        experiments: How many to add.
+        experiments: How many to add. If the campaign has `budget.steps`, it gets their steps instead.
         store: s3://bucket/prefix. When empty, the pool's.
         steps: If not 0, how many of the steps that curves report to add, in place of experiments.
     """

@@ -171,6 +171,14 @@ def test_a_benchmark_names_the_extra_that_its_worker_lacks(folder_store, monkeyp
     assert state.message.startswith(f"this needs branchwork[{extra}]")
 
 
+def test_a_nightly_run_adds_steps(folder_store):
+    text = inline('for n in 1 2 3; do echo "epoch $n acc=$1"; done', confirm=0)
+    for spent in (3, 9):
+        run = Run(deployed.nightly, folder_store, inline=text, steps=5)
+        assert (run.state.is_completed(), run.name) == (True, "sweep +5 steps")
+        assert history(folder_store, "sweep").usage.steps == spent
+
+
 def test_a_nightly_campaign_on_new_data_learns_from_its_predecessor(folder_store, tmp_path, monkeypatch):
     monkeypatch.setenv("TRAVEL_TOKEN", TOKEN)
     file = write_campaign(tmp_path / "code", "trip", agent="auto")

@@ -224,6 +224,17 @@ def test_an_extension_adds_its_steps_once_and_carries_over_what_was_left(store):
                 run.conclude()
 
 
+def test_a_campaign_with_a_budget_of_steps_is_extended_by_the_steps_of_whole_trainings(store):
+    keys = {"budget": {"steps": 1000}, "search": PLAIN}
+    for token, limits, spent in (("monday", (3, 1000), 12), ("tuesday", (None, 24), 24)):
+        with Simulation(store, Extension(token=token, experiments=3), **keys) as run:
+            budget = run.history.campaign.budget
+            assert (budget.experiments, budget.steps) == limits
+            assert run.history.campaign.stopping
+            assert train(run, lambda id: 4, parallel=1) == spent
+            run.conclude()
+
+
 def test_merges_take_the_last_share_of_the_steps(store):
     with simulation(store, 40, search={"traces": 2, "inherit": True, "merge": 0.2, "stop": "none"}) as run:
         train(run, lambda id: 4, parallel=2)

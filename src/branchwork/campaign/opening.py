@@ -14,6 +14,7 @@ from branchwork.ledger.history import History
 from branchwork.ledger.stored_campaign import StoredCampaign
 from branchwork.report.wording import steps_text
 from branchwork.search.budget import has_room, has_steps, has_time, is_spent
+from branchwork.search.step_budget import steps_to_set_aside
 from branchwork.study.advice.inbox import Inbox
 from branchwork.study.changes import (
     CampaignChanged,
@@ -49,7 +50,7 @@ def opening(setup: Setup, history: History, extension: Extension | None = None) 
     rescored = new_scores(setup, history) if history.has_scores else {}
     campaign = setup.campaign
     if extension:
-        campaign = campaign.replace(budget=_extended(History() if fresh else history, extension))
+        campaign = campaign.replace(budget=_extended(History() if fresh else history, campaign, extension))
     learning = learning_of(setup, history, fresh=fresh)
     if history.finished and not rescored and not _adds_work(setup, history, campaign):
         return None
@@ -138,17 +139,26 @@ def _changes(setup: Setup, history: History) -> list[str]:
     return changes_of_meaning(history, setup.campaign, setup.plan.changeable)
 
 
-def _extended(history: History, extension: Extension) -> Budget:
-    if not history.exists:
-        return Budget(steps=extension.steps) if extension.steps else Budget(experiments=extension.experiments)
-    if extension.token in history.answered:
+def _extended(history: History, campaign: Campaign, extension: Extension) -> Budget:
+    """A campaign whose own budget has steps keeps to steps, and so goes on stopping early.
+
+    It gets those of as many whole trainings as experiments are added. Until a training's length is known, it
+    gets the experiments themselves, within its own number of steps.
+    """
+    if history.exists and extension.token in history.answered:
         return history.campaign.budget
-    if extension.steps:  # steps that were too few for a whole training are carried over
-        return Budget(
-            steps=max(history.campaign.budget.steps or 0, ceil(history.usage.steps)) + extension.steps
-        )
-    owed = 0 if history.finished else history.campaign.budget.experiments or 0
-    return Budget(experiments=max(owed, history.usage.experiments) + extension.experiments)
+    before, steps = history.campaign.budget if history.exists else Budget(), extension.steps
+    spent = ceil(history.usage.steps)
+    if campaign.budget.steps and not steps:
+        steps = ceil(extension.experiments * campaign.repeats * steps_to_set_aside(history))
+    if steps:  # steps that were too few for a whole training are carried over
+        was_only_a_cap = history.finished and before.experiments
+        return Budget(steps=max(0 if was_only_a_cap else before.steps or 0, spent) + steps)
+    owed = 0 if history.finished else before.experiments or 0
+    return Budget(
+        experiments=max(owed, history.usage.experiments) + extension.experiments,
+        steps=campaign.budget.steps and spent + campaign.budget.steps,
+    )
 
 
 def _adds_work(setup: Setup, history: History, campaign: Campaign) -> bool:
