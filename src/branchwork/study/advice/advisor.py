@@ -10,7 +10,7 @@ from pathlib import Path
 
 from branchwork.agents.allowed import Allowed
 from branchwork.agents.auto import Auto, PartialResults
-from branchwork.agents.protocol import Context
+from branchwork.agents.protocol import Context, identity
 from branchwork.agents.registry import PROPOSERS, build_agent
 from branchwork.agents.sequential import Sequential
 from branchwork.agents.streams.beliefs import Beliefs, save_beliefs
@@ -26,6 +26,7 @@ from branchwork.ledger.history import History
 from branchwork.runtime.disks import wait_for_room
 from branchwork.search.planning import Slot
 from branchwork.search.repeats import lacks_repeats
+from branchwork.search.stopping import is_up_to_date
 from branchwork.store import Store
 from branchwork.store.requests import Pace
 from branchwork.store.results import validation_scores
@@ -212,6 +213,8 @@ class Advisor:
             id=slot.id, parent=parent, inherits=history.inherits, fixed=slot.fixed, pending=pending
         )
 
+        tried = _not_to_repeat(history) if agent.name in PROPOSERS.keys() - {"sequential"} else set()
+
         def ask() -> PlacedAdvice | None:
             for earlier in missed:  # while the agent repeats them, this restores its position in its sequence
                 if agent.ask(Context(fixed=trace_values(self._campaign.space, earlier) or {})) != earlier:
@@ -219,7 +222,11 @@ class Advisor:
                     break
             params = agent.ask(context)
             self._asks += len(missed) + 1
-            return None if params is None else PlacedAdvice(params=params, source=agent.name, slot=slot)
+            advice = None if params is None else PlacedAdvice(params=params, source=agent.name, slot=slot)
+            if advice and identity(advice.params) in tried:
+                self.name_answer(advice, None)
+                return None
+            return advice
 
         return ask
 
@@ -249,6 +256,22 @@ def _for_agents(campaign: Campaign) -> dict[str, object]:
     return campaign.model_dump(
         include={"agent", "observers", "space", "where", "goal", "seed", "constraints", "objectives"}
     )
+
+
+def _not_to_repeat(history: History) -> set[str]:
+    """The points that have run, where the model of the curves has stopped some of a finite space.
+
+    A built-in agent repeats a point only once it has tried them all. That run would most likely be stopped
+    again, so the rest of the budget is better spent on taking up the stopped ones.
+    """
+    campaign, rule = history.campaign, history.campaign.stopping
+    if not (history.stops and rule and rule.kind == "model") or history.inherits or campaign.learns_space:
+        return set()
+    if not all(axis.size for axis in campaign.space.values()):
+        return set()
+    ids = (id for id in (*history.experiments, *history.in_flight) if is_up_to_date(history, id))
+    points = (history.in_current_space(history.proposals[id].params) for id in ids)
+    return {identity(point) for point in points if point is not None}
 
 
 def _may_try_every_point(campaign: Campaign) -> bool:
