@@ -109,6 +109,7 @@ def test_a_continuation_goes_on_from_the_last_save_and_is_charged_only_its_new_s
     assert list(history.trainings.lengths) == [6]
     assert load_curves(open_store("store"), place("e0003")) == WHOLE_CURVE
     assert start_point(history) == last
+    assert "e0002 started   and continues e0001 after 2 steps, if it resumes from its saved files" in lines
     assert "e0003 started   and continues e0002 after 3 steps" in lines
     assert note_on(history, "e0001").endswith("It was taken up again as e0002.")
     assert (history.paused, kept_files()) == (set(), [])

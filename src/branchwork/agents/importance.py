@@ -44,15 +44,19 @@ class Importance(NamedTuple):
 
 
 def importance_of(history: History) -> Importance:
-    """The importance of a campaign's parameters. Failures are left out, and stopped experiments rank last."""
+    """The importance of a campaign's parameters. Failures are left out.
+
+    A stopped experiment counts with the score that was expected of it, and without one it ranks last.
+    """
     space, inherits = history.campaign.space, history.inherits
     ended = [each for each in history.experiments.values() if each.result.status != "failed"]
+    ended = [each for each in ended if history.continued.get(each.id) not in history.experiments]
     points, merits, parent_merits = [], [], []
     for each in ended[:: math.ceil(len(ended) / MOST) or 1]:
         if (point := history.in_current_space(each.proposal.params)) is not None:
             parents = each.proposal.parents if inherits else ()
             points.append(point)
-            merits.append(-math.inf if each.merit is None else each.merit)
+            merits.append(-math.inf if (merit := history.expected_merit(each)) is None else merit)
             parent_merits.append(history.experiments[parents[0]].merit if parents else None)
     return rank_parameters(space, points, merits, parent_merits)
 

@@ -25,6 +25,7 @@ from branchwork.report.wording import (
     score_text,
     start_text,
     steps_text,
+    stop_text,
     tied_text,
     value_text,
 )
@@ -120,7 +121,7 @@ def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) ->
                 params_text(proposal.params),
                 params_text({name: metrics[name] for name in in_order_of_interest(history, metrics)}),
                 error_summary(error) if error else recorded and handicap(history, recorded),
-                continuation_text(history, id),
+                "; ".join(filter(None, (continuation_text(history, id), _stop_note(history, id)))),
             ]
         )
     unused = set() if history.inherits else {"trace", "parents"}
@@ -128,6 +129,12 @@ def ledger_view(history: History, running: Mapping[str, Mapping[str, float]]) ->
     unused |= set() if history.repeats else {"runs"}
     shown = [position for position, column in enumerate(columns) if column not in unused]
     return table([columns[at] for at in shown], ([row[at] for at in shown] for row in rows))
+
+
+def _stop_note(history: History, id: str) -> str:
+    recorded = history.records.get(id)
+    was_stopped = recorded and recorded.result.status == "stopped" and id in history.stops
+    return f"stopped {stop_text(history.stops[id])}" if was_stopped else ""
 
 
 def _standings(history: History) -> dict[str, str]:

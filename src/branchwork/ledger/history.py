@@ -171,7 +171,12 @@ class History:
     @property
     def can_resume(self) -> bool:
         """False if the workload writes to `resume`, but has always started over when it was given that."""
-        return self._went_on[True] > 0 or self._went_on[False] < _STARTS_OVER
+        return self.has_resumed or self._went_on[False] < _STARTS_OVER
+
+    @property
+    def has_resumed(self) -> bool:
+        """Whether any run has gone on from the `resume` folder of a stopped one."""
+        return self._went_on[True] > 0
 
     @property
     def first(self) -> str:
@@ -243,6 +248,13 @@ class History:
 
     def merit(self, score: float) -> float:
         return score if self.campaign.goal == "maximize" else -score
+
+    def expected_merit(self, experiment: Experiment) -> float | None:
+        """Its merit. If the model of the curves stopped it, what that expected, up to the best merit then."""
+        stop = self.stops.get(experiment.id) if experiment.result.status == "stopped" else None
+        if stop is None or stop.expected is None or stop.bar is None:
+            return experiment.merit
+        return min(self.merit(stop.expected), self.merit(stop.bar))
 
     def depth_of(self, proposal: Proposed) -> int:
         """How many ancestors it has along first parents."""

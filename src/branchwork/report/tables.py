@@ -39,6 +39,8 @@ def ledger_table(history: History) -> pa.Table:
     for name, kind in _WHERE_USED.items():
         if any(row[name] for row in rows):
             columns[name] = pa.array([row[name] for row in rows], kind)
+    if history.campaign.budget.steps or history.stops:
+        columns["steps"] = pa.array([row["steps"] for row in rows], pa.float64())
     if history.repeats:
         columns["runs"] = pa.array([len(row["runs"]) for row in rows], pa.int64())
     if spans_a_change(history):

@@ -3,7 +3,8 @@
 It *helps* if twice the budget gives a winner that is better by a margin: a tenth of the gap between the
 median of the first scores and the best one, or the noise between runs if that is more. Where children
 inherit, the first scores are those of barely trained models, so a hundredth of the gap counts. The constants
-were chosen on `benchmarks/search/more_budget.py`, which counts how often each verdict is right.
+were chosen on `benchmarks/search/more_budget.py`, which counts how often each verdict is right. An
+experiment that the model of the curves has stopped counts with the score that was expected of it.
 """
 
 import math
@@ -16,10 +17,13 @@ from branchwork.agents.grid import grid_points
 from branchwork.agents.protocol import identity
 from branchwork.config.base import Frozen
 from branchwork.config.space import Range
-from branchwork.ledger.experiments import Experiment, by_merit
+from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
-from branchwork.search.budget import has_room
+from branchwork.search.budget import has_room, search_steps_left
+from branchwork.search.step_budget import steps_to_set_aside
+from branchwork.search.stopping import is_up_to_date
 from branchwork.statistics import pooled_noise
+from branchwork.study.forecast.decisions import HOPELESS
 
 MARGIN, MARGIN_OF_TRAINING = 0.1, 0.01
 """The share of the gap by which a score must be better to count."""
@@ -112,20 +116,41 @@ def _too_few(count: int) -> MoreBudget:
 
 
 def _verdict(history: History) -> MoreBudget:
-    if has_room(history, history.campaign.budget, history.clock):
+    if has_room(history, history.campaign.budget, history.clock) or _has_steps_to_spare(history):
         return MoreBudget(helps=False, reason="the search ended with budget to spare")
     if not history.inherits and _has_tried_everything(history):
         return MoreBudget(helps=False, reason="every point of the space has been tried")
     experiments = history.experiments.values()
     used = list(accumulate(_cost(history, each) for each in experiments))
-    scored = [
-        (each, so_far / (used[-1] or 1))
-        for each, so_far in zip(experiments, used, strict=True)
-        if each.is_current and history.can_win(each)
-    ]
-    noise = math.sqrt(pooled_noise(each.scores() for each, _ in scored).variance)
-    judge = judge_training if history.inherits else judge_settings
-    return judge([by_merit(each) for each, _ in scored], [share for _, share in scored], noise)
+    merits, spent = [], []
+    for each, so_far in zip(experiments, used, strict=True):
+        if _counts(history, each) and (merit := history.expected_merit(each)) is not None:
+            merits.append(merit)
+            spent.append(so_far / (used[-1] or 1))
+    scored = (each for each in experiments if each.is_current and history.can_win(each))
+    noise = math.sqrt(pooled_noise(each.scores() for each in scored).variance)
+    return (judge_training if history.inherits else judge_settings)(merits, spent, noise)
+
+
+def _counts(history: History, experiment: Experiment) -> bool:
+    """A stopped one counts with its expected score, unless it might have broken a constraint."""
+    if experiment.result.status != "stopped":
+        return experiment.is_current and history.can_win(experiment)
+    is_last = experiment.id not in history.continued and is_up_to_date(history, experiment.id)
+    return is_last and not (history.campaign.constraints or history.is_ruled_out(experiment))
+
+
+def _has_steps_to_spare(history: History) -> bool:
+    """Whether steps are the only limit, and had room for two more experiments before the confirmation.
+
+    Room for one may only show that trainings have been shorter than expected.
+    """
+    campaign = history.campaign
+    if campaign.budget.model_dump(exclude_none=True).keys() != {"steps"}:
+        return False
+    confirmed = sum(run.steps for each in history.confirmation if (run := history.result_of(each.id)))
+    left = search_steps_left(history, campaign.budget) + confirmed
+    return left >= 2 * campaign.repeats * steps_to_set_aside(history) > 0
 
 
 def _cost(history: History, experiment: Experiment) -> float:
@@ -137,11 +162,14 @@ def _cost(history: History, experiment: Experiment) -> float:
 
 
 def _has_tried_everything(history: History) -> bool:
-    """Whether each point of a finite space has run to its end, or is ruled out by `where`."""
+    """Whether each point of a finite space has run to its end or until it was hopeless, or is ruled out."""
     campaign = history.campaign
     if campaign.learns_space or not all(axis.size for axis in campaign.space.values()):
         return False
-    ended = (each for each in history.experiments.values() if each.result.status != "stopped")
+    hopeless = {
+        id for id, stop in history.stops.items() if stop.chance is not None and stop.chance < HOPELESS
+    }
+    ended = (e for e in history.experiments.values() if e.result.status != "stopped" or e.id in hopeless)
     tried = {identity(history.in_current_space(each.params) or {}) for each in ended if each.is_current}
     most = 100 * len(tried)  # `where` may rule out nearly all of a space that is too large to go through
     points = list(islice(grid_points(campaign.space, lambda name: campaign.space[name].values()), most + 1))
