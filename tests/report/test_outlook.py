@@ -38,6 +38,11 @@ def test_the_advice_says_how_to_double_the_budget(workload, budget, how):
     assert text == f"more budget is likely to help, since it improves; to double it, {how}"
 
 
+def test_a_budget_of_steps_that_one_training_overran_is_doubled_from_what_was_spent():
+    campaign = Campaign.model_validate({"name": "a", "workload": SCRIPT, "budget": {"steps": 10}})
+    assert more_budget_text(campaign, MoreBudget(helps=None, reason="x"), 21).endswith("--steps 42")
+
+
 def test_a_wider_range_is_advised_where_more_budget_is_not():
     campaign = Campaign.model_validate({"name": "a", "workload": "function", "budget": {"experiments": 2}})
     assert more_budget_text(campaign, MoreBudget(helps=False, reason="x", at_range_end={"lr": "high"})) == (

@@ -1,5 +1,7 @@
 """The time that is left, and whether more budget would help, in words."""
 
+from math import ceil
+
 from branchwork.config.campaign import Campaign
 from branchwork.config.units import seconds, spell_seconds
 from branchwork.study.more_budget import MoreBudget
@@ -27,19 +29,24 @@ def time_left_text(left: TimeLeft) -> str:
     return f"about {most}" if least == most else f"{least} to {most}"
 
 
-def more_budget_text(campaign: Campaign, verdict: MoreBudget) -> str:
-    """The verdict and its reason, how to double the budget unless that is in vain, and what else may help."""
+def more_budget_text(campaign: Campaign, verdict: MoreBudget, steps_spent: float = 0) -> str:
+    """The verdict and its reason, how to double the budget unless that is in vain, and what else may help.
+
+    `steps_spent` are doubled in place of `budget.steps` if they are more, as when one training is longer.
+    """
     parts = [_VERDICTS[verdict.helps].format(verdict.reason)]
     if verdict.helps is not False:
-        parts.append(f"to double it, {_doubling(campaign)}")
+        parts.append(f"to double it, {_doubling(campaign, steps_spent)}")
     if ends := [f"the {side} end of {name}" for name, side in verdict.at_range_end.items()]:
         parts.append(f"the best settings lie at {' and '.join(ends)}, so a wider range may help")
     return "; ".join(parts)
 
 
-def _doubling(campaign: Campaign) -> str:
+def _doubling(campaign: Campaign, steps_spent: float) -> str:
     """In the terms of the caller that starts this kind of workload."""
     limits = campaign.budget.model_dump(exclude_none=True)
+    if "steps" in limits:
+        limits["steps"] = max(limits["steps"], ceil(steps_spent))
     doubled = {
         key: spell_seconds(max(2 * seconds(limit), 1)) if key == "time" else 2 * limit
         for key, limit in limits.items()

@@ -147,7 +147,7 @@ def status_of(store: Store, history: History) -> Status:
         cost=sum(each.cost for each in spenders),
         pareto=tuple(each.id for each in pareto_front(history)),
         more_budget=verdict,
-        advice=more_budget_text(campaign, verdict) if verdict else None,
+        advice=more_budget_text(campaign, verdict, history.usage.steps) if verdict else None,
         report=f"{store.url}/{CampaignKeys(campaign.name).report}" if history.finished else None,
     )
 

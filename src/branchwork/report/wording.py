@@ -285,7 +285,7 @@ def narrate(history: History, event: Event) -> str | None:
             verb = "tested   " if history.final_test == "held-out" else "has the validation"
             return f"{event.winner} {verb} score {number(event.score.mean)} {interval(event.score)}".rstrip()
         case Closed() if verdict := more_budget(history):
-            return more_budget_text(history.campaign, verdict)
+            return more_budget_text(history.campaign, verdict, history.usage.steps)
     return None
 
 
