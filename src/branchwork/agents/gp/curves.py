@@ -150,7 +150,7 @@ class CurveModel:
             prior, weight = variance * (NEXT_RISE if rung else FIRST_RISE) ** 2, PRIOR_RUNS
 
     def _gradient(self) -> Array:
-        """Of the log likelihood. A rung counts by its share in the score's variance, ."""
+        """Of the log likelihood. A rung counts by its share in the score's variance."""
         shares, whitener, stretched = self._variances * self._effects**2, self._whitener, self._stretched
         shares = shares / shares.max()
         weights = whitener.T @ (self._residuals * np.sqrt(shares / self._variances))
