@@ -21,13 +21,15 @@ from branchwork.store.progress import Curve, Curves
 from branchwork.study.forecast.forecaster import Forecast
 from branchwork.study.forecast.reading import Reading
 
-WORTH = 0.5
+WORTH = 0.3
 """A run is stopped if its expected gain for each further step falls to this share of that at its start."""
 GOES_ON, TAKEN_UP, HOPELESS = 0.35, 0.5, 0.01
 """Chances to beat the best. With the first, a run goes on in any case. With the second, a stopped one is
 taken up again. Where the budget has no other use, the third decides both."""
 TELLING, LATEST_TELLING = 0.7, 0.25
 """Short runs are worth having if they show this share of the scores' variance in that share of the steps."""
+DOUBT = 1.5
+"""A curve is judged as if noise had lowered it by this many standard deviations."""
 MOST_PAUSED = 8
 """Only this many stopped experiments, the most promising, keep their `resume` folders."""
 _CANDIDATES = 256
@@ -44,9 +46,9 @@ def stop_by_forecast(
     curve = curves[reading.metric]
     rung, values = reading.reached(curve) - 1, reading.values(curve)
     step = next(step for step in curve if step >= reading.rungs[rung])
-    if curve[step] is None:
+    if curve[step] is None or forecast.model.says_little(rung):
         return None
-    now, level = forecast.predict(position, values[None]), _level(history, forecast, rung)
+    now, level = forecast.predict(position, (values + DOUBT * reading.noise_at(curve))[None]), _level(history, forecast, rung)
     chance = float(_chances(now, level)[0])
     if reading.keeps_best and values[rung] > forecast.best:
         chance = max(chance, GOES_ON)
@@ -172,9 +174,9 @@ def _is_last_training(history: History, clock: float) -> bool:
 
 def _telling_rung(forecast: Forecast) -> int | None:
     """The first rung that says much about the score, unless that comes late."""
-    rung, reading = int(np.argmax(forecast.model.shares_known() >= TELLING)), forecast.reading
-    is_early = rung < len(reading.rungs) and reading.rungs[rung] <= LATEST_TELLING * reading.length
-    return rung if is_early else None
+    reading, shares = forecast.reading, forecast.model.shares_known()
+    early = (rung for rung, step in enumerate(reading.rungs) if step <= LATEST_TELLING * reading.length)
+    return next((rung for rung in early if shares[rung] >= TELLING and not forecast.model.says_little(rung)), None)
 
 
 def _waits_for_the_last(history: History, clock: float, forecast: Forecast, id: str, rung: int) -> bool:

@@ -16,8 +16,9 @@ from branchwork.store.progress import Curve, Curves, lasting_steps
 FIRST_RUNG = 1 / 30
 """As a share of the longest training."""
 RUNG_SPACING = 1.5
-SMOOTHING = 0.1
-"""A rung's value is the mean of the points within this share of its step, which evens out dense curves."""
+QUIET = 0.05
+"""A rung's value is the mean of as many of its last points as bring their noise down to this share of the scores'
+spread, but of at most half its points."""
 FEWEST_TO_RELATE, LEAST_CORRELATION = 4, 0.6
 """A curve that is not the score's own is used once this many scores have that rank correlation with it."""
 _ROUNDING = 1e-3
@@ -46,6 +47,10 @@ class Reading:
     """The last step of the longest training."""
     longest_gap: float
     """The most steps for which a run has reported NaN, and still ended with a score."""
+    noise: float
+    """The standard deviation of a point about its curve, on the scale of the merits."""
+    window: int
+    """The most points that a rung's value is the mean of."""
 
     def reached(self, curve: Curve) -> int:
         """How many rungs `curve` has come to."""
@@ -62,9 +67,18 @@ class Reading:
         merits = [self.factor * value + self.offset for value in curve.values() if value is not None]
         for number, rung in enumerate(self.rungs[: self.reached(curve)] if steps else ()):
             end = max(bisect_right(steps, rung), 1)
-            start = min(bisect_right(steps, (1 - SMOOTHING) * rung), end - 1)
+            start = end - self._averaged(end)
             values[number] = max(merits[:end]) if self.keeps_best else fmean(merits[start:end])
         return values.clip(-_LARGEST, _LARGEST)
+
+    def noise_at(self, curve: Curve) -> Array:
+        """The standard deviation that noise gives each of its `values`."""
+        steps = [step for step, value in curve.items() if value is not None]
+        counts = [1 if self.keeps_best else self._averaged(bisect_right(steps, rung)) for rung in self.rungs]
+        return np.append(self.noise / np.sqrt(counts), 0)
+
+    def _averaged(self, points: int) -> int:
+        return max(min(self.window, points // 2), 1)
 
     def has_diverged(self, curve: Curve) -> bool:
         """Whether it has been NaN for long. That takes longer if it has never had a number."""
@@ -89,21 +103,30 @@ def reading_of(finished: Sequence[Finished], metrics: Iterable[str], sign: float
         pairs = [(own, each.merit) for own, each in zip(numbers, finished, strict=True) if own]
         if len(pairs) < 2 or not (rungs := _rungs(longest := max(curves, key=lambda c: max(c, default=0)))):
             continue
-        shape = rungs, max(longest), max(map(_longest_gap, curves))
+        clipped = [np.clip(own, -_LARGEST, _LARGEST) for own, _ in pairs]
+        merits = np.clip([merit for _, merit in pairs], -_LARGEST, _LARGEST)
         is_best = all(_is_close(max(sign * value for value in own), merit) for own, merit in pairs)
-        if is_best or all(_is_close(sign * own[-1], merit) for own, merit in pairs):
-            return Reading(metric, sign, 0, is_best, *shape)
-        ends = np.clip(
-            [fmean(own[-1 - int(SMOOTHING * len(own)) :]) for own, _ in pairs], -_LARGEST, _LARGEST
-        )
-        if line := _line(ends, np.clip([merit for _, merit in pairs], -_LARGEST, _LARGEST)):
-            related.append((line[0], Reading(metric, line[1], line[2], False, *shape)))
+        is_own = is_best or all(_is_close(sign * own[-1], merit) for own, merit in pairs)
+        ends = np.array([own[-1 - len(own) // 10 :].mean() for own in clipped])
+        if (line := (math.inf, sign, 0) if is_own else _line(ends, merits)) is None:
+            continue
+        strength, factor, offset = line
+        noise = abs(factor) * float(np.median([_noise(own) for own in clipped]))
+        window = math.ceil(min(noise / (QUIET * float(merits.std()) or 1), 1e3) ** 2)
+        gap = max(map(_longest_gap, curves))
+        related.append((strength, Reading(metric, factor, offset, is_best, rungs, max(longest), gap, noise, window)))
     return max(related, key=lambda each: each[0])[1] if related else None
 
 
 def _is_close(value: float, merit: float) -> bool:
     """A script may print one of the two with fewer digits."""
     return math.isclose(value, merit, rel_tol=_ROUNDING)
+
+
+def _noise(values: Array) -> float:
+    """From the median second difference in the later two thirds, which a smooth curve or one jump leaves near 0."""
+    bends = np.abs(np.diff(values[len(values) // 3 :], 2))
+    return float(np.median(bends)) / (0.6745 * math.sqrt(6)) if len(bends) > 1 else 0.0
 
 
 def _line(ends: Array, merits: Array) -> tuple[float, float, float] | None:
