@@ -138,6 +138,8 @@ class Stopped(Stored):
     """The score that the model expected of it. None under another rule, and if it had diverged."""
     chance: float | None = None
     """The model's chance that it would have beaten `bar`."""
+    for_now: bool = False
+    """Whether it was not behind, and only waits until more short runs have shown which to train to the end."""
     at_limit: bool = False
     """Whether it was stopped because `budget.steps` was spent, whatever its curve was like."""
 

@@ -26,7 +26,6 @@ from branchwork.ledger.history import History
 from branchwork.report.outlook import more_budget_text
 from branchwork.runtime.disks import spell_bytes
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat
-from branchwork.study.forecast.decisions import GOES_ON
 from branchwork.study.more_budget import more_budget
 
 
@@ -137,9 +136,7 @@ def stop_text(stop: Stopped) -> str:
     if stop.expected is None:
         return f"{where}, since it has diverged"
     chance = "under 1%" if stop.chance < 0.01 else f"{min(stop.chance, 0.99):.0%}"
-    if stop.chance >= GOES_ON:  # it is not behind
-        where += ", so that the last whole training can go to the best of several"
-    return f"{where}; its chance to beat {number(stop.bar)} is {chance}"
+    return f"{where}{', for now' * stop.for_now}; its chance to beat {number(stop.bar)} is {chance}"
 
 
 def continuation_text(history: History, id: str) -> str:

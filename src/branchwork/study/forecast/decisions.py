@@ -10,11 +10,12 @@ import numpy as np
 from branchwork.agents.gp.curves import Prediction
 from branchwork.agents.gp.normal import cdf
 from branchwork.agents.scaling import Array
+from branchwork.config.campaign import Budget
 from branchwork.config.space_changes import fits
 from branchwork.ledger.events import Stopped
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
-from branchwork.search.budget import has_room, has_time, search_steps_left, trainings_left
+from branchwork.search.budget import has_room, has_time, search_steps_left, training_length, trainings_left
 from branchwork.search.step_budget import steps_to_set_aside
 from branchwork.search.step_counts import count_steps
 from branchwork.store.progress import Curve, Curves
@@ -25,9 +26,13 @@ WORTH = 0.3
 """A run is stopped if its expected gain for each further step falls to this share of that at its start."""
 GOES_ON, TAKEN_UP, HOPELESS = 0.35, 0.5, 0.01
 """Chances to beat the best. With the first, a run goes on in any case. With the second, a stopped one is
-taken up again. Where the budget has no other use, the third decides both."""
+taken up again. The third decides both where the budget has no other use, and for a run that was taken up."""
 TELLING, LATEST_TELLING = 0.7, 0.25
 """Short runs are worth having if they show this share of the scores' variance in that share of the steps."""
+SHORT_SHARE = 0.45
+"""They then get this share of a budget of steps."""
+CAUTION = 1.0
+"""The factor on the standard deviations, in the choice of a stopped experiment to take up."""
 DOUBT = 1.5
 """A curve is judged as if noise had lowered it by this many standard deviations."""
 MOST_PAUSED = 8
@@ -52,28 +57,22 @@ def stop_by_forecast(
     chance = float(_chances(now, level)[0])
     if reading.keeps_best and values[rung] > forecast.best:
         chance = max(chance, GOES_ON)
-    spent = count_steps(history, id, curves).steps
-    if _could_start_another(history, clock, id, spent):
-        done = max(reading.rungs[rung] / reading.length, 0)
-        at_start = forecast.predict(position, np.full((1, len(values)), np.nan)).improvement(level)
-        is_behind = now.improvement(level) < WORTH * at_start * (1 - done) * (
-            1 - _overhead(history, forecast)
-        )
-        is_due = (is_behind[0] and chance < GOES_ON) or _waits_for_the_last(
-            history, clock, forecast, id, rung
-        )
-    else:
-        is_due = chance < HOPELESS
-    if not is_due and chance > 1e-12:
+    is_behind, is_waiting = chance < HOPELESS, False
+    if not history.proposals[id].continues and _could_start_another(history, clock, id, curves):
+        rest = (1 - reading.rungs[rung] / reading.length) * (1 - _overhead(history, forecast))
+        at_start = forecast.predict(position, np.full((1, len(values)), np.nan)).improvement(level)[0]
+        is_behind = chance < GOES_ON and now.improvement(level)[0] <= WORTH * at_start * rest
+        is_waiting = rung == _telling_rung(forecast) and _is_time_for_short_runs(history, clock, forecast)
+    if not (is_behind or is_waiting):
         return None
-    expected = history.merit(forecast.model.unscaled(float(now.mean[0])))
     return Stopped(
         id=id,
         step=step,
         value=curve[step],
         bar=history.merit(forecast.best),
-        expected=expected,
+        expected=history.merit(forecast.model.unscaled(float(forecast.predict(position, values[None]).mean[0]))),
         chance=chance,
+        for_now=not is_behind,
     )
 
 
@@ -96,24 +95,21 @@ def to_continue(history: History, clock: float, forecast: Forecast, *, has_other
         forecast: As it stands now.
         has_other_use: Whether a new experiment could start instead.
     """
-    level = _level(history, forecast, -1)
-    gains, chances = forecast.expected.improvement(level), _chances(forecast.expected, level)
-    hopeful = (index for index in np.argsort(-gains, kind="stable") if chances[index] >= HOPELESS)
+    level, expected = _level(history, forecast, -1), forecast.expected
+    gains, chances = _cautious(expected).improvement(level), _chances(expected, level)
+    hopeful = (index for index in np.argsort(-gains, kind="stable") if chances[index] >= 2 * HOPELESS)
     first = next((index for index in hopeful if _may_continue(history, clock, forecast.ids[index])), None)
     if first is None or not _takes_up(history):
         return None
-    id, gain = forecast.ids[first], gains[first]
+    id = forecast.ids[first]
     if not has_other_use:
         return id
-    if not _is_last_training(history, clock):
+    if _is_time_for_short_runs(history, clock, forecast):
+        return None
+    if not (history.stops[id].for_now or _is_last_training(history, clock)):
         return id if chances[first] > TAKEN_UP else None
-    if (rung := _telling_rung(forecast)) is not None:
-        usual = steps_to_set_aside(history)
-        short_run = usual * forecast.reading.rungs[rung] / forecast.reading.length
-        if search_steps_left(history, history.campaign.budget) >= usual + short_run:
-            return None
     anywhere = np.random.default_rng(history.numbered).random((_CANDIDATES, forecast.positions.shape[1]))
-    return id if gain >= forecast.predict(anywhere).improvement(level).max() else None
+    return id if gains[first] >= _cautious(forecast.predict(anywhere)).improvement(level).max() else None
 
 
 def not_worth_keeping(history: History, forecast: Forecast) -> set[str]:
@@ -121,6 +117,11 @@ def not_worth_keeping(history: History, forecast: Forecast) -> set[str]:
     order = np.argsort(-forecast.expected.improvement(forecast.level), kind="stable")
     kept = [id for index in order if (id := forecast.ids[index]) in history.paused][:MOST_PAUSED]
     return history.paused - {*kept, *history.continued}
+
+
+def _cautious(prediction: Prediction) -> Prediction:
+    """A whole training is too dear to go to a run whose only merit is that little is known of it."""
+    return prediction._replace(deviation=CAUTION * prediction.deviation)
 
 
 def _chances(prediction: Prediction, level: float) -> Array:
@@ -136,12 +137,12 @@ def _level(history: History, forecast: Forecast, rung: int) -> float:
     return float(forecast.merits[is_beyond & is_running].max(initial=forecast.level))
 
 
-def _could_start_another(history: History, clock: float, id: str, spent: float) -> bool:
+def _could_start_another(history: History, clock: float, id: str, curves: Curves) -> bool:
     """Whether the steps or the time that stopping `id` would save can go to another experiment."""
     budget, usual = history.campaign.budget, history.campaign.repeats * steps_to_set_aside(history)
     if not (budget.steps or budget.time) or history.usage.experiments >= (budget.experiments or np.inf):
         return False
-    saved = max(usual - history.steps_before(id), 0) - spent
+    saved = usual - count_steps(history, id, curves).steps
     return has_time(history, budget, clock) and search_steps_left(history, budget) + saved >= usual
 
 
@@ -166,10 +167,8 @@ def _takes_up(history: History) -> bool:
 
 
 def _is_last_training(history: History, clock: float) -> bool:
-    """Whether `budget.steps` has room for only one more. The steps beyond that can only go to short runs."""
-    campaign, left = history.campaign, trainings_left(history, clock)
-    is_plain = campaign.budget.steps and not (campaign.budget.time or campaign.constraints)
-    return bool(is_plain and left is not None and left < 2 * campaign.repeats and _takes_up(history))
+    left = trainings_left(history, clock) if history.campaign.budget.steps else None
+    return left is not None and left < 2 * history.campaign.repeats
 
 
 def _telling_rung(forecast: Forecast) -> int | None:
@@ -179,10 +178,25 @@ def _telling_rung(forecast: Forecast) -> int | None:
     return next((rung for rung in early if shares[rung] >= TELLING and not forecast.model.says_little(rung)), None)
 
 
-def _waits_for_the_last(history: History, clock: float, forecast: Forecast, id: str, rung: int) -> bool:
-    """Whether even a good run stops here, so that the last training can go to the best of several."""
-    is_new = history.proposals[id].continues is None
-    return is_new and rung == _telling_rung(forecast) and _is_last_training(history, clock)
+def _is_time_for_short_runs(history: History, clock: float, forecast: Forecast) -> bool:
+    """Whether even good runs stop early for now, so that the next whole training goes to the best of many.
+
+    That is so while whole trainings have had their share of the steps, and for what is left over beside the
+    last one. It needs a budget of steps alone, under which it is sure that the best can be taken up again.
+    """
+    campaign, reading, rung = history.campaign, forecast.reading, _telling_rung(forecast)
+    budget, usual = campaign.budget, campaign.repeats * steps_to_set_aside(history)
+    has_only_steps = budget == Budget(steps=budget.steps) and not campaign.constraints
+    if rung is None or not (has_only_steps and budget.steps and _takes_up(history)):
+        return False
+    left = (trainings_left(history, clock) or 0) * (training_length(history) or 0)
+    if left < usual * (1 + reading.rungs[rung] / reading.length):
+        return False
+    is_long = np.isfinite(forecast.values[:, rung + 1])
+    long = {id for id, is_so in zip(forecast.ids, is_long, strict=True) if is_so}
+    running = usual * sum(id in long or bool(history.proposals[id].continues) for id in history.in_flight)
+    short = sum(history.experiments[id].result.steps for id in history.stops if id in history.experiments)
+    return _is_last_training(history, clock) or short < SHORT_SHARE * (history.usage.steps + running)
 
 
 def _may_continue(history: History, clock: float, id: str) -> bool:

@@ -1,11 +1,13 @@
 """Fits the model of the curves to a campaign's runs. The same ledger and curves give the same forecast."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
 from itertools import islice
+from statistics import median
 
 import numpy as np
 
@@ -60,6 +62,8 @@ class Forecast:
     values: Array
     failures: Array
     """The positions of the experiments that have failed."""
+    safe: Array
+    """Those of the experiments that have come past the step at which others fail."""
     pending: Array
     """The positions of the experiments in flight."""
 
@@ -86,15 +90,15 @@ class Forecast:
         features, terms = self.inputs(positions)
         gain = self.model.predict(features, terms).improvement(max(self.level, self.merits.max()))
         if len(self.failures):
-            failed = self._nearness(features, self.failures).sum(axis=1)
-            gain *= 1 - failed / (failed + self._nearness(features, self.positions).sum(axis=1) + 0.01)
+            failed, safe = ((self._distances(features, each) ** -4).sum(axis=1) for each in (self.failures, self.safe))
+            gain *= (safe / (safe + failed)) ** 8
         if len(self.pending):
-            gain *= (1 - self._nearness(features, self.pending)).prod(axis=1)
+            gain *= (1 - np.exp(-((self._distances(features, self.pending) / NEAR) ** 2))).prod(axis=1)
         return gain
 
-    def _nearness(self, features: Array, positions: Array) -> Array:
+    def _distances(self, features: Array, positions: Array) -> Array:
         offsets = features[:, None] - self.inputs.encoding.features(positions, [None])
-        return np.asarray(np.exp(-(offsets**2).mean(axis=2) / NEAR**2))
+        return np.asarray(np.sqrt((offsets**2).mean(axis=2)) + 1e-9)
 
 
 class Forecaster:
@@ -242,6 +246,8 @@ class Forecaster:
         model = CurveModel(*self._inputs(positions), values, self._scheduled_fit(reading))
         pending = [position for id in running if (position := self.position(id)) is not None]
         works = np.array([not self._has_failed(id) for id in ids])
+        failed = (self._history.experiments.get(id) for id in ids if self._has_failed(id))
+        fails_at = median([each.result.last_step or 0 for each in failed if each] or [0])
         return Forecast(
             model,
             reading,
@@ -251,5 +257,6 @@ class Forecaster:
             positions[works],
             values[works],
             failures=positions[~works],
+            safe=positions[works & np.isfinite(values[:, bisect_left(reading.rungs, fails_at)])],
             pending=np.concatenate([positions[:0], *pending]),
         )
