@@ -85,11 +85,17 @@ def main() -> None:
     parser.add_argument("--agent", default="auto")
     parser.add_argument("--curves", nargs="+", choices=CURVES, default=list(CURVES))
     args = parser.parse_args()
-    print("| curves | budget | ended | missed | regret | without stopping | experiments |\n" + "| --- " * 7 + "|")
+    print(
+        "| curves | budget | ended | missed | regret | without stopping | experiments |\n"
+        + "| --- " * 7
+        + "|"
+    )
     for kind in args.curves:
         for budget in args.budgets:
             seeds = range(args.first_seed, args.first_seed + args.seeds)
-            ours, theirs, ended, missed, count = np.transpose([compare(kind, budget, s, args.agent) for s in seeds])
+            ours, theirs, ended, missed, count = np.transpose(
+                [compare(kind, budget, s, args.agent) for s in seeds]
+            )
             print(
                 f"| {kind} | {budget} | {ended.sum():.0f} | {missed.sum():.0f} | {ours.mean():.2f} | "
                 f"{theirs.mean():.2f} | {count.mean():.0f} |",

@@ -32,8 +32,6 @@ PRIOR_RUNS = 3
 LINEAR_RANGE = 3.0
 """Values turn to a log scale below the best, at this many times its lead over the median first value."""
 FIT_STEPS = 10
-FREEDOM = 0.1
-"""Beyond those spreads, a term may account for this share of a rise's variance, as where curves cross."""
 MOST_CHANGE = 1.5
 """A rung says little if runs differ this many times more in their rise after it than in their value at it."""
 
@@ -104,9 +102,16 @@ class CurveModel:
         variances = (unexplained * self._variances + of_coefficients) * self._effects**2
         return Prediction(value, np.sqrt((variances * np.isnan(seen)).sum(axis=1)) + 1e-9)
 
+    def excess_rise(self, values: Array, rung: int) -> float:
+        """How much faster one run rises to `rung` than any that has ended did. The model knows no such run."""
+        rise = np.diff(self.scaled(values[: rung + 1]))[-1:].sum()
+        return max(float(rise - self._rises[self._reached[:, -1], rung].max()), 0) if rung else 0
+
     def says_little(self, rung: int) -> bool:
         """Whether the runs that have ended show that it is too early to judge there, whatever the model says."""
         whole = self._values[self._reached[:, -1]]
+        if len(whole) < 2:
+            return False
         later, now = whole[:, -1] - whole[:, rung], self._values[self._reached[:, rung], rung]
         return bool(later.std(ddof=1) >= MOST_CHANGE * now.std(ddof=1))
 
@@ -145,14 +150,12 @@ class CurveModel:
         counts, mean_rises = self._reached.sum(axis=0), self._rises[self._reached[:, -1]].mean(axis=0)
         self._coefficients, self._covariances = np.zeros(products.shape), np.zeros(grams.shape)
         self._variances = np.zeros(len(grams))
-        spreads = _regressors(self._values).var(axis=0, where=self._reached[:, :, None]) + 1e-12
         prior, weight = 0.25, 1
         for rung, (gram, product) in enumerate(zip(grams, products, strict=True)):
             variance = prior = max(prior, (MEAN_RISE * mean_rises[rung]) ** 2, 1e-12) if rung else prior
             for _ in range(2):  # the coefficients and the variance depend on each other
-                prior_variances = COEFFICIENT_SPREADS**2 + FREEDOM * variance / spreads[rung]
                 inverse = np.linalg.inv(
-                    gram + np.diag(variance / prior_variances + [1e-4, 1e-12, 1e-12])
+                    gram + np.diag(variance / COEFFICIENT_SPREADS**2 + [1e-4, 1e-12, 1e-12])
                 )
                 change = inverse @ product
                 left = max(squares[rung] - 2 * change @ product + change @ gram @ change, 0)

@@ -46,7 +46,7 @@ class ScoreEstimator:
         campaign, stop = history.campaign, history.stops[experiment.id]
         if stop.chance is not None:
             return self._forecast(history, stop.expected)
-        if stop.bar is None:  # it has stopped itself, by the curve of its score
+        if stop.bar is None:  # it has stopped itself by the curve of its score, or the steps are spent
             metric, sign = campaign.workload.score_name, SIGN[campaign.goal]
         elif (rule := campaign.stopping) and rule.metric:
             metric, sign = rule.metric, SIGN[rule.goal or campaign.goal]
@@ -59,7 +59,7 @@ class ScoreEstimator:
                 pairs.append((value, peer.merit))
         if pairs:
             return history.merit(_carried_over(None if stop.value is None else sign * stop.value, pairs))
-        return stop.value if metric == campaign.workload.score_name else None
+        return stop.value if metric and metric == campaign.workload.score_name else None
 
     def _forecast(self, history: History, expected: float | None) -> float | None:
         """What the model of the curves `expected`, but no better than a score that was really reached."""

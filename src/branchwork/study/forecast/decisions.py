@@ -24,17 +24,18 @@ from branchwork.study.forecast.reading import Reading
 
 WORTH = 0.3
 """A run is stopped if its expected gain for each further step falls to this share of that at its start."""
-GOES_ON, TAKEN_UP, HOPELESS = 0.35, 0.5, 0.01
-"""Chances to beat the best. With the first, a run goes on in any case. With the second, a stopped one is
-taken up again. The third decides both where the budget has no other use, and for a run that was taken up."""
+GOES_ON, TAKEN_UP = 0.35, 0.5
+"""With the first chance to beat the best, a run is not behind. With the second, a stopped one is taken up."""
+HOPELESS = 0.01
+"""Only below this chance is a run stopped if the budget has no other use, or if it was taken up again."""
+DOUBT = 1.5
+"""A curve is judged as if noise had lowered it by this many standard deviations."""
 TELLING, LATEST_TELLING = 0.7, 0.25
 """Short runs are worth having if they show this share of the scores' variance in that share of the steps."""
 SHORT_SHARE = 0.45
 """They then get this share of a budget of steps."""
-CAUTION = 1.0
-"""The factor on the standard deviations, in the choice of a stopped experiment to take up."""
-DOUBT = 1.5
-"""A curve is judged as if noise had lowered it by this many standard deviations."""
+SLOW_STARTER = 0.1
+"""A run is not cut short if its fast rise adds this much to its chance, since the model cannot rank it yet."""
 MOST_PAUSED = 8
 """Only this many stopped experiments, the most promising, keep their `resume` folders."""
 _CANDIDATES = 256
@@ -51,18 +52,23 @@ def stop_by_forecast(
     curve = curves[reading.metric]
     rung, values = reading.reached(curve) - 1, reading.values(curve)
     step = next(step for step in curve if step >= reading.rungs[rung])
-    if curve[step] is None or forecast.model.says_little(rung):
+    if curve[step] is None or not _can_judge(forecast, rung):
         return None
-    now, level = forecast.predict(position, (values + DOUBT * reading.noise_at(curve))[None]), _level(history, forecast, rung)
+    level = _level(history, forecast, rung)
+    usual = forecast.predict(position, (values + DOUBT * reading.noise_at(curve))[None])
+    # A run that rises faster than any before it may keep that up, which the model has no way to know.
+    ahead = forecast.model.excess_rise(values, rung) * (len(reading.rungs) - rung)
+    now = Prediction(usual.mean + ahead, np.hypot(usual.deviation, ahead))
     chance = float(_chances(now, level)[0])
+    may_wait = rung == _telling_rung(forecast) and chance < _chances(usual, level)[0] + SLOW_STARTER
     if reading.keeps_best and values[rung] > forecast.best:
-        chance = max(chance, GOES_ON)
+        chance = 1.0
     is_behind, is_waiting = chance < HOPELESS, False
     if not history.proposals[id].continues and _could_start_another(history, clock, id, curves):
         rest = (1 - reading.rungs[rung] / reading.length) * (1 - _overhead(history, forecast))
         at_start = forecast.predict(position, np.full((1, len(values)), np.nan)).improvement(level)[0]
         is_behind = chance < GOES_ON and now.improvement(level)[0] <= WORTH * at_start * rest
-        is_waiting = rung == _telling_rung(forecast) and _is_time_for_short_runs(history, clock, forecast)
+        is_waiting = may_wait and _is_time_for_short_runs(history, clock, forecast)
     if not (is_behind or is_waiting):
         return None
     return Stopped(
@@ -70,7 +76,9 @@ def stop_by_forecast(
         step=step,
         value=curve[step],
         bar=history.merit(forecast.best),
-        expected=history.merit(forecast.model.unscaled(float(forecast.predict(position, values[None]).mean[0]))),
+        expected=history.merit(
+            forecast.model.unscaled(float(forecast.predict(position, values[None]).mean[0]))
+        ),
         chance=chance,
         for_now=not is_behind,
     )
@@ -96,7 +104,7 @@ def to_continue(history: History, clock: float, forecast: Forecast, *, has_other
         has_other_use: Whether a new experiment could start instead.
     """
     level, expected = _level(history, forecast, -1), forecast.expected
-    gains, chances = _cautious(expected).improvement(level), _chances(expected, level)
+    gains, chances = expected.improvement(level), _chances(expected, level)
     hopeful = (index for index in np.argsort(-gains, kind="stable") if chances[index] >= 2 * HOPELESS)
     first = next((index for index in hopeful if _may_continue(history, clock, forecast.ids[index])), None)
     if first is None or not _takes_up(history):
@@ -109,7 +117,7 @@ def to_continue(history: History, clock: float, forecast: Forecast, *, has_other
     if not (history.stops[id].for_now or _is_last_training(history, clock)):
         return id if chances[first] > TAKEN_UP else None
     anywhere = np.random.default_rng(history.numbered).random((_CANDIDATES, forecast.positions.shape[1]))
-    return id if gains[first] >= _cautious(forecast.predict(anywhere)).improvement(level).max() else None
+    return id if gains[first] >= forecast.predict(anywhere).improvement(level).max() else None
 
 
 def not_worth_keeping(history: History, forecast: Forecast) -> set[str]:
@@ -119,13 +127,13 @@ def not_worth_keeping(history: History, forecast: Forecast) -> set[str]:
     return history.paused - {*kept, *history.continued}
 
 
-def _cautious(prediction: Prediction) -> Prediction:
-    """A whole training is too dear to go to a run whose only merit is that little is known of it."""
-    return prediction._replace(deviation=CAUTION * prediction.deviation)
-
-
 def _chances(prediction: Prediction, level: float) -> Array:
     return cdf((prediction.mean - level) / prediction.deviation)
+
+
+def _can_judge(forecast: Forecast, rung: int) -> bool:
+    """The first rung shows no rise, so a run is judged there only if there is no other."""
+    return (rung > 0 or len(forecast.reading.rungs) == 1) and not forecast.model.says_little(rung)
 
 
 def _level(history: History, forecast: Forecast, rung: int) -> float:
@@ -175,7 +183,7 @@ def _telling_rung(forecast: Forecast) -> int | None:
     """The first rung that says much about the score, unless that comes late."""
     reading, shares = forecast.reading, forecast.model.shares_known()
     early = (rung for rung, step in enumerate(reading.rungs) if step <= LATEST_TELLING * reading.length)
-    return next((rung for rung in early if shares[rung] >= TELLING and not forecast.model.says_little(rung)), None)
+    return next((rung for rung in early if shares[rung] >= TELLING and _can_judge(forecast, rung)), None)
 
 
 def _is_time_for_short_runs(history: History, clock: float, forecast: Forecast) -> bool:

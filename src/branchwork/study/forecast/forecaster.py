@@ -18,13 +18,15 @@ from branchwork.agents.scaling import Array
 from branchwork.agents.transfer import EarlierModels
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
+from branchwork.search.budget import training_length
 from branchwork.search.stopping import is_up_to_date
 from branchwork.store.progress import Curves
 from branchwork.study.advice.supervised import as_earlier
 from branchwork.study.forecast.reading import Finished, Reading, reading_of
 
-FEWEST_FINISHED = 2
-"""Nothing is forecast until this many runs have a score: one curve cannot show how curves differ."""
+SMALL_BUDGET = 8
+"""One curve cannot show how curves differ, so a forecast waits for two scores. But under a budget of fewer
+steps than this many trainings have, a second whole training is too dear."""
 FIRST, BEST, FURTHEST, NEWEST = 15, 30, 30, 60
 """The model knows this many of the first experiments, of the best, of the stopped ones that came furthest,
 and of the newest, so that its cost stops growing."""
@@ -74,8 +76,10 @@ class Forecast:
 
     @cached_property
     def level(self) -> float:
-        """`best`, on the model's scale."""
-        return float(self.model.scaled(np.array(self.best)))
+        """`best` on the model's scale, less what seems to be luck, since similar params have scored less."""
+        level = float(self.model.scaled(np.array(self.best)))
+        has_score = np.isfinite(self.values[:, -1])
+        return min(level, float(self.predict(self.positions[has_score]).mean.max()))
 
     @property
     def merits(self) -> Array:
@@ -90,7 +94,9 @@ class Forecast:
         features, terms = self.inputs(positions)
         gain = self.model.predict(features, terms).improvement(max(self.level, self.merits.max()))
         if len(self.failures):
-            failed, safe = ((self._distances(features, each) ** -4).sum(axis=1) for each in (self.failures, self.safe))
+            failed, safe = (
+                (self._distances(features, each) ** -4).sum(axis=1) for each in (self.failures, self.safe)
+            )
             gain *= (safe / (safe + failed)) ** 8
         if len(self.pending):
             gain *= (1 - np.exp(-((self._distances(features, self.pending) / NEAR) ** 2))).prod(axis=1)
@@ -167,7 +173,7 @@ class Forecaster:
         self._known = self._shortlist(len(history.experiments))
         finished = [each for each in self._known if each.merit is not None]
         rule, reading, best = campaign.stopping, None, history.best
-        if rule and campaign.space and len(finished) >= FEWEST_FINISHED and best and best.is_current:
+        if rule and campaign.space and len(finished) >= _fewest_scores(history) and best and best.is_current:
             named = [rule.metric] if rule.metric else []
             metrics = (
                 named if campaign.search.stop.metric else [*named, *sorted(history.trainings.step_curves)]
@@ -222,7 +228,7 @@ class Forecaster:
         """The ids, positions and values of those that have any. A failure starts as badly as the worst."""
         rows = {id: row for id in ids if (row := self._row(reading, id))}
         values = np.array([row[1] for row in rows.values()]).reshape(len(rows), len(reading.rungs) + 1)
-        if np.isfinite(values[:, -1]).sum() < FEWEST_FINISHED:
+        if not np.isfinite(values[:, -1]).any():
             return None
         values[[self._has_failed(id) for id in rows], 0] = np.nanmin(values[:, 0])
         has_any = np.isfinite(values[:, 0])
@@ -260,3 +266,8 @@ class Forecaster:
             safe=positions[works & np.isfinite(values[:, bisect_left(reading.rungs, fails_at)])],
             pending=np.concatenate([positions[:0], *pending]),
         )
+
+
+def _fewest_scores(history: History) -> int:
+    steps, length = history.campaign.budget.steps, training_length(history)
+    return 1 if steps and length and steps < SMALL_BUDGET * length else 2

@@ -21,6 +21,9 @@ QUIET = 0.05
 spread, but of at most half its points."""
 FEWEST_TO_RELATE, LEAST_CORRELATION = 4, 0.6
 """A curve that is not the score's own is used once this many scores have that rank correlation with it."""
+EARLY_MOVES = 0.7
+"""A single curve is something to go by if it has made this share of its moves early."""
+_FEW_POINTS = 10
 _ROUNDING = 1e-3
 _LARGEST = 1e100
 
@@ -92,7 +95,7 @@ def reading_of(finished: Sequence[Finished], metrics: Iterable[str], sign: float
     """How to read the one of `metrics` that tells most of the merits. None if none is known to tell anything.
 
     Args:
-        finished: Two or more runs.
+        finished: One or more runs.
         metrics: The names to choose from, the preferred one first.
         sign: That of the campaign's goal.
     """
@@ -101,7 +104,7 @@ def reading_of(finished: Sequence[Finished], metrics: Iterable[str], sign: float
         curves = [each.curves.get(metric, {}) for each in finished]
         numbers = [[value for value in curve.values() if value is not None] for curve in curves]
         pairs = [(own, each.merit) for own, each in zip(numbers, finished, strict=True) if own]
-        if len(pairs) < 2 or not (rungs := _rungs(longest := max(curves, key=lambda c: max(c, default=0)))):
+        if not pairs or not (rungs := _rungs(longest := max(curves, key=lambda c: max(c, default=0)))):
             continue
         clipped = [np.clip(own, -_LARGEST, _LARGEST) for own, _ in pairs]
         merits = np.clip([merit for _, merit in pairs], -_LARGEST, _LARGEST)
@@ -110,17 +113,27 @@ def reading_of(finished: Sequence[Finished], metrics: Iterable[str], sign: float
         ends = np.array([own[-1 - len(own) // 10 :].mean() for own in clipped])
         if (line := (math.inf, sign, 0) if is_own else _line(ends, merits)) is None:
             continue
+        if len(pairs) == 1 and not _levels_off(clipped[0]):
+            continue
         strength, factor, offset = line
         noise = abs(factor) * float(np.median([_noise(own) for own in clipped]))
         window = math.ceil(min(noise / (QUIET * float(merits.std()) or 1), 1e3) ** 2)
         gap = max(map(_longest_gap, curves))
-        related.append((strength, Reading(metric, factor, offset, is_best, rungs, max(longest), gap, noise, window)))
+        related.append(
+            (strength, Reading(metric, factor, offset, is_best, rungs, max(longest), gap, noise, window))
+        )
     return max(related, key=lambda each: each[0])[1] if related else None
 
 
 def _is_close(value: float, merit: float) -> bool:
     """A script may print one of the two with fewer digits."""
     return math.isclose(value, merit, rel_tol=_ROUNDING)
+
+
+def _levels_off(values: Array) -> bool:
+    """Whether a curve has made most of its moves within its first quarter."""
+    moves = np.abs(np.diff(values))
+    return bool(moves[: len(moves) // 4].sum() >= EARLY_MOVES * moves.sum())
 
 
 def _noise(values: Array) -> float:
@@ -135,7 +148,7 @@ def _line(ends: Array, merits: Array) -> tuple[float, float, float] | None:
     if len(ends) < FEWEST_TO_RELATE or not all(spreads):
         return None
     ranks = [np.searchsorted(np.sort(each), each) for each in (ends, merits)]
-    correlation = float(np.corrcoef(*ranks)[0, 1])
+    correlation = float(np.corrcoef(ranks)[0, 1])
     if abs(correlation) < max(LEAST_CORRELATION, 0.9 * math.sqrt(FEWEST_TO_RELATE / len(ends))):
         return None
     slope = math.copysign(spreads[1] / spreads[0], correlation)
@@ -147,7 +160,8 @@ def _rungs(longest: Curve) -> tuple[float, ...]:
     steps = [step for step in lasting_steps(longest) if step > 0]
     if len(steps) < 2:
         return ()
-    first, last = steps[bisect_left(steps, FIRST_RUNG * steps[-1])], steps[-1]
+    skipped = int(len(steps) > _FEW_POINTS)  # a first point often says more of the start than of the training
+    first, last = steps[max(bisect_left(steps, FIRST_RUNG * steps[-1]), skipped)], steps[-1]
     count = max(round(math.log(last / first) / math.log(RUNG_SPACING)), 1)
     aims = np.geomspace(first, last, count + 1)[:-1]
     nearest = np.abs(np.array(steps[:-1]) - aims[:, None]).argmin(axis=1)
