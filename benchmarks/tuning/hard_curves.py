@@ -3,8 +3,8 @@
 python benchmarks/tuning/hard_curves.py [--seeds 20] [--budgets 6 20] [--agent sobol]
 
 The eventual winner is the best of all the settings that the campaign with stopping has tried, had each run to
-its end. `ended` counts the campaigns that stopped it for good, and `missed` those in which the campaign without
-stopping found nothing as good. Regret is 0 at the best of 2,000 random settings, and 1 at their median.
+its end. `ended` counts the campaigns that stopped it for good, and `missed` those in which the campaign
+without stopping found nothing as good. Regret is 0 at the best of 2,000 random settings, 1 at their median.
 """
 
 import argparse

@@ -139,7 +139,7 @@ class Stopped(Stored):
     chance: float | None = None
     """The model's chance that it would have beaten `bar`."""
     for_now: bool = False
-    """Whether it was not behind, and only waits until more short runs have shown which to train to the end."""
+    """Whether it was not behind, and only waits until more short runs have shown which is best."""
     at_limit: bool = False
     """Whether it was stopped because `budget.steps` was spent, whatever its curve was like."""
 

@@ -66,7 +66,10 @@ class CurveModel:
         self._top = float(np.nanmax(values))
         gaps = self._top - values[np.isfinite(values)]
         usual_gap = self._top - np.median(values[:, 0]) or gaps[gaps > 0].min(initial=abs(self._top) or 1)
-        self._unit = LINEAR_RANGE * float(usual_gap)
+        is_a_loss = self._top < 0  # then it is the ratio of two values that counts, as they near 0
+        self._unit = LINEAR_RANGE * float(
+            min(usual_gap, max(-self._top, usual_gap / 100)) if is_a_loss else usual_gap
+        )
         self._values = np.nan_to_num(self.scaled(values[order]))
         self._rises = np.diff(self._values, axis=1, prepend=0)
         whole = self._reached[:, -1]
@@ -103,12 +106,12 @@ class CurveModel:
         return Prediction(value, np.sqrt((variances * np.isnan(seen)).sum(axis=1)) + 1e-9)
 
     def excess_rise(self, values: Array, rung: int) -> float:
-        """How much faster one run rises to `rung` than any that has ended did. The model knows no such run."""
+        """How much faster one run rises to `rung` than any that has ended did."""
         rise = np.diff(self.scaled(values[: rung + 1]))[-1:].sum()
         return max(float(rise - self._rises[self._reached[:, -1], rung].max()), 0) if rung else 0
 
     def says_little(self, rung: int) -> bool:
-        """Whether the runs that have ended show that it is too early to judge there, whatever the model says."""
+        """Whether the runs that have ended show that it is too early to judge there."""
         whole = self._values[self._reached[:, -1]]
         if len(whole) < 2:
             return False

@@ -35,7 +35,7 @@ TELLING, LATEST_TELLING = 0.7, 0.25
 SHORT_SHARE = 0.45
 """They then get this share of a budget of steps."""
 SLOW_STARTER = 0.1
-"""A run is not cut short if its fast rise adds this much to its chance, since the model cannot rank it yet."""
+"""A run is not cut short if its fast rise adds this much to its chance, since it cannot be ranked yet."""
 MOST_PAUSED = 8
 """Only this many stopped experiments, the most promising, keep their `resume` folders."""
 _CANDIDATES = 256

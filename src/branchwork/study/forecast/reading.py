@@ -16,9 +16,9 @@ from branchwork.store.progress import Curve, Curves, lasting_steps
 FIRST_RUNG = 1 / 30
 """As a share of the longest training."""
 RUNG_SPACING = 1.5
-QUIET = 0.05
-"""A rung's value is the mean of as many of its last points as bring their noise down to this share of the scores'
-spread, but of at most half its points."""
+QUIET, TOO_NOISY = 0.05, 0.25
+"""Shares of the scores' spread. A rung's value is the mean of as many of its last points as bring their noise
+down to the first, but of at most half its points. No run is judged where the noise stays above the second."""
 FEWEST_TO_RELATE, LEAST_CORRELATION = 4, 0.6
 """A curve that is not the score's own is used once this many scores have that rank correlation with it."""
 EARLY_MOVES = 0.7
@@ -99,35 +99,40 @@ def reading_of(finished: Sequence[Finished], metrics: Iterable[str], sign: float
         metrics: The names to choose from, the preferred one first.
         sign: That of the campaign's goal.
     """
-    related: list[tuple[float, Reading]] = []
-    for metric in metrics:
-        curves = [each.curves.get(metric, {}) for each in finished]
-        numbers = [[value for value in curve.values() if value is not None] for curve in curves]
-        pairs = [(own, each.merit) for own, each in zip(numbers, finished, strict=True) if own]
-        if not pairs or not (rungs := _rungs(longest := max(curves, key=lambda c: max(c, default=0)))):
-            continue
-        clipped = [np.clip(own, -_LARGEST, _LARGEST) for own, _ in pairs]
-        merits = np.clip([merit for _, merit in pairs], -_LARGEST, _LARGEST)
-        is_best = all(_is_close(max(sign * value for value in own), merit) for own, merit in pairs)
-        is_own = is_best or all(_is_close(sign * own[-1], merit) for own, merit in pairs)
-        ends = np.array([own[-1 - len(own) // 10 :].mean() for own in clipped])
-        if (line := (math.inf, sign, 0) if is_own else _line(ends, merits)) is None:
-            continue
-        if len(pairs) == 1 and not _levels_off(clipped[0]):
-            continue
-        strength, factor, offset = line
-        noise = abs(factor) * float(np.median([_noise(own) for own in clipped]))
-        window = math.ceil(min(noise / (QUIET * float(merits.std()) or 1), 1e3) ** 2)
-        gap = max(map(_longest_gap, curves))
-        related.append(
-            (strength, Reading(metric, factor, offset, is_best, rungs, max(longest), gap, noise, window))
-        )
-    return max(related, key=lambda each: each[0])[1] if related else None
+    related = filter(None, (_related(finished, metric, sign) for metric in metrics))
+    return max(related, key=lambda each: each[0], default=(0, None))[1]
 
 
-def _is_close(value: float, merit: float) -> bool:
+def _related(finished: Sequence[Finished], metric: str, sign: float) -> tuple[float, Reading] | None:
+    """How closely `metric` is known to follow the merits, and how to read it."""
+    curves = [each.curves.get(metric, {}) for each in finished]
+    numbers = [np.array([value for value in curve.values() if value is not None]) for curve in curves]
+    merits = np.array([each.merit for each, own in zip(finished, numbers, strict=True) if len(own)])
+    numbers, merits = (
+        [own.clip(-_LARGEST, _LARGEST) for own in numbers if len(own)],
+        merits.clip(-_LARGEST, _LARGEST),
+    )
+    if not numbers or (len(numbers) == 1 and not _levels_off(numbers[0])):
+        return None
+    is_best = _are_close([(sign * own).max() for own in numbers], merits)
+    is_own = is_best or _are_close([sign * own[-1] for own in numbers], merits)
+    ends = np.array([own[-1 - len(own) // 10 :].mean() for own in numbers])
+    if (line := (math.inf, sign, 0) if is_own else _line(ends, merits)) is None:
+        return None
+    strength, factor, offset = line
+    noise = abs(factor) * float(np.median([_noise(own) for own in numbers]))
+    spread = float(merits.std() or np.ptp(numbers[0]) / 3)
+    noisiness = min(noise / spread, 1e3) if noise else 0
+    longest = max(curves, key=lambda curve: max(curve, default=0))
+    if not (rungs := _rungs(longest, 2 * (noisiness / TOO_NOISY) ** 2)):
+        return None
+    gap, window = max(map(_longest_gap, curves)), math.ceil((noisiness / QUIET) ** 2)
+    return strength, Reading(metric, factor, offset, is_best, rungs, max(longest), gap, noise, window)
+
+
+def _are_close(values: Sequence[float], merits: Array) -> bool:
     """A script may print one of the two with fewer digits."""
-    return math.isclose(value, merit, rel_tol=_ROUNDING)
+    return np.allclose(values, merits, rtol=_ROUNDING, atol=0)
 
 
 def _levels_off(values: Array) -> bool:
@@ -137,7 +142,7 @@ def _levels_off(values: Array) -> bool:
 
 
 def _noise(values: Array) -> float:
-    """From the median second difference in the later two thirds, which a smooth curve or one jump leaves near 0."""
+    """From the median second difference in the last two thirds, which one jump leaves as it is."""
     bends = np.abs(np.diff(values[len(values) // 3 :], 2))
     return float(np.median(bends)) / (0.6745 * math.sqrt(6)) if len(bends) > 1 else 0.0
 
@@ -155,13 +160,17 @@ def _line(ends: Array, merits: Array) -> tuple[float, float, float] | None:
     return abs(correlation), slope, float(np.median(merits) - slope * np.median(ends))
 
 
-def _rungs(longest: Curve) -> tuple[float, ...]:
-    """Steps of the longest curve before its last, each about `RUNG_SPACING` times the one before."""
-    steps = [step for step in lasting_steps(longest) if step > 0]
-    if len(steps) < 2:
+def _rungs(longest: Curve, fewest_points: float) -> tuple[float, ...]:
+    """Steps of the longest curve before its last, each about `RUNG_SPACING` times the one before.
+
+    The second has about `fewest_points` up to it, or more.
+    """
+    steps, every = [step for step in lasting_steps(longest) if step > 0], list(longest)
+    if len(steps) < 2 or fewest_points >= len(every):
         return ()
+    earliest = max(FIRST_RUNG * steps[-1], every[int(fewest_points / RUNG_SPACING)])
     skipped = int(len(steps) > _FEW_POINTS)  # a first point often says more of the start than of the training
-    first, last = steps[max(bisect_left(steps, FIRST_RUNG * steps[-1]), skipped)], steps[-1]
+    first, last = steps[min(max(bisect_left(steps, earliest), skipped), len(steps) - 2)], steps[-1]
     count = max(round(math.log(last / first) / math.log(RUNG_SPACING)), 1)
     aims = np.geomspace(first, last, count + 1)[:-1]
     nearest = np.abs(np.array(steps[:-1]) - aims[:, None]).argmin(axis=1)
