@@ -97,9 +97,9 @@ class Reviewer:
             or (earlier and rungs[-1] <= earlier.step)
         ):
             return None
-        forecast, position = forecaster.forecast(id), forecaster.position(id)
+        forecast, position = forecaster.forecast(id), forecaster.positions([id])
         self._passed[id] = rungs[-1]
-        if forecast is None or position is None:
+        if forecast is None or not len(position):
             return None
         if decision := decisions.stop_by_forecast(history, self._clock(), forecast, id, position, curves):
             del self._passed[id]  # it may not reach the ledger

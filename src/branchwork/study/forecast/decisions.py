@@ -104,7 +104,8 @@ def to_continue(history: History, clock: float, forecast: Forecast, *, has_other
         has_other_use: Whether a new experiment could start instead.
     """
     level, expected = _level(history, forecast, -1), forecast.expected
-    gains, chances = expected.improvement(level), _chances(expected, level)
+    safety = forecast.safety(forecast.positions)
+    gains, chances = safety * expected.improvement(level), safety * _chances(expected, level)
     hopeful = (index for index in np.argsort(-gains, kind="stable") if chances[index] >= 2 * HOPELESS)
     first = next((index for index in hopeful if _may_continue(history, clock, forecast.ids[index])), None)
     if first is None or not _takes_up(history):

@@ -1,8 +1,8 @@
 """Fits the model of the curves to a campaign's runs. The same ledger and curves give the same forecast."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
@@ -93,14 +93,19 @@ class Forecast:
         """What a new experiment is expected to gain. It is less near failed and running ones."""
         features, terms = self.inputs(positions)
         gain = self.model.predict(features, terms).improvement(max(self.level, self.merits.max()))
-        if len(self.failures):
-            failed, safe = (
-                (self._distances(features, each) ** -4).sum(axis=1) for each in (self.failures, self.safe)
-            )
-            gain *= (safe / (safe + failed)) ** 8
+        gain *= self.safety(positions)
         if len(self.pending):
             gain *= (1 - np.exp(-((self._distances(features, self.pending) / NEAR) ** 2))).prod(axis=1)
         return gain
+
+    def safety(self, positions: Array) -> Array:
+        """From about 1 where the nearest experiments have trained well, to about 0 where they have failed."""
+        if not len(self.failures):
+            return np.ones(len(positions))
+        features = self.inputs.encoding.features(positions, [None])
+        failed = (self._distances(features, self.failures) ** -4).sum(axis=1)
+        safe = (self._distances(features, self.safe) ** -4).sum(axis=1)
+        return np.asarray((safe / (safe + failed)) ** 8)
 
     def _distances(self, features: Array, positions: Array) -> Array:
         offsets = features[:, None] - self.inputs.encoding.features(positions, [None])
@@ -158,10 +163,10 @@ class Forecaster:
                 self._latest = key, self._build(reading, ids, running)
         return self._latest[1]
 
-    def position(self, id: str) -> Array | None:
-        """A row for an experiment's params. None if the space has changed and has no place for them."""
-        x = self._history.in_current_space(self._history.proposals[id].params)
-        return None if x is None else self._inputs.encoding.positions([x])
+    def positions(self, ids: Iterable[str]) -> Array:
+        """A row for each experiment's params, unless the space has changed and has no place for them."""
+        points = (self._history.in_current_space(self._history.proposals[id].params) for id in ids)
+        return self._inputs.encoding.positions([x for x in points if x is not None])
 
     def _catch_up(self) -> None:
         history, campaign = self._history, self._history.campaign
@@ -214,7 +219,7 @@ class Forecaster:
             curve = {step: value for step, value in curve.items() if step <= stop.step}
         merit = self._merit(recorded) if recorded and recorded.merit is not None else None
         values = reading.values({} if self._has_failed(id) else curve, merit)
-        row = None if (position := self.position(id)) is None else (position[0], values)
+        row = next(((position, values) for position in self.positions([id])), None)
         if recorded:
             self._rows[id] = row
         return row
@@ -225,12 +230,11 @@ class Forecaster:
         return bool(has_diverged or (recorded and recorded.result.status == "failed"))
 
     def _table(self, reading: Reading, ids: Sequence[str]) -> tuple[list[str], Array, Array] | None:
-        """The ids, positions and values of those that have any. A failure starts as badly as the worst."""
+        """The ids, positions and values of those that have any."""
         rows = {id: row for id in ids if (row := self._row(reading, id))}
         values = np.array([row[1] for row in rows.values()]).reshape(len(rows), len(reading.rungs) + 1)
         if not np.isfinite(values[:, -1]).any():
             return None
-        values[[self._has_failed(id) for id in rows], 0] = np.nanmin(values[:, 0])
         has_any = np.isfinite(values[:, 0])
         positions = np.array([row[0] for row in rows.values()])
         return [id for id, has in zip(rows, has_any, strict=True) if has], positions[has_any], values[has_any]
@@ -250,21 +254,19 @@ class Forecaster:
             return None
         ids, positions, values = table
         model = CurveModel(*self._inputs(positions), values, self._scheduled_fit(reading))
-        pending = [position for id in running if (position := self.position(id)) is not None]
-        works = np.array([not self._has_failed(id) for id in ids])
-        failed = (self._history.experiments.get(id) for id in ids if self._has_failed(id))
-        fails_at = median([each.result.last_step or 0 for each in failed if each] or [0])
+        failed = [each for each in self._known if self._has_failed(each.id)]
+        fails_at = median([each.result.last_step or 0 for each in failed] or [0])
         return Forecast(
             model,
             reading,
             self._inputs,
             by_merit(self._history.best),
-            [id for id, does in zip(ids, works, strict=True) if does],
-            positions[works],
-            values[works],
-            failures=positions[~works],
-            safe=positions[works & np.isfinite(values[:, bisect_left(reading.rungs, fails_at)])],
-            pending=np.concatenate([positions[:0], *pending]),
+            ids,
+            positions,
+            values,
+            failures=self.positions(each.id for each in failed),
+            safe=positions[np.isfinite(values[:, bisect_right(reading.rungs, fails_at)])],
+            pending=self.positions(running),
         )
 
 
