@@ -8,15 +8,19 @@ without stopping found nothing as good. Regret is 0 at the best of 2,000 random 
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from simulated import simulate
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 from branchwork.config.space import Params
 from branchwork.runtime.seeds import derive_seed
+from support.simulated_curves import simulate
 
 Array = NDArray[np.float64]
 EPOCHS = 30

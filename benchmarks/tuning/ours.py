@@ -1,15 +1,20 @@
 """Branchwork's side of each benchmark. Each function yields a row for each of `budgets`."""
 
+import sys
 from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from results import Row
 from served import optimize
-from simulated import simulate
 from yahpo import EPOCHS, Task, tasks_of
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+
+from support.simulated_curves import simulate
 
 SOURCES, SOURCE_EXPERIMENTS = 8, 30
 

@@ -46,6 +46,14 @@ SCENARIOS = {
         {"trainsize": 1, "repl": 10},
         0,
     ),
+    "rbv2_xgboost": Scenario(
+        "nrounds eta gamma lambda alpha subsample max_depth min_child_weight colsample_bytree "
+        "colsample_bylevel rate_drop skip_drop trainsize repl",
+        "task_id booster num.impute.selected.cpo",
+        "task_id",
+        {"trainsize": 1, "repl": 10},
+        0,
+    ),
 }
 
 

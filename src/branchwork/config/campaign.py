@@ -334,6 +334,8 @@ class Campaign(Frozen):
     @classmethod
     def _complete_the_stop(cls, search: Search, info: ValidationInfo) -> Search:
         """Name its metric and its goal."""
+        if search.stop.kind == "model" and info.data.get("objectives"):
+            raise UserError("stop: the model forecasts only the score; with objectives, use asha or median")
         if search.stop.kind not in _FIXED_RULES or not {"workload", "goal", "objectives"} <= info.data.keys():
             return search
         score = info.data["workload"].score_name

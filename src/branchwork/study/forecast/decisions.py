@@ -56,9 +56,7 @@ def stop_by_forecast(
         return None
     level = _level(history, forecast, rung)
     usual = forecast.predict(position, (values + DOUBT * reading.noise_at(curve))[None])
-    # A run that rises faster than any before it may keep that up, which the model has no way to know.
-    ahead = forecast.model.excess_rise(values, rung) * (len(reading.rungs) - rung)
-    now = Prediction(usual.mean + ahead, np.hypot(usual.deviation, ahead))
+    now = _with_its_own_pace(forecast, usual, values, curve, step)
     chance = float(_chances(now, level)[0])
     may_wait = rung == _telling_rung(forecast) and chance < _chances(usual, level)[0] + SLOW_STARTER
     if reading.keeps_best and values[rung] > forecast.best:
@@ -126,6 +124,17 @@ def not_worth_keeping(history: History, forecast: Forecast) -> set[str]:
     order = np.argsort(-forecast.expected.improvement(forecast.level), kind="stable")
     kept = [id for index in order if (id := forecast.ids[index]) in history.paused][:MOST_PAUSED]
     return history.paused - {*kept, *history.continued}
+
+
+def _with_its_own_pace(
+    forecast: Forecast, usual: Prediction, values: Array, curve: Curve, step: float
+) -> Prediction:
+    """A run that rises faster than any before it did may keep that up, which the model has no way to know."""
+    model, reading, rung = forecast.model, forecast.reading, int(np.isfinite(values).sum()) - 1
+    if ahead := model.excess_rise(values, rung) * (len(reading.rungs) - rung):
+        straight = model.scaled(np.array(reading.straight_on(curve, step)))
+        ahead = max(ahead, float(straight - usual.mean[0]) / 2)
+    return Prediction(usual.mean + ahead, np.hypot(usual.deviation, ahead))
 
 
 def _chances(prediction: Prediction, level: float) -> Array:

@@ -23,6 +23,8 @@ FEWEST_TO_RELATE, LEAST_CORRELATION = 4, 0.6
 """A curve that is not the score's own is used once this many scores have that rank correlation with it."""
 EARLY_MOVES = 0.7
 """A single curve is something to go by if it has made this share of its moves early."""
+STEADY = 0.85
+"""A curve has not slowed if its later half rises this many times as fast as its first."""
 _FEW_POINTS = 10
 _ROUNDING = 1e-3
 _LARGEST = 1e100
@@ -82,6 +84,17 @@ class Reading:
 
     def _averaged(self, points: int) -> int:
         return max(min(self.window, points // 2), 1)
+
+    def straight_on(self, curve: Curve, step: float) -> float:
+        """Where `curve` would end at the pace that it has at `step`, if that has not slowed. Or else -inf."""
+        points = [(at, value) for at, value in curve.items() if at <= step and value is not None]
+        if len(points) < 3:
+            return -math.inf
+        (t0, first), (t1, middle), (t2, last) = points[0], points[(len(points) - 1) // 2], points[-1]
+        before, pace = self.factor * (middle - first) / (t1 - t0), self.factor * (last - middle) / (t2 - t1)
+        if pace < STEADY * before or pace * (t2 - t1) <= 3 * self.noise:
+            return -math.inf
+        return min(self.factor * last + self.offset + pace * (self.length - t2), _LARGEST)
 
     def has_diverged(self, curve: Curve) -> bool:
         """Whether it has been NaN for long. That takes longer if it has never had a number."""

@@ -5,14 +5,10 @@ run = simulate(lambda params: [params["x"] * epoch for epoch in (1, 2, 3)], spac
 
 import heapq
 import math
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
-
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 from branchwork.campaign import loop
 from branchwork.campaign.driver import Driver
