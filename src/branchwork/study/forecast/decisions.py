@@ -108,7 +108,7 @@ def to_continue(history: History, clock: float, forecast: Forecast, *, has_other
     first = next((index for index in hopeful if _may_continue(history, clock, forecast.ids[index])), None)
     if first is None or not _takes_up(history):
         return None
-    id = forecast.ids[first]
+    id: str = forecast.ids[first]
     if not has_other_use:
         return id
     if _is_time_for_short_runs(history, clock, forecast):

@@ -166,7 +166,7 @@ def _line(ends: Array, merits: Array) -> tuple[float, float, float] | None:
     if len(ends) < FEWEST_TO_RELATE or not all(spreads):
         return None
     ranks = [np.searchsorted(np.sort(each), each) for each in (ends, merits)]
-    correlation = float(np.corrcoef(ranks)[0, 1])
+    correlation = float(np.corrcoef(ranks[0], ranks[1])[0, 1])
     if abs(correlation) < max(LEAST_CORRELATION, 0.9 * math.sqrt(FEWEST_TO_RELATE / len(ends))):
         return None
     slope = math.copysign(spreads[1] / spreads[0], correlation)
