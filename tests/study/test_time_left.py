@@ -137,3 +137,15 @@ def test_running_curves_show_how_long_a_budget_of_steps_lasts():
         id = run.propose().id
         assert time_left_by_steps(run.history, 30, {id: 0}) is None
         assert time_left_by_steps(run.history, 30, {id: 10}) == TimeLeft(None, pytest.approx(270))
+
+
+def test_a_huge_budget_of_children_is_estimated_without_going_through_it():
+    keys = {"search": {"traces": None, "inherit": True}, "budget": {"experiments": 40}}
+    with Simulation(MemoryStore(), **keys) as run:
+        history = search_in_simulated_time(run, lambda _: 100, 4, costly).history
+    history._campaign = history.campaign.with_experiments(10**12)
+
+    left = time_left(history, history.clock, slots=4)
+
+    assert left.least == pytest.approx(100 * 10**12 / 4, rel=0.05)
+    assert left.least < left.most < 100 * 10**12

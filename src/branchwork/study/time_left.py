@@ -14,7 +14,7 @@ from branchwork.config.campaign import Budget, Campaign
 from branchwork.config.units import seconds
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
-from branchwork.search.adaptive import traces_in_play
+from branchwork.search.adaptive import narrowed_after, root_count
 from branchwork.search.budget import confirmation_runs, has_room, has_room_to_repeat, waits_for_steps
 from branchwork.study.confirmation import SCORING_SHARE
 
@@ -192,13 +192,14 @@ def _turns_of_children(history: History, count: int, slots: int) -> tuple[float,
     The last trace runs one at a time while it gains, and more while it does not.
     Once it has begun, its newest experiments show how many.
     """
-    done = history.usage.experiments
-    widths = traces_in_play(history.campaign, done + count)
-    turns, last = (
-        sum(1 / min(width, slots) for width in widths[done:]),
-        min(done + count - len(widths), count),
-    )
-    seen = min(len(history.experiments) - len(widths), NEWEST)
+    campaign, done = history.campaign, history.usage.experiments
+    roots = root_count(campaign, total := done + count)
+    widest = min(roots, slots)
+    turns, start = max(roots - done, 0) / widest, max(roots, done)
+    for width in range(max(widest, 2), 1, -1):
+        end = max(narrowed_after(campaign, total, width - 1), start)
+        turns, start = turns + (end - start) / width, end
+    last, seen = total - start, min(len(history.experiments) - narrowed_after(campaign, total, 1), NEWEST)
     if seen < NEWEST // 4:
         return turns + last / slots, turns + last
     newest = list(islice(reversed(history.experiments.values()), seen))
