@@ -170,5 +170,9 @@ class Driver:
         for name in {*broken(campaign.constraints, result.metrics)} - result.metrics.keys():
             self.warn_once(f"constraints: an experiment that does not report the metric {name} cannot win")
         rule = None if campaign.search.stop.kind == "auto" else campaign.stopping
-        if rule and rule.metric and id in self.history.proposals and not self.study.reviewer.curve_of(id):
+        if not (rule and rule.metric and id in self.history.proposals):
+            return
+        with self.study.lock:  # a worker's thread may be using the reviewer
+            curve = self.study.reviewer.curve_of(id)
+        if not curve:
             self.warn_once(f"search.stop: train reported no curve of {rule.metric} to stop by")

@@ -27,6 +27,11 @@ def has_room(history: History, budget: Budget, clock: float) -> bool:
     return has_experiments and has_room_to_repeat(history, budget, clock) and has_the_rest
 
 
+def is_confirming(history: History) -> bool:
+    """Whether confirming the winner has begun, so that too few runs would be left for a new best."""
+    return bool(history.confirmation) and history.is_noisy is not False
+
+
 def training_length(history: History) -> float | None:
     """The mean steps of the latest runs that trained to their end. None until one has reported any."""
     return fmean(lengths) if (lengths := history.trainings.lengths) else None
@@ -48,7 +53,7 @@ def trainings_left(history: History, clock: float) -> float | None:
                 runs, _default_runs(_SEARCH_SHARE * limit / each, history.usage.before_round.seconds / each)
             )
         left.append((limit - clock - (_seconds_to_confirm(history, limit, runs) if runs else 0)) / each)
-    if left and history.confirmation and history.is_noisy is not False:
+    if left and is_confirming(history):
         return 0.0
     return max(min(left), 0.0) if left else None
 
@@ -57,7 +62,7 @@ def has_steps(history: History, budget: Budget) -> bool:
     """Whether `budget.steps` covers another whole experiment, and leaves enough to confirm the winner."""
     if budget.steps is None:
         return True
-    if history.confirmation and history.is_noisy is not False and budget == history.campaign.budget:
+    if is_confirming(history) and budget == history.campaign.budget:
         return False
     left = search_steps_left(history, budget)
     return left > 0 and left >= history.campaign.repeats * steps_to_set_aside(history)

@@ -94,7 +94,7 @@ class Study:
         writer. The answer stands even if others have written meanwhile, unless it no longer fits.
 
         Args:
-            only_repeats: Whether a new experiment has to wait.
+            only_repeats: Whether an experiment with new params has to wait. A continuation never does.
 
         Raises:
             UserError: An agent or the strategy has failed, or runs report no steps for `budget.steps`.

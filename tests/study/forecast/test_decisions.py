@@ -8,6 +8,7 @@ import pytest
 from branchwork import api
 from branchwork.errors import StudyExhausted, UserError
 from branchwork.report.wording import stop_text
+from branchwork.study.forecast import forecaster
 from support.simulated_curves import simulate
 
 SPACE = {"x": {"low": 0, "high": 1}, "y": {"low": 0, "high": 1}}
@@ -163,3 +164,36 @@ def test_a_study_that_is_opened_anew_for_each_trial_decides_the_same(tmp_path):
 def test_the_model_is_refused_beside_objectives(tmp_path):
     with pytest.raises(UserError, match="with objectives, use asha or median"):
         api.study("s", SPACE, store=tmp_path, objectives={"size": "minimize"}, search={"stop": "model"})
+
+
+@pytest.mark.parametrize("fault", ["raises", "gives NaN"])
+def test_a_model_that_cannot_be_fitted_stops_nothing_and_the_campaign_goes_on(fault, monkeypatch, caplog):
+    class Unsound(forecaster.CurveModel):
+        def predict(self, *arguments):
+            if fault == "raises":
+                raise np.linalg.LinAlgError
+            prediction = super().predict(*arguments)
+            return prediction._replace(mean=prediction.mean * np.nan)
+
+    monkeypatch.setattr(forecaster, "CurveModel", Unsound)
+
+    history, _ = run()
+
+    assert (len(history.experiments), history.stops) == (8, {})
+    assert caplog.text.count("the model cannot be fitted to the curves of accuracy") == 1
+
+
+def test_no_experiment_is_taken_up_once_the_winner_is_being_confirmed():
+    tops = {0.1: [0.2], 0.2: [0.25], 0.3: [0.9, 0.1, 0.15, 0.12], 0.9: [0.5]}  # the third is lucky once
+
+    def curve_of(params):
+        top = (own := tops[params["x"]])[0]
+        own[:] = own[1:] or own
+        return (top * -np.expm1(-12 * T)).tolist()
+
+    keys = {"budget": {"experiments": 20}, "search": {"stop": "model"}, "confirm": 6}
+    history, _ = run(curve_of, agent=listed(*tops), **keys)
+
+    assert history.best.score < history.stops["e0004"].expected
+    assert len(history.confirmation) == 6
+    assert not history.continued

@@ -86,3 +86,9 @@ def test_a_gap_that_a_finished_run_came_through_is_no_divergence():
     gap = dict.fromkeys(range(6, 12))
 
     assert not own(rising(0.4), rising(0.7) | gap).has_diverged(rising(0.5, range(1, 6)) | gap)
+
+
+def test_equal_scores_with_one_flat_curve_and_one_noisy_one_are_nothing_to_go_by():
+    flat, noisy = dict.fromkeys(EPOCHS, 1.0), {epoch: 1 - 0.1 * (epoch % 2) for epoch in EPOCHS}
+
+    assert own(flat, noisy) is None

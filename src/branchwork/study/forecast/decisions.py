@@ -15,7 +15,14 @@ from branchwork.config.space_changes import fits
 from branchwork.ledger.events import Stopped
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
-from branchwork.search.budget import has_room, has_time, search_steps_left, training_length, trainings_left
+from branchwork.search.budget import (
+    has_room,
+    has_time,
+    is_confirming,
+    search_steps_left,
+    training_length,
+    trainings_left,
+)
 from branchwork.search.step_budget import steps_to_set_aside
 from branchwork.search.step_counts import count_steps
 from branchwork.store.progress import Curve, Curves
@@ -101,6 +108,8 @@ def to_continue(history: History, clock: float, forecast: Forecast, *, has_other
         forecast: As it stands now.
         has_other_use: Whether a new experiment could start instead.
     """
+    if is_confirming(history):
+        return None
     level, expected = _level(history, forecast, -1), forecast.expected
     safety = forecast.safety(forecast.positions)
     gains, chances = safety * expected.improvement(level), safety * _chances(expected, level)

@@ -3,10 +3,12 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
 from itertools import islice
+from logging import getLogger
 from statistics import median
 
 import numpy as np
@@ -124,6 +126,7 @@ class Forecaster:
         self._rows: dict[str, tuple[Array, Array] | None] = {}
         self._fit: tuple[object, Array | None] = None, None
         self._latest: tuple[object, Forecast | None] = None, None
+        self._has_warned = False
 
     def reading(self) -> Reading | None:
         """How curves are read. None while nothing can be forecast. Raises as `forecast` does."""
@@ -154,13 +157,11 @@ class Forecaster:
             return None
         running = [id for id in history.in_flight if id != judging]
         reached = {id: reading.reached(self._curves_of(id).get(reading.metric, {})) for id in running}
-        left_out = {history.proposals[id].continues for id in history.in_flight if reached.get(id, 1)} - {
-            None
-        }
+        begun = (history.proposals[id] for id in history.in_flight if id == judging or reached[id])
+        left_out = {each.continues for each in begun if each.continues}
         if (key := (self._state, reached, left_out)) != self._latest[0]:
             ids = [each.id for each in self._known if each.id not in left_out]
-            with one_blas_thread():
-                self._latest = key, self._build(reading, ids, running)
+            self._latest = key, self._build_if_sound(reading, ids, running)
         return self._latest[1]
 
     def positions(self, ids: Iterable[str]) -> Array:
@@ -248,6 +249,20 @@ class Forecaster:
             table = self._table(reading, [each.id for each in self._shortlist(count)])
             self._fit = key, CurveModel(*self._inputs(table[1]), table[2]).fitted() if table else None
         return self._fit[1]
+
+    def _build_if_sound(self, reading: Reading, recorded: list[str], running: list[str]) -> Forecast | None:
+        """The same curves would fail again after a resume, so a numerical error must not end the campaign."""
+        with one_blas_thread(), np.errstate(all="ignore"), suppress(np.linalg.LinAlgError, OverflowError):
+            forecast = self._build(reading, recorded, running)
+            if forecast is None or np.isfinite(forecast.expected).all():
+                return forecast
+        if not self._has_warned:
+            self._has_warned = True
+            getLogger(__name__).warning(
+                "search.stop: the model cannot be fitted to the curves of %s; it stops no run until it can",
+                reading.metric,
+            )
+        return None
 
     def _build(self, reading: Reading, recorded: list[str], running: list[str]) -> Forecast | None:
         if (table := self._table(reading, [*recorded, *running])) is None:

@@ -135,6 +135,8 @@ def _related(finished: Sequence[Finished], metric: str, sign: float) -> tuple[fl
     strength, factor, offset = line
     noise = abs(factor) * float(np.median([_noise(own) for own in numbers]))
     spread = float(merits.std() or np.ptp(numbers[0]) / 3)
+    if noise and not spread:
+        return None
     noisiness = min(noise / spread, 1e3) if noise else 0
     longest = max(curves, key=lambda curve: max(curve, default=0))
     if not (rungs := _rungs(longest, 2 * (noisiness / TOO_NOISY) ** 2)):
