@@ -199,13 +199,14 @@ def _turns_of_children(history: History, count: int, slots: int) -> tuple[float,
     for width in range(max(widest, 2), 1, -1):
         end = max(narrowed_after(campaign, total, width - 1), start)
         turns, start = turns + (end - start) / width, end
-    last, seen = total - start, min(len(history.experiments) - narrowed_after(campaign, total, 1), NEWEST)
+    last = total - start
+    seen = min(len(history.experiments) - narrowed_after(campaign, total, 1), NEWEST)
     if seen < NEWEST // 4:
         return turns + last / slots, turns + last
     newest = list(islice(reversed(history.experiments.values()), seen))
     elapsed = newest[0].ended - min(each.started for each in newest)
-    width = sum(each.ended - each.started for each in newest) / (elapsed or 1)
-    return (turns + last / min(max(width, 1), slots),) * 2
+    at_a_time = sum(each.ended - each.started for each in newest) / (elapsed or 1)
+    return (turns + last / min(max(at_a_time, 1), slots),) * 2
 
 
 def _last_end(count: int, busy: Sequence[float], slots: int, duration: float, pause: float) -> float:
