@@ -137,7 +137,7 @@ def test_once_it_is_sure_of_the_end_of_a_range_it_explores():
     assert 1 <= sum(width < 16.5 for width in tried) <= 3
 
 
-@pytest.mark.parametrize(("broken", "modelled"), [("log_likelihood", True), ("_inverse_factor", False)])
+@pytest.mark.parametrize(("broken", "modelled"), [("log_likelihood", True), ("inverse_factor", False)])
 def test_a_fit_that_fails_keeps_its_start_and_a_model_that_fails_gives_way(monkeypatch, broken, modelled):
     def fail(*args, **kwargs):
         raise np.linalg.LinAlgError("Matrix is not positive definite")

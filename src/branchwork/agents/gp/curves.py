@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from branchwork.agents.gp.normal import expected_excess
-from branchwork.agents.gp.process import _distances, _inverse_factor, _matern, _usual_length
+from branchwork.agents.gp.process import distances, inverse_factor, matern, usual_length
 from branchwork.agents.scaling import Array
 
 LINEAR, QUADRATIC = 1.0, 0.3
@@ -74,7 +74,7 @@ class CurveModel:
         self._rises = np.diff(self._values, axis=1, prepend=0)
         whole = self._reached[:, -1]
         self._centres = _regressors(self._values[whole]).mean(axis=0) * [0, 1, 1]
-        self._modes = np.log([*[_usual_length(features.shape[1])] * features.shape[1], NOISE])
+        self._modes = np.log([*[usual_length(features.shape[1])] * features.shape[1], NOISE])
         self._solve(self._modes if fit is None else fit)
 
     def scaled(self, values: Array) -> Array:
@@ -88,7 +88,7 @@ class CurveModel:
     def predict(self, features: Array, terms: Array, values: Array | None = None) -> Prediction:
         """The scores of runs with these params, given their `values` so far, if they have begun."""
         basis, count = _basis(features, terms), len(features)
-        between = _matern(_distances(features * self._stretch, self._stretched), 1.0) + basis @ self._basis.T
+        between = matern(distances(features * self._stretch, self._stretched), 1.0) + basis @ self._basis.T
         whitened = between @ self._whitener.T
         shifts = whitened @ self._residuals
         prior = 1 + (basis**2).sum(axis=1, keepdims=True) + (0 if values is None else self._noise)
@@ -137,8 +137,8 @@ class CurveModel:
     def _solve(self, logs: Array) -> None:
         self._stretch, self._noise = math.sqrt(5) / np.exp(logs[:-1]), math.exp(logs[-1])
         self._stretched = self._features * self._stretch
-        covariance = _matern(_distances(self._stretched, self._stretched), 1.0) + self._basis @ self._basis.T
-        self._whitener = _inverse_factor(covariance, self._noise)
+        covariance = matern(distances(self._stretched, self._stretched), 1.0) + self._basis @ self._basis.T
+        self._whitener = inverse_factor(covariance, self._noise)
         regressors = _regressors(self._values) - self._centres
         self._regressors = np.tensordot(self._whitener, regressors, 1) * self._reached[:, :, None]
         rises = self._whitener @ self._rises * self._reached
@@ -173,7 +173,7 @@ class CurveModel:
         shares = shares / shares.max()
         weights = whitener.T @ (self._residuals * np.sqrt(shares / self._variances))
         by_covariance = (weights @ weights.T - whitener.T * (self._reached @ shares) @ whitener) / 2
-        r = _distances(stretched, stretched)
+        r = distances(stretched, stretched)
         by_pair = by_covariance * (1 + r) * np.exp(-r)
         by_lengths = by_pair.sum(axis=1) @ stretched**2 - (stretched * (by_pair @ stretched)).sum(axis=0)
         return np.append(2 / 3 * by_lengths, self._noise * by_covariance.trace())

@@ -43,11 +43,11 @@ class GaussianProcess:
         self.hyperparameters = hyperparameters
         self._features, self._targets = features, targets
         self._scaled = _scaled(features, hyperparameters)
-        covariance = _matern(_distances(self._scaled, self._scaled), hyperparameters.signal)
+        covariance = matern(distances(self._scaled, self._scaled), hyperparameters.signal)
         self._linear = _linear(features, hyperparameters)
         if self._linear.size:
             covariance += self._linear @ self._linear.T
-        self._whitener = _inverse_factor(covariance, hyperparameters.noise)
+        self._whitener = inverse_factor(covariance, hyperparameters.noise)
         self._weights = self._whitener.T @ (self._whitener @ (targets - hyperparameters.mean))
         self.fitted: Array = hyperparameters.mean + covariance @ self._weights
         """The mean at each observation."""
@@ -61,7 +61,7 @@ class GaussianProcess:
         shifts, explained = np.empty(len(features)), np.empty(len(features))
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            between = _matern(_distances(scaled[rows], self._scaled), signal)
+            between = matern(distances(scaled[rows], self._scaled), signal)
             if linear.size:
                 between += linear[rows] @ self._linear.T
             whitened = between @ self._whitener.T
@@ -71,7 +71,7 @@ class GaussianProcess:
     def mean(self, features: Array) -> Array:
         """The mean of `predict` alone, which costs less."""
         _, signal, _, mean = self.hyperparameters
-        between = _matern(_distances(_scaled(features, self.hyperparameters), self._scaled), signal)
+        between = matern(distances(_scaled(features, self.hyperparameters), self._scaled), signal)
         trend = _linear(features, self.hyperparameters) @ self.coefficients
         return np.asarray(mean + between @ self._weights + trend)
 
@@ -99,12 +99,12 @@ def log_likelihood(features: Array, targets: Array, hyperparameters: Hyperparame
     """
     _, signal, noise, mean = hyperparameters
     scaled = _scaled(features - features.mean(axis=0), hyperparameters)
-    r = _distances(scaled, scaled)
+    r = distances(scaled, scaled)
     decay = signal * np.exp(-r)
     slope = decay * (1 + r)
     covariance = slope + decay * r**2 / 3
     linear = _linear(features, hyperparameters)
-    whitener = _inverse_factor(covariance + linear @ linear.T if linear.size else covariance, noise)
+    whitener = inverse_factor(covariance + linear @ linear.T if linear.size else covariance, noise)
     whitened = whitener @ (targets - mean)
     weights = whitener.T @ whitened
     value = np.log(whitener.diagonal()).sum() - (whitened @ whitened + len(targets) * math.log(math.tau)) / 2
@@ -124,7 +124,7 @@ def fit_by_rprop(features: Array, targets: Array, linear: int = 0) -> Hyperparam
     of the features are linear terms.
     """
     columns = features.shape[1] - linear
-    modes = np.log([*[_usual_length(columns)] * columns, 1.0, 0.01])
+    modes = np.log([*[usual_length(columns)] * columns, 1.0, 0.01])
     variances = np.array([*[1.0] * columns, 2.0, 9.0])
     logs, steps, before = modes, np.full(columns + 2, 0.4), np.zeros(columns + 2)
     for _ in range(RPROP_STEPS):
@@ -143,7 +143,7 @@ def fit_by_lbfgs(features: Array, targets: Array) -> Hyperparameters:
     If the search reaches values at which the arithmetic fails, the start is returned.
     """
     columns = features.shape[1]
-    length = _usual_length(columns)
+    length = usual_length(columns)
     modes, spreads, floors, starts = np.transpose(
         [*[(length, 1.0, 0.02, length)] * columns, (1.0, 1.5, 1e-3, 1.0), (1e-3, 3.0, 1e-6, 0.1)]
     )
@@ -166,7 +166,7 @@ def fit_by_lbfgs(features: Array, targets: Array) -> Hyperparameters:
     return _unpacked(floors + np.exp(found[:-1]), found[-1])
 
 
-def _usual_length(columns: int) -> float:
+def usual_length(columns: int) -> float:
     """Distances in the unit cube grow with the square root of its dimension."""
     return 0.3 * math.sqrt(columns)
 
@@ -176,7 +176,7 @@ def _unpacked(values: Array, mean: float = 0.0) -> Hyperparameters:
 
 
 def _scaled(features: Array, hyperparameters: Hyperparameters) -> Array:
-    """The features in units in which a distance is the argument of `_matern`."""
+    """The features in units in which a distance is the argument of `matern`."""
     lengthscales = hyperparameters.lengthscales
     return features[:, : len(lengthscales)] * (math.sqrt(5) / lengthscales)
 
@@ -185,7 +185,7 @@ def _linear(features: Array, hyperparameters: Hyperparameters) -> Array:
     return features[:, len(hyperparameters.lengthscales) :]
 
 
-def _distances(ours: Array, theirs: Array) -> Array:
+def distances(ours: Array, theirs: Array) -> Array:
     """Between each row of `ours` and each of `theirs`. Works in place, since allocation would cost more."""
     squares: Array = ours @ (-2 * theirs.T)
     squares += np.einsum("ij,ij->i", ours, ours)[:, None]
@@ -193,7 +193,7 @@ def _distances(ours: Array, theirs: Array) -> Array:
     return np.sqrt(np.abs(squares, out=squares), out=squares)
 
 
-def _matern(r: Array, signal: float) -> Array:
+def matern(r: Array, signal: float) -> Array:
     """signal (1 + r + r² / 3) exp(-r), which is equation 4.17. Overwrites `r`."""
     covariance = r * (signal / 3)
     covariance += signal
@@ -203,7 +203,7 @@ def _matern(r: Array, signal: float) -> Array:
     return covariance
 
 
-def _inverse_factor(covariance: Array, noise: float) -> Array:
+def inverse_factor(covariance: Array, noise: float) -> Array:
     """The inverse of the Cholesky factor of `covariance` with `noise` on its diagonal."""
     noisy, variances = covariance.copy(), covariance.diagonal() + noise
     for jitter in (0.0, *_JITTERS):
