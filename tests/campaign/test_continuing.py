@@ -112,7 +112,7 @@ def test_a_continuation_goes_on_from_the_last_save_and_is_charged_only_its_new_s
     assert "e0002 started   and continues e0001 after 2 steps, if it resumes from its saved files" in lines
     assert "e0003 started   and continues e0002 after 3 steps" in lines
     assert note_on(history, "e0001").endswith("It was taken up again as e0002.")
-    assert (history.paused, kept_files()) == (set(), [])
+    assert (history.pauses.kept, kept_files()) == (set(), [])
 
 
 @pytest.mark.parametrize(("style", "ran"), [({"saves_first": False}, 5), ({"reads": False}, 6)], ids=str)
@@ -130,7 +130,7 @@ def test_no_folder_is_kept_of_a_workload_that_keeps_starting_over(plan):
 
     history = run(trainer(reads=False), experiments=5)
 
-    assert not history.can_resume
+    assert not history.pauses.can_resume
     assert not history.experiments["e0004"].result.paused
     assert note_on(history, "e0005") == "It trains e0004 again from the start."
 
@@ -171,7 +171,7 @@ def test_a_folder_outlasts_the_driver_but_not_a_change(plan, meanwhile):
     plan.before_continuing = kill
     with pytest.raises(Killed):
         run(trainer())
-    assert history_now().paused == {"e0001"}
+    assert history_now().pauses.kept == {"e0001"}
     plan.before_continuing = lambda study: None
     if meanwhile == "prune":
         assert api.prune("c", store="store").experiments == ("e0001",)

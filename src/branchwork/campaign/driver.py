@@ -121,7 +121,7 @@ class Driver:
     def check_paused(self, id: str) -> None:
         """Drop the `resume` folder that the run `id` would go on from, if it is outdated or was pruned."""
         history, stopped = self.history, self.history.proposal(id).continues
-        if stopped is None or stopped not in history.paused or id not in history.in_flight:
+        if stopped is None or stopped not in history.pauses.kept or id not in history.in_flight:
             return
         is_there = is_kept(self.setup.store, self.study.ledger.keys.stage(stopped, "train"))
         if not is_there or self.versions.differ([history.experiments[stopped].code]):

@@ -80,7 +80,7 @@ def search(driver: Driver, runner: StageRunner) -> None:
         elif running.unscored:
             raise AwaitsCorrection(*min(running.unscored.items()))
         elif not driver.review():
-            driver.study.drop_paused({*history.paused})
+            driver.study.drop_paused({*history.pauses.kept})
             keeper.delete_dropped()
             return
 

@@ -56,7 +56,9 @@ def stage_request(
         step_limit=limit - history.usage.steps + history.steps_before(id) if stoppable and limit else None,
         only_when_asked=stops_only_when_asked(history),
         pausable=stoppable and _is_pausable(history),
-        resumes=proposal.continues if stage == "train" and proposal.continues in history.paused else None,
+        resumes=proposal.continues
+        if stage == "train" and proposal.continues in history.pauses.kept
+        else None,
         watched=campaign.watched,
         goal=campaign.goal if setup.plan.rescorer else None,
         is_check=setup.is_check,
@@ -76,7 +78,7 @@ def _is_pausable(history: History) -> bool:
     """Only the curve model takes experiments up again. A campaign that sets `keep` is short of space."""
     campaign, rule = history.campaign, history.campaign.stopping
     is_wanted = rule is not None and rule.kind == "model" and campaign.keep == "all"
-    return is_wanted and history.can_resume
+    return is_wanted and history.pauses.can_resume
 
 
 def _evaluation_seed(history: History, proposal: Proposed, stage: Stage) -> int:

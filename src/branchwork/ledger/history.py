@@ -38,6 +38,7 @@ from branchwork.ledger.experiments import (
     by_standing,
 )
 from branchwork.ledger.learned_space import LearnedSpace, completed_point
+from branchwork.ledger.pauses import Pauses
 from branchwork.ledger.stored_campaign import (
     apply_earlier_stop_default,
     apply_earlier_workload_defaults,
@@ -46,9 +47,6 @@ from branchwork.ledger.stored_campaign import (
 )
 from branchwork.ledger.trainings import Trainings
 from branchwork.ledger.versions import Versions
-
-_STARTS_OVER = 2
-"""One run may have been stopped before its first save, so this many must start over to show a habit."""
 
 
 class History:
@@ -86,10 +84,7 @@ class History:
         """The experiments that were ended early, or are about to be."""
         self.continued: dict[str, str] = {}
         """For each stopped experiment that was taken up again, the id of the one that continues it."""
-        self.paused: set[str] = set()
-        """The stopped experiments whose `resume` folders are kept, and may still be used."""
-        self._went_on = Counter[bool]()
-        """Since the last change: how many runs have gone on from such a folder, and how many have not."""
+        self.pauses = Pauses()
         self.reruns: dict[str, Proposed] = {}
         """Each further run of an experiment: the repeats, and the reruns that only check a score."""
         self.repeats_in_flight: dict[str, float] = {}
@@ -167,16 +162,6 @@ class History:
     @property
     def _goes_by_evidence(self) -> bool:
         return self.campaign.search.inherit == "auto" and self.opened.inherits is None
-
-    @property
-    def can_resume(self) -> bool:
-        """False if the workload writes to `resume`, but has always started over when it was given that."""
-        return self.has_resumed or self._went_on[False] < _STARTS_OVER
-
-    @property
-    def has_resumed(self) -> bool:
-        """Whether any run has gone on from the `resume` folder of a stopped one."""
-        return self._went_on[True] > 0
 
     @property
     def first(self) -> str:
@@ -272,7 +257,7 @@ class History:
         if result := self.result_of(id):
             return result.steps_taken_over or 0
         stopped = self.proposal(id).continues
-        return self.steps_so_far(stopped) if stopped and stopped in self.paused else 0
+        return self.steps_so_far(stopped) if stopped and stopped in self.pauses.kept else 0
 
     def steps_so_far(self, id: str) -> float:
         """How far the training of a recorded experiment has come, with the steps that it took over."""
@@ -329,7 +314,7 @@ class History:
                 self.learned.after_a_change()
                 self._apply_what_is_learned()
                 self._after_change()
-                self.chosen, self.paused, self._went_on = None, set(), Counter()
+                self.chosen, self.pauses = None, Pauses()
             case Proposed(rerun_of=str()):
                 self._propose_rerun(event, entry.clock)
             case Proposed():
@@ -355,7 +340,7 @@ class History:
                 self.versions.add(event.code)
             case Freed():
                 self._free(event.experiments)
-                self.paused -= {*event.paused}
+                self.pauses.kept -= {*event.paused}
             case Closed():
                 self.closed = event
         if isinstance(event, Opened | Proposed) and event.token:
@@ -382,7 +367,7 @@ class History:
         self._campaign = self.learned.applied_to(self.with_its_defaults(event.campaign.restore()))
         self.space_has_changed |= before is not None and before.space != self.campaign.space
         if before and (before.space, before.workload) != (self.campaign.space, self.campaign.workload):
-            self.paused = set()
+            self.pauses.kept.clear()
         self._where = self.campaign.conditions
         known = self.earlier | {each.name: each for each in event.earlier}
         self.earlier = {name: known[name] for name in self.campaign.learn_from if name in known}
@@ -529,7 +514,7 @@ class History:
         self._spend(result)
         earlier_seconds = sum(each.ended - each.started for each in self.continued_by(result.id))
         self.trainings.add_time(result, experiment.ended - experiment.started, earlier_seconds)
-        self._note_pause(experiment.proposal, result)
+        self.pauses.add(experiment.proposal, result, self.versions.code)
         if result.status == "failed":
             self.failures_in_a_row += 1
         elif result.status == "stopped":
@@ -545,15 +530,6 @@ class History:
         self.traces[experiment.proposal.trace] = self.traces[experiment.proposal.trace].after_record(
             experiment
         )
-
-    def _note_pause(self, proposal: Proposed, result: Recorded) -> None:
-        self.paused -= {proposal.continues}
-        if result.paused and proposal.code == self.versions.code:
-            self.paused.add(result.id)
-        if result.steps_taken_over is not None and result.steps:
-            self._went_on[result.steps_taken_over > 0] += 1
-        if not self.can_resume:
-            self.paused = set()
 
     def _record_rerun(self, result: Recorded, clock: float) -> None:
         """A repeat becomes a run of its experiment, whose score may then gain or lose the lead."""

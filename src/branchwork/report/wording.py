@@ -144,7 +144,7 @@ def continuation_text(history: History, id: str) -> str:
     if (stopped := history.proposal(id).continues) is None:
         return ""
     if steps := history.steps_before(id):
-        proviso = "" if history.has_resumed else ", if it resumes from its saved files"
+        proviso = "" if history.pauses.has_resumed else ", if it resumes from its saved files"
         return f"continues {stopped} after {number(steps)} step{'s' * (steps != 1)}{proviso}"
     return f"trains {stopped} again from the start"
 

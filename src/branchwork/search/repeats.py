@@ -37,7 +37,7 @@ def rerun_of(history: History, id: str) -> Proposed:
 def continuation_of(history: History, id: str) -> Proposed:
     """The entry that takes up the stopped experiment `id` again, as a new one with its params and its seed.
 
-    It goes on from that one's `resume` folder if `id` is in `history.paused`, and else trains from the start.
+    It goes on from that one's `resume` folder if that is kept, and else trains from the start.
     """
     assert history.experiments[id].result.status == "stopped", "only a stopped experiment is taken up again"
     assert id not in history.continued, "an experiment is taken up once"

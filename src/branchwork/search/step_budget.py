@@ -39,7 +39,7 @@ def steps_to_set_aside(history: History) -> float:
 
 def steps_to_repeat(history: History, id: str) -> float:
     """What another run of the recorded experiment `id` is expected to spend."""
-    return history.experiments[id].result.steps + history.steps_before(id) or steps_to_set_aside(history)
+    return history.steps_so_far(id) or steps_to_set_aside(history)
 
 
 def has_steps_to_repeat(history: History, budget: Budget) -> bool:

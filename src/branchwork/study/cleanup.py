@@ -79,10 +79,8 @@ def prune_campaign(store: Store, history: History, *, best: int = 0, dry_run: bo
     """
     checkpoints = Checkpoints(store, history.campaign.name)
     pruned = checkpoints.prune(prunable(history, best), format_1=history.first_format == 1, dry_run=dry_run)
-    keys, in_use = (
-        CampaignKeys(history.campaign.name),
-        {history.proposals[id].continues for id in history.in_flight},
-    )
+    keys = CampaignKeys(history.campaign.name)
+    in_use = {history.proposals[id].continues for id in history.in_flight}
     places = {id: keys.stage(id, "train") for id in _ever_paused(history) if id not in in_use}
     sizes = {id: size for id, place in places.items() if (size := paused_bytes(store, place))}
     for id in () if dry_run else sizes:
@@ -135,7 +133,7 @@ class Keeper:
     def delete_dropped(self) -> None:
         """Delete the `resume` folders of stopped experiments that the ledger no longer counts on."""
         history, ledger = self._study.history, self._study.ledger
-        for id in _ever_paused(history) - history.paused - self._deleted:
+        for id in _ever_paused(history) - history.pauses.kept - self._deleted:
             delete_paused(ledger.store, ledger.keys.stage(id, "train"))
             self._deleted.add(id)
 

@@ -65,7 +65,7 @@ class Reviewer:
 
     def not_worth_keeping(self) -> set[str]:
         """The paused experiments whose `resume` folders can go."""
-        forecast = self.for_the_agent() if len(self._history.paused) > decisions.MOST_PAUSED else None
+        forecast = self.for_the_agent() if len(self._history.pauses.kept) > decisions.MOST_PAUSED else None
         return decisions.not_worth_keeping(self._history, forecast) if forecast else set()
 
     def curve_of(self, id: str) -> Curve:

@@ -176,11 +176,11 @@ class Study:
     def drop_paused(self, ids: Collection[str]) -> None:
         """Give up the `resume` folders of these stopped experiments. They can still train from the start.
 
-        An id that is not in `history.paused` is passed over. The files go after the driver's next record.
+        An id whose folder is not kept is passed over. The files go after the driver's next record.
         """
 
         def entry(history: History) -> Freed | None:
-            paused = sorted(history.paused.intersection(ids))
+            paused = sorted(history.pauses.kept.intersection(ids))
             return Freed(experiments=(), paused=paused) if paused else None
 
         if ids:

@@ -131,8 +131,8 @@ def to_continue(history: History, clock: float, forecast: Forecast, *, has_other
 def not_worth_keeping(history: History, forecast: Forecast) -> set[str]:
     """The paused experiments whose `resume` folders can go."""
     order = np.argsort(-forecast.expected.improvement(forecast.level), kind="stable")
-    kept = [id for index in order if (id := forecast.ids[index]) in history.paused][:MOST_PAUSED]
-    return history.paused - {*kept, *history.continued}
+    kept = [id for index in order if (id := forecast.ids[index]) in history.pauses.kept][:MOST_PAUSED]
+    return history.pauses.kept - {*kept, *history.continued}
 
 
 def _with_its_own_pace(
@@ -234,6 +234,6 @@ def _may_continue(history: History, clock: float, id: str) -> bool:
         campaign.learns_space or fits(campaign.space, experiment.params)
     ):
         return False
-    saved = history.steps_so_far(id) if id in history.paused else 0
+    saved = history.steps_so_far(id) if id in history.pauses.kept else 0
     steps = campaign.budget.steps and campaign.budget.steps + int(saved)
     return has_room(history, campaign.budget.replace(steps=steps) if saved else campaign.budget, clock)
