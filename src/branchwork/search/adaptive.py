@@ -36,7 +36,7 @@ class Adaptive:
         if not view.inherits:
             return _without_parents(view)
         total, done = _expected_total(view), view.usage.experiments
-        roots, alive = root_count(view.campaign, total), _alive(view)
+        roots, alive = _roots(view.campaign, total), _alive(view)
         running_roots = sum(not proposal.parents for proposal in view.in_flight)
         if done < roots or (done < 2 * roots and len(alive) + running_roots < roots / 2):
             return Root()
@@ -56,9 +56,9 @@ class Adaptive:
         return Child(_parent(view, trace, left).id) if trace else None
 
 
-def narrowed_after(campaign: Campaign, total: int, width: int) -> int:
-    """After how many of `total` experiments at most `width` traces can run. The roots always come first."""
-    roots = root_count(campaign, total)
+def narrowed_after(campaign: Campaign, total: int, width: float = math.inf) -> int:
+    """After how many of `total` experiments the roots are done, and at most `width` traces take turns."""
+    roots = _roots(campaign, total)
     later = range(roots, total)
     return roots + bisect_left(later, True, key=lambda done: _survivors(roots, done, total) <= width)
 
@@ -145,7 +145,7 @@ def _time_is_the_limit(view: SearchView) -> bool:
     return min(_allowed_by_time(view), default=math.inf) < min(_allowed_by_counts(view), default=math.inf)
 
 
-def root_count(campaign: Campaign, total: float) -> int:
+def _roots(campaign: Campaign, total: float) -> int:
     """Roots with no params differ only in their seed, so a few are enough."""
     most = math.ceil(total / 2) if campaign.space else min(math.ceil(total / 2), 3)
     return max(min(round(ROOTS * math.sqrt(total)), most), len(campaign.start), 1)

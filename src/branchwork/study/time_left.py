@@ -14,7 +14,7 @@ from branchwork.config.campaign import Budget, Campaign
 from branchwork.config.units import seconds
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
-from branchwork.search.adaptive import narrowed_after, root_count
+from branchwork.search.adaptive import narrowed_after
 from branchwork.search.budget import confirmation_runs, has_room, has_room_to_repeat, waits_for_steps
 from branchwork.study.confirmation import SCORING_SHARE
 
@@ -193,7 +193,7 @@ def _turns_of_children(history: History, count: int, slots: int) -> tuple[float,
     Once it has begun, its newest experiments show how many.
     """
     campaign, done = history.campaign, history.usage.experiments
-    roots = root_count(campaign, total := done + count)
+    roots = narrowed_after(campaign, total := done + count)
     widest = min(roots, slots)
     turns, start = max(roots - done, 0) / widest, max(roots, done)
     for width in range(max(widest, 2), 1, -1):
