@@ -90,5 +90,5 @@ def test_the_ledger_says_how_far_each_experiment_came():
 
 
 def test_a_promising_run_is_told_why_it_waits():
-    stop = Stopped(id="e0003", step=2, value=0.5, bar=0.9, expected=0.91, chance=0.58)
-    assert "the last whole training can go to the best of several" in stop_text(stop)
+    stop = Stopped(id="e0003", step=2, value=0.5, bar=0.9, expected=0.91, chance=0.58, for_now=True)
+    assert "for now, until more have been tried; its chance to beat 0.9 is 58%" in stop_text(stop)

@@ -97,7 +97,7 @@ def test_the_best_of_a_list_is_taken_up_again_and_wins():
     history, trainings = run(trainings=12, agent=listed(0.9, 0.7, 0.3, 0.8, 0.05, 1.0))
 
     assert history.stops["e0003"].for_now
-    assert ", for now; its chance to beat" in stop_text(history.stops["e0003"])
+    assert ", for now, until more have been tried; its chance" in stop_text(history.stops["e0003"])
     assert history.best.proposal.continues == "e0003"
     assert sum(each.epochs for each in trainings) < 6 * 20
 
