@@ -84,7 +84,7 @@ def compare(kind: str, budget: int, seed: int, agent: str) -> tuple[float, float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0, help="the constants were chosen from 100 on")
+    parser.add_argument("--first-seed", type=int, default=20, help="the rule was designed on others")
     parser.add_argument("--budgets", type=int, nargs="+", default=[6, 20], help="in trainings of 30 epochs")
     parser.add_argument("--agent", default="auto")
     parser.add_argument("--curves", nargs="+", choices=CURVES, default=list(CURVES))

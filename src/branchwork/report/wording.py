@@ -136,7 +136,8 @@ def stop_text(stop: Stopped) -> str:
     if stop.expected is None:
         return f"{where}, since it has diverged"
     chance = "under 1%" if stop.chance < 0.01 else f"{min(stop.chance, 0.99):.0%}"
-    return f"{where}{', for now, until more have been tried' * stop.for_now}; its chance to beat {number(stop.bar)} is {chance}"
+    where += ", for now, until more have been tried" if stop.for_now else ""
+    return f"{where}; its chance to beat {number(stop.bar)} is {chance}"
 
 
 def continuation_text(history: History, id: str) -> str:

@@ -52,6 +52,7 @@ def test_where_the_best_value_is_the_score_a_later_fall_costs_nothing():
 def test_one_curve_is_something_to_go_by_only_if_it_levels_off_early():
     assert own(rising(0.8))
     assert own({epoch: 0.1 if epoch < 25 else 0.8 for epoch in EPOCHS}) is None
+    assert own({epoch: value + (epoch / 60) ** 3 for epoch, value in rising(0.8).items()}) is None
 
 
 def test_noisy_curves_are_averaged_and_judged_later():

@@ -151,9 +151,11 @@ def _are_close(values: Sequence[float], merits: Array) -> bool:
 
 
 def _levels_off(values: Array) -> bool:
-    """Whether a curve has made most of its moves within its first quarter."""
-    moves = np.abs(np.diff(values))
-    return bool(moves[: len(moves) // 4].sum() >= EARLY_MOVES * moves.sum())
+    """Whether a curve has made most of its moves in its first quarter, and does not speed up later."""
+    moves, quarter = np.diff(values), (len(values) - 1) // 4
+    is_early = np.abs(moves[:quarter]).sum() >= EARLY_MOVES * np.abs(moves).sum()
+    second, last = abs(moves[quarter : 2 * quarter].sum()), abs(moves[len(moves) - quarter :].sum())
+    return bool(is_early and last <= second + 3 * _noise(values))
 
 
 def _noise(values: Array) -> float:
