@@ -223,8 +223,6 @@ class InFlight:
         progress.running = stage_request(
             driver.setup, driver.history, id, stage, earlier, is_new=progress.is_new
         )
-        if stage == "test" and (unseen := driver.history.opened.test_splits):
-            progress.running = progress.running.replace(splits=unseen)
         self._runner.submit(progress.running)
 
     def _collect(self, seconds: float) -> None:

@@ -40,7 +40,7 @@ def stage_request(
         params=proposal.params,
         seed=_evaluation_seed(history, proposal, stage) if evaluating else proposal.seed,
         root_seed=derive_seed(campaign.seed, "root"),
-        splits=history.opened.splits,
+        splits=(stage == "test" and history.opened.test_splits) or history.opened.splits,
         parents=proposal.parents if history.passes_parents and not evaluating else (),
         proposal=(proposal.rerun_of or id) if method == "train" and "propose" in setup.plan.stages else None,
         follows=earlier.folder if earlier else "",

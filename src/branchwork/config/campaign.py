@@ -139,6 +139,10 @@ class Stop(Frozen):
                 raise UserError(f"{option} is an option of {owner}, not of {self.kind}")
         return self
 
+    def goal_of(self, metric: str, declared: Mapping[str | None, Goal]) -> Goal | None:
+        """The direction of its curve: its own `goal`, the one `declared` for the metric, or the usual one."""
+        return self.goal or declared.get(metric) or known_goal(metric)
+
 
 class Search(Frozen):
     """What runs next, and how many at once."""
@@ -341,8 +345,7 @@ class Campaign(Frozen):
         score = info.data["workload"].score_name
         if not (metric := search.stop.metric or score):
             raise UserError("stop needs a metric that train reports, as in {kind: asha, metric: val_loss}")
-        declared = info.data["goal"] if metric == score else info.data["objectives"].get(metric)
-        if not (goal := search.stop.goal or declared or known_goal(metric)):
+        if not (goal := search.stop.goal_of(metric, info.data["objectives"] | {score: info.data["goal"]})):
             raise unknown_direction(metric, "`goal: maximize` or `goal: minimize` under `stop`")
         return search.replace(stop=search.stop.replace(metric=metric, goal=goal))
 
@@ -383,11 +386,8 @@ class Campaign(Frozen):
         is_on_by_default = (self.budget.steps or self.budget.time) and not self.objectives
         if stop.kind == "none" or (stop.kind == "auto" and not is_on_by_default):
             return None
-        goal = stop.goal
-        if metric := stop.metric or score:
-            goal = (
-                goal or (self.goal if metric == score else self.objectives.get(metric)) or known_goal(metric)
-            )
+        metric = stop.metric or score
+        goal = stop.goal_of(metric, {score: self.goal}) if metric else stop.goal
         return stop.model_copy(update={"kind": "model", "metric": metric, "goal": goal})
 
     @property

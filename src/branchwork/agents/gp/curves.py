@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from branchwork.agents.gp.normal import expected_excess
-from branchwork.agents.gp.process import distances, inverse_factor, matern, usual_length
+from branchwork.agents.gp.process import distances, inverse_factor, matern, rprop, usual_length
 from branchwork.agents.scaling import Array
 
 LINEAR, QUADRATIC = 1.0, 0.3
@@ -124,15 +124,9 @@ class CurveModel:
         return np.asarray(known / known[-1])
 
     def fitted(self) -> Array:
-        """Move to the most probable lengthscales and noise, by Rprop, and return their logs."""
-        logs, variances = self._modes, np.append(np.ones(len(self._modes) - 1), 2.0)
-        steps, before = np.full(len(logs), 0.3), np.zeros(len(logs))
-        for _ in range(FIT_STEPS):
-            direction = np.sign(self._gradient() - (logs - self._modes) / variances)
-            steps *= np.where(direction * before < 0, 0.5, 1.2)
-            logs, before = logs + steps * direction, direction
-            self._solve(logs)
-        return logs
+        """The logs of the most probable lengthscales and noise. Build a new model with them as its `fit`."""
+        variances = np.append(np.ones(len(self._modes) - 1), 2.0)
+        return rprop(self._gradient, self._modes, variances, 0.3, FIT_STEPS)
 
     def _solve(self, logs: Array) -> None:
         self._stretch, self._noise = math.sqrt(5) / np.exp(logs[:-1]), math.exp(logs[-1])
@@ -167,8 +161,9 @@ class CurveModel:
             self._variances[rung] = variance
             prior, weight = variance * (NEXT_RISE if rung else FIRST_RISE) ** 2, PRIOR_RUNS
 
-    def _gradient(self) -> Array:
-        """Of the log likelihood. A rung counts by its share in the score's variance."""
+    def _gradient(self, logs: Array) -> Array:
+        """Of the log likelihood at `logs`. A rung counts by its share in the score's variance."""
+        self._solve(logs)
         shares, whitener, stretched = self._variances * self._effects**2, self._whitener, self._stretched
         shares = shares / shares.max()
         weights = whitener.T @ (self._residuals * np.sqrt(shares / self._variances))

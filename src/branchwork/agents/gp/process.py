@@ -5,6 +5,7 @@ Features have a row for each point, and targets should have about unit variance.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -126,13 +127,32 @@ def fit_by_rprop(features: Array, targets: Array, linear: int = 0) -> Hyperparam
     columns = features.shape[1] - linear
     modes = np.log([*[usual_length(columns)] * columns, 1.0, 0.01])
     variances = np.array([*[1.0] * columns, 2.0, 9.0])
-    logs, steps, before = modes, np.full(columns + 2, 0.4), np.zeros(columns + 2)
-    for _ in range(RPROP_STEPS):
-        gradient = log_likelihood(features, targets, _unpacked(np.exp(logs)))[1][:-1]
-        direction = np.sign(gradient - (logs - modes) / variances)
+
+    def gradient(logs: Array) -> Array:
+        return log_likelihood(features, targets, _unpacked(np.exp(logs)))[1][:-1]
+
+    return _unpacked(np.exp(rprop(gradient, modes, variances, 0.4, RPROP_STEPS, within=(-8, 4))))
+
+
+def rprop(
+    gradient: Callable[[Array], Array],
+    modes: Array,
+    variances: Array,
+    first_step: float,
+    count: int,
+    within: tuple[float, float] = (-math.inf, math.inf),
+) -> Array:
+    """The most probable values under normal priors, after `count` steps from their `modes`.
+
+    `gradient` is that of the log likelihood. The values stay `within` those distances of the modes.
+    """
+    values, steps, before = modes, np.full(len(modes), first_step), np.zeros(len(modes))
+    for _ in range(count):
+        direction = np.sign(gradient(values) - (values - modes) / variances)
         steps *= np.where(direction * before < 0, 0.5, 1.2)
-        logs, before = np.clip(logs + steps * direction, modes - 8, modes + 4), direction
-    return _unpacked(np.exp(logs))
+        values = np.clip(values + steps * direction, modes + within[0], modes + within[1])
+        before = direction
+    return values
 
 
 def fit_by_lbfgs(features: Array, targets: Array) -> Hyperparameters:

@@ -63,10 +63,10 @@ class ScoreEstimator:
 
     def _forecast(self, history: History, expected: float | None) -> float | None:
         """What the model of the curves `expected`, but no better than a score that was really reached."""
-        merits = sorted(peer.merit for peer in self._peers if peer.merit is not None)
+        merits = [peer.merit for peer in self._peers if peer.merit is not None]
         if expected is None or not merits:
             return None
-        return history.merit(min(history.merit(expected), merits[-1]))
+        return history.merit(min(history.merit(expected), max(merits)))
 
 
 def _carried_over(value: float | None, pairs: list[tuple[float, float]]) -> float:
