@@ -130,6 +130,9 @@ def _prepare(
     plan = plan_of(workload, campaign, folder)
     plan = with_needs_of_python_code(plan, workload, campaign, variables)
     plan = replace(plan, command=tuple(hider.hide(plan.command)), code=tuple(hider.hide(plan.code)))
+    if plan.goal and "goal" in campaign.model_fields_set and campaign.goal != plan.goal:
+        raise UserError(f"goal: this workload's score is one to {plan.goal}; remove `goal: {campaign.goal}`")
+    campaign = campaign.replace(goal=plan.goal) if plan.goal else campaign
     if "propose" in plan.stages and campaign.search.is_adaptive and campaign.search.strategy.kind == "auto":
         # The adaptive search is made for weights that gain by more training, and not for rewritten files.
         campaign = campaign.replace(search=campaign.search.replace(traces=campaign.search.fixed_traces))

@@ -64,6 +64,10 @@ class Opened(Stored):
     """Whether the workload can score a checkpoint without training it. Formats 1 and 2 do not say."""
     keep_baseline: bool = False
     """Whether the final test needs the first experiment's checkpoint. Formats 1 and 2 do not say."""
+    starts_from_original: bool = False
+    """Whether the first experiment is the user's work, unedited, which others must beat."""
+    confirms_gains: bool = False
+    """Whether all experiments get the same seed, and a gain must hold on further ones."""
     fresh: bool = False
     """Nothing had succeeded, and the campaign starts over."""
     token: str | None = None

@@ -36,6 +36,8 @@ class CampaignView(Frozen):
     token_limit: int | None = None
     cost_limit: float | None = None
     """The budget. The final test and reruns have none."""
+    is_further_test: bool = False
+    """Whether this tests another training of an experiment, beside the one whose test is exported."""
     private: tuple[str, ...] = ()
     """The paths of the data and of the store, which code that a model wrote must not see."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from branchwork.built_in import WORKLOADS
-from branchwork.config.campaign import Campaign, StageResources, WorkloadSpec
+from branchwork.config.campaign import Campaign, Goal, StageResources, WorkloadSpec
 from branchwork.config.plugins import build, find_built_in_or_own, require_methods
 from branchwork.config.settings import USUAL_METHODS, MethodName
 from branchwork.config.space import Params
@@ -76,6 +76,14 @@ class Plan:
     """Whether it holds test data of its own, so that its final score is a test score even without `data`."""
     keep_baseline: bool = False
     """Whether its final test needs the first experiment's checkpoint, which is then never pruned."""
+    starts_from_original: bool = False
+    """Whether its first experiment is the user's work, unedited. Nothing worse is built on or exported."""
+    confirms_gains: bool = False
+    """Whether all experiments train from scratch on the same seed, and a gain must hold on other seeds."""
+    scores_itself: bool = False
+    """Whether code that a model wrote sees the answers or reports the score, so that no score is held out."""
+    goal: Goal | None = None
+    """The direction of its score, if its options settle that."""
     models: Mapping[str, "Model"] = field(default_factory=dict)
     """The language models that it calls, by the key of their option."""
     changeable: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from branchwork.api.session import prepare_file
 from branchwork.errors import UserError
 from branchwork.ledger.view import CampaignView
 from branchwork.workloads import EvaluateRequest
-from branchwork.workloads.research.candidate import Runner
+from branchwork.workloads.research.contract import Steps
 from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.project import Project
 from branchwork.workloads.research.workload import Research
@@ -72,7 +72,7 @@ def evaluate(tmp_path, folder_store, monkeypatch):
 
     def run(*body, item=(), **changes):
         options = Research(**{k: v for k, v in (user.workload | changes).items() if k != "kind"})
-        runner = Runner(options, Project(options, user.folder, ["items.jsonl", folder_store.url]), request)
+        runner = Steps(options, Project(options, user.folder, ["items.jsonl", folder_store.url]), request)
         code = {"solution.py": "import json, os, socket, time\n" + solution(*body)}
         return runner.evaluate(code, [user.items[-1] | dict(item)], request.checkpoint, "val")
 

@@ -4,10 +4,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -28,6 +29,11 @@ class Crash(UserError):
         self.cause, self.output = cause, output
 
 
+class Finished(NamedTuple):
+    output: str
+    seconds: float
+
+
 def memory_limit(options: ResearchOptions) -> int:
     return size_in_bytes(options.memory) if options.memory else psutil.virtual_memory().total // 2
 
@@ -39,14 +45,17 @@ def run_limited(
     variables: Mapping[str, str],
     scratch: Path,
     options: ResearchOptions,
-) -> None:
+    *,
+    on_output: Callable[[bytes], object] | None = None,
+    timeouts: int = 1,
+) -> Finished:
     """Its output goes to the stage's log, and nothing that it started outlives it. Raises Crash."""
-    tail = bytearray()
-    deadline, limit, fault = time.monotonic() + seconds(options.timeout), memory_limit(options), None
+    tail, began = bytearray(), time.monotonic()
+    deadline, limit, fault = began + timeouts * seconds(options.timeout), memory_limit(options), None
     with guarded(command, cwd=folder, env=variables, scratch=scratch, output=subprocess.PIPE) as process:
         assert process.stdout is not None
         output = BufferedReader(process.stdout)  # type: ignore[type-var]
-        reader = threading.Thread(target=_forward, args=(output, tail), daemon=True)
+        reader = threading.Thread(target=_forward, args=(output, tail, on_output), daemon=True)
         reader.start()
         while fault is None and not _ends_soon(process):
             if time.monotonic() > deadline:
@@ -54,8 +63,10 @@ def run_limited(
             elif _memory(process.pid) > limit:
                 fault = f"was ended for using more than {limit / 1e9:.3g} GB, which is workload.memory"
     reader.join(5)
+    printed = tail.decode(errors="replace").replace(f"{folder}/", "").strip()
     if fault := fault or describe_exit(process.returncode):
-        raise Crash(f"{title} {fault}", tail.decode(errors="replace").replace(f"{folder}/", "").strip())
+        raise Crash(f"{title} {fault}", printed)
+    return Finished(printed, time.monotonic() - began)
 
 
 def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
@@ -64,11 +75,13 @@ def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
     return process.returncode is not None
 
 
-def _forward(output: BufferedReader, tail: bytearray) -> None:
+def _forward(output: BufferedReader, tail: bytearray, on_output: Callable[[bytes], object] | None) -> None:
     with output:
         while chunk := output.read1():
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
+            if on_output:
+                on_output(chunk)
             tail[:] = (tail + chunk)[-_TAIL_BYTES:]
 
 

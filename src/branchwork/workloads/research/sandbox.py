@@ -56,7 +56,7 @@ class Access:
 
 
 class Sandbox:
-    def __init__(self, options: ResearchOptions, project: Project) -> None:
+    def __init__(self, options: ResearchOptions, project: Project, run: Sequence[str]) -> None:
         """Raises StopRun if the campaign file's `sandbox` cannot be had on this machine."""
         self._options, self._project = options, project
         self._image = options.sandbox_image or Settings.load().image
@@ -64,7 +64,7 @@ class Sandbox:
         self._mounts = [(project.folder / Path(path).expanduser()).resolve() for path in options.mounts]
         if missing := [path for path in self._mounts if not path.exists()]:
             raise StopRun(f"workload.mounts: there is no {missing[0]}")
-        self._run, self._libraries = (list(options.run), []) if self.kind == "docker" else self._interpreter()
+        self._run, self._libraries = (list(run), []) if self.kind == "docker" else self._interpreter(run)
 
     def command(self, arguments: Sequence[str], access: Access) -> tuple[list[str], Mapping[str, str]]:
         """What to start in order to run `run` with these arguments, and with which variables."""
@@ -104,9 +104,9 @@ class Sandbox:
             "bubblewrap or Docker, or write `sandbox: none` to let that code run with your own rights"
         )
 
-    def _interpreter(self) -> tuple[list[str], list[Path]]:
+    def _interpreter(self, run: Sequence[str]) -> tuple[list[str], list[Path]]:
         """`run` with its program found, and for Python the folders from which it imports."""
-        program, *rest = Command(run=self._options.run).arguments()
+        program, *rest = Command(run=tuple(run)).arguments()
         found = shutil.which(program if os.sep not in program else str(self._project.folder / program))
         if found is None:
             raise StopRun(f"workload.run: cannot find the program {program!r}")
@@ -143,8 +143,8 @@ class Sandbox:
         steps: list[tuple[Path, list[str | Path]]] = [(path, ["--ro-bind", path, path]) for path in mounts]
         for path, is_folder in self._covers(mounts).items():
             steps.append((path, ["--tmpfs", path] if is_folder else ["--ro-bind", os.devnull, path]))
-        steps += [(path, ["--ro-bind", path, path]) for path in (access.code, *access.readable)]
-        steps += [(path, ["--bind", path, path]) for path in access.writable]
+        steps += [(path, ["--ro-bind", path, path]) for path in access.readable]
+        steps += [(path, ["--bind", path, path]) for path in (access.code, *access.writable)]
         words: list[str | Path] = ["bwrap", *_ISOLATED, "--proc", "/proc", "--dev", "/dev"]
         words += ["--bind", access.temporary, "/tmp", "--bind", access.temporary, "/dev/shm"]
         for device in Path("/dev").glob("nvidia*") if access.gpus else ():
@@ -187,8 +187,8 @@ class Sandbox:
         covers = self._covers(self._mounts)
         mounts = [path for path in dict.fromkeys(self._mounts) if path not in covers]
         words += [f"--volume={access.temporary}:/tmp"]
-        words += [f"--volume={path}:{path}:ro" for path in (*mounts, access.code, *access.readable)]
-        words += [f"--volume={path}:{path}" for path in access.writable]
+        words += [f"--volume={path}:{path}:ro" for path in (*mounts, *access.readable)]
+        words += [f"--volume={path}:{path}" for path in (access.code, *access.writable)]
         for path, is_folder in covers.items():
             words += [f"--tmpfs={path}:ro" if is_folder else f"--volume={os.devnull}:{path}:ro"]
         words += [self._image, "-c", _UNTIL_THE_CLIENT_GOES, "sh"]

@@ -7,30 +7,28 @@ train, which has the resources that the code needs and no validation item that a
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from branchwork.config.campaign import Campaign
-from branchwork.errors import UserError, suggestion
+from branchwork.errors import UserError
 from branchwork.ledger.view import CampaignView
 from branchwork.llm import Client, OutOfBudget, Prompts, PromptTooLong, Unusable
 from branchwork.llm.prompts import clip, read_text
 from branchwork.store.results import find_result
-from branchwork.workloads.command import Command
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, Outcome, ProposeRequest, TrainRequest
 from branchwork.workloads.research.briefing import Briefing, listing, trial_items
-from branchwork.workloads.research.candidate import Runner
 from branchwork.workloads.research.code import Code, digest, patch, read_code, write_code
 from branchwork.workloads.research.edits import START, apply_edits
-from branchwork.workloads.research.leaks import refuse_labels_in_paths
+from branchwork.workloads.research.harnesses import harness_of
 from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
 from branchwork.workloads.research.reply import split_reply
-from branchwork.workloads.research.sandbox import Sandbox
 
 _PROMPTS = Path(__file__).with_name("prompts")
 _SHORT_FILE = 80
@@ -38,47 +36,34 @@ _SHORT_FILE = 80
 _MOST_PROSE, _MOST_DIFF, _MOST_ITEM = 2000, 20_000, 400
 _CHANGEABLE = (
     *("llm", "task", "knowledge", "show", "show_items", "prompts", "tries", "repairs", "lessons"),
-    *("sandbox", "mounts", "timeout", "memory"),
+    *("sandbox", "mounts", "timeout", "memory", "disk"),
 )
 
 
 class Research(ResearchOptions):
     def make_plan(self, campaign: Campaign, folder: Path) -> Plan:
-        return Plan(
-            stages=("propose", "train", "evaluate"),
-            keep_baseline=True,  # the unedited code
+        plan = Plan(
+            keep_baseline=True,
+            starts_from_original=True,
+            confirms_gains=True,
             models={"llm": self.llm},
             changeable=_CHANGEABLE,
             code=self.run,
-            check_items=self.check_items,
-            checks_test_items=True,
-            check=lambda found: self.check_folder(folder, found),
         )
+        plan = harness_of(self, Project(self, folder, ())).complete(plan, campaign)
+        return replace(plan, check=partial(self._check, campaign, folder))
 
-    def check_folder(self, folder: Path, found: Surroundings) -> None:
+    def _check(self, campaign: Campaign, folder: Path, found: Surroundings) -> None:
         """Raises a UserError for a missing file, program or sandbox."""
-        project, here = Project(self, folder, found.private), "train" in found.local
+        project = Project(self, folder, found.private)
         project.check_private()
         _ = project.original, project.shown(), Prompts(_PROMPTS, self.prompts, folder)
-        if not read_text(folder / self.task, "workload.task").strip():
+        if self.task and not read_text(folder / self.task, "workload.task").strip():
             raise UserError(f"workload.task: {self.task} is empty; state the aim in it")
         if self.knowledge:
             read_text(folder / self.knowledge, "workload.knowledge")
-        if "train" in found.same_files and self.judge:
-            Command(run=self.judge).check_runnable(folder, "judge", here=here)
-        if here and Sandbox(self, project).kind != "docker":
-            Command(run=self.run).check_runnable(folder)
-
-    def check_items(self, items: Sequence[Any]) -> None:
-        """Raises a UserError for a hidden field that no item has, or that the items' paths give away."""
-        if self.hidden and not all(isinstance(item, dict) for item in items):
-            raise UserError("workload.hidden: not all items have named fields")
-        for field in self.hidden:
-            if not any(field in item for item in items):
-                raise UserError(
-                    f"workload.hidden: no item has a field {field!r}; {suggestion(field, items[0])}"
-                )
-        refuse_labels_in_paths(items, self.hidden)
+        if check := harness_of(self, project).complete(Plan(), campaign).check:
+            check(found)
 
     def propose(self, request: ProposeRequest) -> None:
         view, project = _surroundings(self, request)
@@ -104,12 +89,12 @@ class Research(ResearchOptions):
             code = read_code(view.fetch(original, request.proposal.with_name("original")) / "code")
         repairs = 0 if original or request.experiment == view.history.first else self.repairs
         base = read_code(request.parents[0] / "code") if request.parents else project.original
-        runner, client = Runner(self, project, request), Client(self.llm, view)
+        harness, client = harness_of(self, project), Client(self.llm, view)
         failed: list[str] = []
         crashes: list[str] = []
         while True:
             try:
-                metrics = self._train_and_try(runner, code, request, view)
+                trained = harness.train(code, request, request.checkpoint / "model")
                 break
             except Crash as crash:
                 crashes.append(str(crash))
@@ -121,15 +106,17 @@ class Research(ResearchOptions):
                 view.publish(repaired=crashes, diff=clip(patch(base, code), _MOST_DIFF), crash=None)
         write_code(code, request.checkpoint / "code")
         (request.checkpoint / "changes.patch").write_bytes(patch(project.original, code).encode())
-        return Outcome(metrics=metrics)
+        view.publish(trial_scores=trained.trial_scores, trial_feedback=clip(trained.feedback, _MOST_PROSE))
+        if trained.scores:
+            return Evaluation(scores=tuple(trained.scores), metrics=trained.metrics)
+        return Outcome(metrics=trained.metrics)
 
     def evaluate(self, request: EvaluateRequest) -> Evaluation:
         view, project = _surroundings(self, request)
-        runner, briefing = Runner(self, project, request), Briefing(view)
-        items = request.read_items() if request.items else None
+        harness, briefing = harness_of(self, project), Briefing(view)
 
         def score(checkpoint: Path) -> Evaluation:
-            return runner.evaluate(read_code(checkpoint / "code"), items, checkpoint / "model", request.split)
+            return harness.evaluate(read_code(checkpoint / "code"), request, checkpoint / "model")
 
         result = score(request.checkpoint)
         if view.stage == "val" and self.lessons and view.note(request.experiment).get("hypothesis"):
@@ -151,7 +138,7 @@ class Research(ResearchOptions):
     def _basics(self, view: CampaignView, code: Code) -> dict[str, Any]:
         """The values of both `propose` and `repair`."""
         return {
-            "task": read_text(Path(self.task), "workload.task").strip(),
+            "task": read_text(Path(str(self.task)), "workload.task").strip(),
             "goal": view.history.campaign.goal,
             "code": listing(code),
             "files": list(code),
@@ -197,19 +184,6 @@ class Research(ResearchOptions):
             )
         return values
 
-    def _train_and_try(
-        self, runner: Runner, code: Code, request: TrainRequest, view: CampaignView
-    ) -> dict[str, float]:
-        """Evaluate and the judge run on some training items too, so that their crashes can be repaired."""
-        items, model = request.read_items() if request.items else None, request.checkpoint / "model"
-        metrics = runner.train(code, items, model)
-        if self.trial:
-            result = runner.evaluate(code, items and trial_items(items, self.trial), model, "train")
-            texts = [result.feedback] if isinstance(result.feedback, str) else dict.fromkeys(result.feedback)
-            feedback = clip("\n".join(filter(None, texts)), _MOST_PROSE)
-            view.publish(trial_scores=result.scores[: self.trial], trial_feedback=feedback)
-        return metrics
-
     def _repaired(
         self,
         client: Client,
@@ -237,7 +211,7 @@ class Research(ResearchOptions):
         prompt = Prompts(_PROMPTS, self.prompts).fill(
             "lesson",
             optional=("diff", "task"),
-            task=read_text(Path(self.task), "workload.task").strip(),
+            task=read_text(Path(str(self.task)), "workload.task").strip(),
             goal=view.history.campaign.goal,
             hypothesis=note["hypothesis"],
             diff=note["diff"],

@@ -1,48 +1,104 @@
-"""Training and scoring one version of the code. What it writes is checked before anything else reads it."""
+"""A program that follows the `command` contract, and its judge. What the program writes is checked first."""
 
 import json
-import os
+import shlex
 import shutil
 import stat
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from branchwork.config.campaign import Campaign
 from branchwork.data.item_files import ItemFiles
-from branchwork.errors import UserError
-from branchwork.runtime.machine import thread_limits
+from branchwork.errors import UserError, suggestion
 from branchwork.workloads.answers import read_answer
 from branchwork.workloads.command import Command
-from branchwork.workloads.protocol import EvaluateRequest, Evaluation, TrainRequest
+from branchwork.workloads.plan import Plan, Surroundings
+from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
+from branchwork.workloads.research.briefing import trial_items
 from branchwork.workloads.research.code import Code
-from branchwork.workloads.research.leaks import item_files_within
-from branchwork.workloads.research.limits import Crash, run_limited
+from branchwork.workloads.research.harness import Harness, Trained
+from branchwork.workloads.research.leaks import item_files_within, refuse_labels_in_paths
+from branchwork.workloads.research.limits import Crash, Finished, run_limited
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project, place_file
-from branchwork.workloads.research.sandbox import Access, Sandbox
+from branchwork.workloads.research.runner import Runner
+from branchwork.workloads.research.sandbox import Sandbox
 
-_SECRET_PREFIXES = ("AWS_", "PREFECT_", "OPENAI_", "BRANCHWORK_")
 _DEEPEST = 100
 _PASSED_ON = {"experiment", "params", "seed", "root_seed", "cpus", "gpus"}
 
 
-class Runner:
-    """Runs candidates for one stage. Every method raises Crash for a fault of the candidate."""
+class ContractHarness(Harness):
+    """Train also tries evaluate and the judge on some training items, so that crashes can be repaired."""
+
+    def complete(self, plan: Plan, campaign: Campaign) -> Plan:
+        return replace(
+            plan,
+            stages=("propose", "train", "evaluate"),
+            has_test_data=False,
+            scores_itself=not self.options.judge,
+            check_items=self._check_items,
+            checks_test_items=True,
+            check=self._check_programs,
+        )
+
+    def describe(self, request: ProposeRequest | TrainRequest) -> str:
+        return f"`{shlex.join(self.options.run)}` runs the code, once to train and once to evaluate."
+
+    def train(self, code: Code, request: TrainRequest, model: Path) -> Trained:
+        steps, items = (
+            Steps(self.options, self.project, request),
+            request.read_items() if request.items else None,
+        )
+        trained = Trained(metrics=steps.train(code, items, model))
+        if count := self.options.trial:
+            result = steps.evaluate(code, items and trial_items(items, count), model, "train")
+            texts = [result.feedback] if isinstance(result.feedback, str) else dict.fromkeys(result.feedback)
+            trained = replace(
+                trained, trial_scores=result.scores[:count], feedback="\n".join(filter(None, texts))
+            )
+        output = "\n".join(filter(None, (each.output for each in steps.finished)))
+        return replace(trained, output=output, seconds=max(each.seconds for each in steps.finished))
+
+    def evaluate(self, code: Code, request: EvaluateRequest, model: Path) -> Evaluation:
+        items = request.read_items() if request.items else None
+        result = Steps(self.options, self.project, request).evaluate(code, items, model, request.split)
+        return result if self.options.judge and request.split == "test" else result.replace(baselines={})
+
+    def _check_programs(self, found: Surroundings) -> None:
+        options, folder, here = self.options, self.project.folder, "train" in found.local
+        if "train" in found.same_files and options.judge:
+            Command(run=options.judge).check_runnable(folder, "judge", here=here)
+        if here and Sandbox(options, self.project, options.run).kind != "docker":
+            Command(run=options.run).check_runnable(folder)
+
+    def _check_items(self, items: Sequence[Any]) -> None:
+        """Raises a UserError for a hidden field that no item has, or that the items' paths give away."""
+        hidden = self.options.hidden
+        if hidden and not all(isinstance(item, dict) for item in items):
+            raise UserError("workload.hidden: not all items have named fields")
+        for field in hidden:
+            if not any(field in item for item in items):
+                raise UserError(
+                    f"workload.hidden: no item has a field {field!r}; {suggestion(field, items[0])}"
+                )
+        refuse_labels_in_paths(items, hidden)
+
+
+class Steps:
+    """Runs the two steps for one stage. Every method raises Crash for a fault of the candidate."""
 
     def __init__(
         self, options: ResearchOptions, project: Project, request: TrainRequest | EvaluateRequest
     ) -> None:
         self._options, self._project, self._request = options, project, request
-        self._sandbox = Sandbox(options, project)
+        self._runner = Runner(options, project, request, options.run)
+        self._scratch = self._runner.scratch
         assert request.campaign is not None
         self._item_files = item_files_within(project.folder, request.campaign, request.data_dir)
-        secrets = {name for name in os.environ if name.startswith(_SECRET_PREFIXES)} | {options.llm.key_env}
-        self._for_the_judge = {name: value for name, value in os.environ.items() if name not in secrets}
-        named = (*request.campaign.history.campaign.workload.env, "CUDA_VISIBLE_DEVICES")
-        self._variables = {name: value for name, value in self._for_the_judge.items() if name in named}
-        self._variables |= thread_limits(request.cpus)
+        self.finished: list[Finished] = []
 
     def train(self, code: Code, items: Sequence[Any] | None, model: Path) -> dict[str, float]:
         """Fill the folder `model`, and return the metrics that the candidate reports."""
@@ -73,11 +129,6 @@ class Runner:
             **{k: answer[k] for k in ("scores", "baselines", "metrics", "feedback") if k in answer}
         )
 
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        with TemporaryDirectory(dir=self._request.artifacts.parent, ignore_cleanup_errors=True) as name:
-            yield Path(name).resolve()
-
     def _run(
         self,
         step: str,
@@ -88,15 +139,15 @@ class Runner:
         fields: Mapping[str, Any],
         outputs: Mapping[str, Path],
     ) -> None:
-        given, out, isolated = scratch / "in", scratch / "out", self._sandbox.kind != "none"
-        for folder in (given, scratch / "tmp", out / "artifacts", *outputs.values()):
+        given, out, isolated = scratch / "in", scratch / "out", self._runner.sandbox.kind != "none"
+        for folder in (given, out / "artifacts", *outputs.values()):
             folder.mkdir(parents=True)
         visible = items and [
             {k: v for k, v in each.items() if k not in hidden} if hidden else each for each in items
         ]
         named = self._files_of(items)
         data = self._item_files | {self._project.folder / name.partition("/")[0] for name in named}
-        self._project.copy(code, scratch / "code", without=data, read_only=isolated)
+        self._project.copy(code, scratch / "code", without=data, read_only=False)
         fields = {**fields, **outputs, "artifacts": out / "artifacts", "result": out / "result.json"}
         if (data_dir := self._request.data_dir) is not None:
             (given / "data").mkdir()
@@ -108,18 +159,16 @@ class Runner:
         ) or scratch / "progress.jsonl"
         progress.touch()
         readable = [given, *([fields["checkpoint"]] if step == "evaluate" else [])]
-        access = Access(
-            scratch / "code",
-            readable,
-            [out, progress],
-            scratch / "tmp",
-            self._variables,
-            bool(self._request.gpus),
+        arguments = [step, str(self._write_request(given, visible, fields))]
+        self.finished.append(
+            self._runner.run(
+                f"the candidate's {step}",
+                scratch / "code",
+                arguments,
+                readable=readable,
+                writable=[out, progress],
+            )
         )
-        command, variables = self._sandbox.command(
-            [step, str(self._write_request(given, visible, fields))], access
-        )
-        run_limited(f"the candidate's {step}", command, access.code, variables, scratch, self._options)
         _refuse_links(out)
         for folder in (out / "artifacts", *outputs.values()):
             if not folder.is_dir():
@@ -134,7 +183,7 @@ class Runner:
             fields = {**fields, "result": own / "result.json", "data_dir": self._request.data_dir}
             command = [*Command(run=judge).arguments(), str(self._write_request(own, items, fields))]
             run_limited(
-                "the judge", command, self._project.folder, self._for_the_judge, scratch, self._options
+                "the judge", command, self._project.folder, self._runner.for_the_judge, scratch, self._options
             )
             return _answer("the judge", own)
 

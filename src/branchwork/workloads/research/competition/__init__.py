@@ -1,0 +1,1 @@
+"""`competition:` in a research campaign: from a downloaded folder of tables to a checked submission."""
