@@ -1,6 +1,7 @@
 """A competition, once its folder has been read."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -21,6 +22,7 @@ class Competition:
     """The columns of `train` that hold the labels."""
     classes: tuple[str, ...] = ()
     """If the sample has a column for each class of a single target: the label that each stands for."""
+    folder: Path = Path()
 
     @property
     def predicted(self) -> tuple[str, ...]:
