@@ -16,7 +16,7 @@ from branchwork.report.status import status_of
 from branchwork.report.wording import rerun_text
 from branchwork.store import open_store
 from branchwork.study.changes import CampaignChanged
-from branchwork.study.gate import conclude
+from branchwork.study.conclusion import conclude
 from support.simulation import MemoryStore, Simulation, make_setup, noisy_scores, rerun
 
 seeds = st.integers(0, 2**31)

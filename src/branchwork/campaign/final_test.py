@@ -11,7 +11,7 @@ from branchwork.ledger.runs import checkpoint_of
 from branchwork.report.wording import breach_text
 from branchwork.search.budget import MOST_FAILURES_IN_A_ROW
 from branchwork.store.results import StageResult
-from branchwork.study.gate import conclude
+from branchwork.study.conclusion import conclude
 from branchwork.study.winner import choose_by_runs, choose_by_second_validation, finalists
 
 VALIDATION_ATTEMPTS = 3

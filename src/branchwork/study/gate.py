@@ -1,4 +1,4 @@
-"""Comparing scores: an experiment with the best of its trace, and the winner with its baselines."""
+"""Comparing scores: an experiment with the best of its trace."""
 
 from collections.abc import Mapping, Sequence
 from statistics import mean
@@ -6,7 +6,7 @@ from statistics import mean
 from branchwork import statistics
 from branchwork.config.asked import Asked
 from branchwork.config.constraints import broken
-from branchwork.ledger.events import Baseline, Estimate, Recorded, Tested
+from branchwork.ledger.events import Estimate, Recorded
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
 from branchwork.search.step_counts import count_steps, steps_taken_over
@@ -93,19 +93,6 @@ def _judge(
     return outcome.replace(status="accepted") if wins and is_allowed else outcome
 
 
-def conclude(history: History, winner: str, scores: Scores, baselines: Mapping[str, Scores]) -> Tested:
-    """The result of the final test."""
-    compared = {
-        name: Baseline(
-            score=_estimate(theirs),
-            gain=gain_over(history, scores, theirs),
-            paired=len(scores) == len(theirs),
-        )
-        for name, theirs in baselines.items()
-    }
-    return Tested(winner=winner, score=_estimate(scores), baselines=compared)
-
-
 def gain_over(history: History, ours: Scores, theirs: Scores) -> Estimate:
     """How much better `ours` are. Scores are compared item by item if there are equally many."""
     better, worse = _in_order(history, ours, theirs)
@@ -126,8 +113,3 @@ def _is_sure(history: History, ours: Scores, theirs: Scores) -> bool:
 def _in_order(history: History, ours: Scores, theirs: Scores) -> tuple[Scores, Scores]:
     """So that the first less the second is our gain."""
     return (ours, theirs) if history.campaign.goal == "maximize" else (theirs, ours)
-
-
-def _estimate(scores: Scores) -> Estimate:
-    low, high = statistics.mean_interval(scores) or (None, None)
-    return Estimate(mean=mean(scores), low=low, high=high)
