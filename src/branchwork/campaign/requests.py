@@ -4,6 +4,7 @@ from branchwork.campaign.prepare import Setup
 from branchwork.execution.request import FINAL_STAGES, StageRequest, method_of
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
+from branchwork.ledger.runs import is_further_run
 from branchwork.ledger.view import CampaignView
 from branchwork.runtime.seeds import derive_seed
 from branchwork.search.step_counts import expects_curves
@@ -100,5 +101,6 @@ def _view(setup: Setup, history: History, id: str, stage: Stage) -> CampaignView
         computed=history.learned.offered.get(id, {}),
         token_limit=budget.tokens if limited else None,
         cost_limit=budget.cost if limited else None,
+        is_further_test=stage == "test" and is_further_run(history, id),
         private=setup.private,
     )

@@ -15,6 +15,11 @@ def files_of(history: History, id: str) -> str:
     return checkpoint_of(history, id) or experiment.measured[0].id
 
 
+def is_further_run(history: History, id: str) -> bool:
+    """Whether the run `id` is a repeat whose checkpoint does not stand for its experiment."""
+    return id in history.repeats and id != files_of(history, str(history.reruns[id].rerun_of))
+
+
 def failures_of(history: History, id: str) -> int:
     """How many runs of an experiment have failed on a fresh seed, apart from outdated ones."""
     experiment, outdated = history.experiments[id], history.versions.outdated

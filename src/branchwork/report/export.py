@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pyarrow import parquet
@@ -12,7 +13,7 @@ from branchwork.errors import MissingExtra, UserError
 from branchwork.ledger.earlier_secrets import stored_masks
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
-from branchwork.ledger.runs import files_of
+from branchwork.ledger.runs import files_of, is_further_run
 from branchwork.report.markers import ancestry
 from branchwork.report.sections import section_of
 from branchwork.report.status import status_of
@@ -23,6 +24,7 @@ from branchwork.runtime.seeds import derive_seed
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.masked_copies import mask_fetched
+from branchwork.store.mirror import Mirror
 from branchwork.store.results import fetch_checkpoint, find_result
 
 
@@ -42,7 +44,8 @@ def export_campaign(
             store, CampaignKeys(history.campaign.name).stage(run, "train"), draft / "checkpoint", masks
         )
         if section and section.arrange_export:
-            section.arrange_export(draft)
+            with TemporaryDirectory(dir=draft) as scratch:
+                section.arrange_export(draft, _fetch_test_artifacts(store, history, run, Path(scratch)))
         if section and section.export_model:
             try:
                 section.export_model(draft / "checkpoint", draft / "model", merge)
@@ -75,6 +78,14 @@ def export_campaign(
 def fetch_winner(store: Store, history: History, folder: Path) -> None:
     """Copy the winner's checkpoint alone. Raises UserError if there is no winner yet."""
     fetch_checkpoint(store, history.campaign.name, files_of(history, _subject(store, history, None)), folder)
+
+
+def _fetch_test_artifacts(store: Store, history: History, run: str, folder: Path) -> Path | None:
+    place = CampaignKeys(history.campaign.name).stage(run, "test")
+    if is_further_run(history, run) or (result := find_result(store, place)) is None or result.error:
+        return None
+    Mirror(store, place.artifacts, folder)
+    return folder
 
 
 def _keys(history: History) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def _idea(history: History, artifacts: Artifacts, id: str) -> Idea:
     )
 
 
-def _lift_the_code(export: Path) -> None:
+def _lift_the_code(export: Path, test_artifacts: Path | None) -> None:
     """The edited files and their patch are the result, so they go to the top of the export."""
     for part in ("code", "changes.patch"):
         (export / "checkpoint" / part).replace(export / part)
