@@ -23,7 +23,7 @@ _LONGEST_NAME = 200
 class Project:
     def __init__(self, options: ResearchOptions, folder: Path, private: Iterable[str | Path]) -> None:
         """`private` are the paths of the data and the store."""
-        self.folder, self._options = folder.resolve(), options
+        self.folder, self.options = folder.resolve(), options
         self._editable, self._for_the_judge = _patterns(options.edit), _patterns(options.private)
         paths = [self.folder / place for place in private]
         paths += [
@@ -32,20 +32,30 @@ class Project:
         self.private = {path.resolve() for path in paths}
         """Where the data, the store and the judge are."""
 
-    @cached_property
+    @property
     def files(self) -> list[str]:
         """All that a candidate may read. Hidden files and Python environments are left out too."""
-        found = []
+        return self._listing[1]
+
+    @property
+    def folders(self) -> list[str]:
+        """Those that a candidate may see, even if empty. Each comes before those within it."""
+        return self._listing[0]
+
+    @cached_property
+    def _listing(self) -> tuple[list[str], list[str]]:
+        all_folders, files = [], []
         for top, folders, names in os.walk(self.folder):
             folders[:] = [name for name in folders if self._is_visible(Path(top, name))]
+            all_folders += [self._name(Path(top, name)) for name in folders]
             paths = (Path(top, name) for name in names)
-            found += [self._name(path) for path in paths if path.is_file() and self._is_visible(path)]
-        return sorted(found)
+            files += [self._name(path) for path in paths if path.is_file() and self._is_visible(path)]
+        return sorted(all_folders), sorted(files)
 
     @cached_property
     def original(self) -> Code:
         """The editable files as the user wrote them. Raises a UserError if one is missing or unfit."""
-        for pattern in self._options.edit:
+        for pattern in self.options.edit:
             if not any(map(_patterns([pattern]).match_file, self.files)):
                 raise UserError(
                     f"workload.edit: {pattern} matches no file in {self.folder}, apart from the judge, the "
@@ -59,14 +69,14 @@ class Project:
 
     def check_private(self) -> None:
         """Raises a UserError for a pattern that matches nothing, since a typo would hide nothing."""
-        for pattern in self._options.private:
+        for pattern in self.options.private:
             if Path(pattern).is_absolute() or not any(self.folder.glob(pattern.rstrip("/"))):
                 raise UserError(f"workload.private: {pattern} matches no file in {self.folder}")
 
     def shown(self) -> Code:
         """The read-only files that the model is shown."""
-        if (patterns := self._options.show) is None:
-            named = self._named_in(self._options.run)
+        if (patterns := self.options.show) is None:
+            named = self._named_in(self.options.run)
             names = [n for n in self.files if self.folder / n in named and n.endswith(SOURCE_SUFFIXES)]
         else:
             names = list(filter(_patterns(patterns).match_file, self.files))
