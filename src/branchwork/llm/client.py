@@ -18,8 +18,8 @@ from branchwork.extras import require_extra
 from branchwork.ledger.view import CampaignView
 from branchwork.llm.account import Account
 from branchwork.llm.model import CONNECTION_KEYS, Model
-from branchwork.llm.prompts import Prompt, PromptTooLong, clip
-from branchwork.llm.replies import Messages, Reply, estimate_prompt
+from branchwork.llm.prompts import Fitting, PromptTooLong, clip_to_tokens
+from branchwork.llm.replies import Messages, Reply, estimate_prompt, estimate_tokens
 
 if TYPE_CHECKING:
     from branchwork.llm.server import Server
@@ -43,7 +43,9 @@ class NoUsableReply(UserError):
         self.reasons = reasons
 
 
-class _StoredCall(Stored):
+class Call(Stored):
+    """The messages as they were sent, and the reply."""
+
     model: str
     messages: tuple[dict[str, str], ...]
     reply: Reply
@@ -68,7 +70,7 @@ class Client:
         """A client for a second model in the same stage."""
         return Client(model, self._view, self._account)
 
-    def ask(self, prompt: Prompt | str, *, system: str = "", name: str = "", shared: bool = False) -> Reply:
+    def ask(self, prompt: Fitting | str, *, system: str = "", name: str = "", shared: bool = False) -> Reply:
         """The model's reply, which may be empty or cut off.
 
         Args:
@@ -81,12 +83,12 @@ class Client:
         Raises:
             OutOfBudget, PromptTooLong, StopRun, StoreError
         """
-        return self._reply(prompt, system, (), name, shared)
+        return self._stored_call(prompt, system, (), name, shared).reply
 
     def ask_for(
         self,
         parse: Callable[[str], T],
-        prompt: Prompt | str,
+        prompt: Fitting | str,
         *,
         system: str = "",
         name: str = "",
@@ -102,22 +104,20 @@ class Client:
             NoUsableReply: After `tries` replies. Also all that `ask` raises.
         """
         reasons: list[str] = []
-        follow_up: Messages = ()
+        after: Messages = ()
         for attempt in range(1, tries + 1):
-            reply = self._reply(prompt, system, follow_up, name and f"{name}-{attempt}", False, attempt)
+            call = self._stored_call(prompt, system, after, name and f"{name}-{attempt}", False, attempt)
             try:
-                return _parsed(parse, reply, cut_off_ok)
+                return parsed(parse, call.reply, cut_off_ok)
             except Unusable as fault:
                 reasons.append(str(fault))
                 print(f"reply {attempt} of {tries} was refused: {fault}", flush=True)
-            follow_up = (
-                {"role": "assistant", "content": clip(reply.text, self.model.context // 2) or "(nothing)"},
-                {
-                    "role": "user",
-                    "content": f"That reply cannot be used: {reasons[-1]}\nAnswer again, in full.",
-                },
-            )
+            after = follow_up(call.reply, refusal(reasons[-1]), self.model.context // 6)
         raise NoUsableReply(reasons)
+
+    def converse(self, prompt: Fitting | str, after: Messages, *, name: str) -> Call:
+        """One turn of a conversation. `after` is empty, or made by `follow_up`. See `ask` for the rest."""
+        return self._stored_call(prompt, "", after, name, False)
 
     def each(self, work: Callable[[T], R], inputs: Iterable[T]) -> list[R]:
         """`work` for every input, in order, with the model's `concurrency` of them at a time.
@@ -134,15 +134,20 @@ class Client:
 
         return Server(self.model)
 
-    def _reply(
-        self, prompt: Prompt | str, system: str, after: Messages, name: str, shared: bool, attempt: int = 1
-    ) -> Reply:
+    def _stored_call(
+        self, prompt: Fitting | str, system: str, after: Messages, name: str, shared: bool, attempt: int = 1
+    ) -> Call:
         before = [{"role": "system", "content": system}] if system else []
         others = estimate_prompt([*before, {"content": ""}, *after])
 
         def within(tokens: int) -> Messages:
             text = prompt if isinstance(prompt, str) else prompt.within(tokens - others)
-            return [*before, {"role": "user", "content": text}, *after]
+            messages = [*before, {"role": "user", "content": text}, *after]
+            if after and (excess := estimate_prompt(messages) - tokens) > 0:
+                quoted = after[0]["content"]
+                shorter = clip_to_tokens(quoted, estimate_tokens(quoted) - excess)
+                messages[-len(after)] = after[0] | {"content": shorter}
+            return messages
 
         view, messages = self._view, within(self.model.context - self.model.longest_reply)
         asked = [self.model.model_dump(exclude=set(CONNECTION_KEYS)), messages, name, attempt]
@@ -159,11 +164,11 @@ class Client:
                 if not view.store.create(key, stored):  # another stage was first, and its reply stands
                     stored = view.store.get(key) or stored
         try:
-            return _StoredCall.model_validate_json(stored).reply
+            return Call.model_validate_json(stored)
         except ValidationError:
             raise StoreError(f"the stored call {view.url}/{key} is damaged") from None
 
-    def _fitted_call(self, messages: Messages, within: Callable[[int], Messages]) -> _StoredCall:
+    def _fitted_call(self, messages: Messages, within: Callable[[int], Messages]) -> Call:
         """Some servers cut a long prompt without a word, so one that cannot fit is not sent."""
         if (tokens := estimate_prompt(messages)) > self.model.context:
             raise PromptTooLong(
@@ -173,7 +178,7 @@ class Client:
         while True:
             try:
                 reply = self._call(messages)
-                return _StoredCall(model=self._server.name, messages=tuple(messages), reply=reply)
+                return Call(model=self._server.name, messages=tuple(messages), reply=reply)
             except PromptTooLong:
                 if (shorter := within(int(estimate_prompt(messages) * _SHRINK))) == messages:
                     raise
@@ -198,7 +203,20 @@ class Client:
             return reply
 
 
-def _parsed(parse: Callable[[str], T], reply: Reply, cut_off_ok: bool) -> T:
+def follow_up(reply: Reply, answer: str, tokens: int) -> Messages:
+    """The model's reply, cut to `tokens`, and the user's answer to it."""
+    return (
+        {"role": "assistant", "content": clip_to_tokens(reply.text, tokens) or "(nothing)"},
+        {"role": "user", "content": answer},
+    )
+
+
+def refusal(reason: str) -> str:
+    return f"That reply cannot be used: {reason}\nAnswer again, in full."
+
+
+def parsed(parse: Callable[[str], T], reply: Reply, cut_off_ok: bool = False) -> T:
+    """What `parse` makes of the reply's text. Raises Unusable if that is empty or cut off."""
     if reply.cut_off:
         if cut_off_ok:
             with suppress(Unusable):

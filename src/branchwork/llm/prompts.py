@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from jinja2 import Environment, StrictUndefined, Template, TemplateError, TemplateSyntaxError
 
@@ -16,6 +16,13 @@ _SHORTEST_CLIP = 200
 
 class PromptTooLong(UserError):
     """The parts of a prompt that cannot be left out do not fit the model's context."""
+
+
+class Fitting(Protocol):
+    """A prompt that can be made shorter."""
+
+    def within(self, tokens: int) -> str:
+        """Its text in at most `tokens`, or else as short as it can be."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,15 @@ def clip(text: str, characters: int) -> str:
     if len(text) <= characters:
         return text
     return f"{text[: characters // 2]}\n[...]\n{text[len(text) - characters // 2 :]}"
+
+
+def clip_to_tokens(text: str, tokens: int) -> str:
+    """As `clip`. Only the mark of the cut is left if `tokens` is too few."""
+    shorter, characters = text, len(text)
+    while characters and (size := estimate_tokens(shorter)) > tokens:
+        characters = characters * max(tokens, 0) // size
+        shorter = clip(text, characters)
+    return shorter
 
 
 def _load(name: str, file: Path) -> Template:
