@@ -20,7 +20,7 @@ from branchwork.workloads.research.briefing import trial_items
 from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.harness import Harness, Trained
 from branchwork.workloads.research.leaks import item_files_within, refuse_labels_in_paths
-from branchwork.workloads.research.limits import Crash, Finished, run_limited
+from branchwork.workloads.research.limits import Crash, Finished
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project, place_file
 from branchwork.workloads.research.runner import Runner
@@ -182,9 +182,7 @@ class Steps:
         with self._scratch() as own:
             fields = {**fields, "result": own / "result.json", "data_dir": self._request.data_dir}
             command = [*Command(run=judge).arguments(), str(self._write_request(own, items, fields))]
-            run_limited(
-                "the judge", command, self._project.folder, self._runner.for_the_judge, scratch, self._options
-            )
+            self._runner.run_judge(command, self._project.folder)
             return _answer("the judge", own)
 
     def _files_of(self, items: Sequence[Any] | None) -> set[str]:

@@ -36,6 +36,8 @@ class DiskUse:
     def __init__(self, places: Sequence[Path], limit: int) -> None:
         self._places, self._limit = places, limit
         self._before = dict(self._sizes())
+        self.largest_file = limit + max(self._before.values(), default=0) + 2 * _MOUNT_POINTS
+        """A file of this many bytes is over the limit by itself."""
 
     def is_over(self, pids: Iterable[int] = ()) -> bool:
         """`pids` are the processes whose open files count too, if those have been deleted."""

@@ -1,5 +1,8 @@
-"""Running one process within a time and a memory limit."""
+"""Running one process within limits on time, memory and disk."""
 
+import errno
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -15,10 +18,13 @@ import psutil
 from branchwork.config.units import seconds, size_in_bytes
 from branchwork.errors import UserError
 from branchwork.runtime.processes import describe_exit, guarded
+from branchwork.workloads.research.disk import DiskUse
 from branchwork.workloads.research.options import ResearchOptions
+from branchwork.workloads.research.printed import Printed
 
-_TAIL_BYTES = 4000
 _TICK = 0.1
+_REST = 5
+"""After measuring, wait this many times as long as that took, since there may be very many files."""
 
 
 class Crash(UserError):
@@ -31,6 +37,7 @@ class Crash(UserError):
 
 class Finished(NamedTuple):
     output: str
+    """The beginning and the end of what it printed, fit for a prompt."""
     seconds: float
 
 
@@ -46,27 +53,48 @@ def run_limited(
     scratch: Path,
     options: ResearchOptions,
     *,
+    rewrite: Callable[[str], str],
+    disk: DiskUse | None = None,
     on_output: Callable[[bytes], object] | None = None,
     timeouts: int = 1,
 ) -> Finished:
-    """Its output goes to the stage's log, and nothing that it started outlives it. Raises Crash."""
-    tail, began = bytearray(), time.monotonic()
+    """Its output goes to the stage's log, and nothing that it started outlives it.
+
+    The output that is returned or raised has passed through `rewrite`.
+
+    Raises:
+        Crash: It failed, or broke a limit.
+    """
+    printed, began = Printed(), time.monotonic()
     deadline, limit, fault = began + timeouts * seconds(options.timeout), memory_limit(options), None
+    too_much, due = f"wrote more than {options.disk}, which is workload.disk", began
     with guarded(command, cwd=folder, env=variables, scratch=scratch, output=subprocess.PIPE) as process:
         assert process.stdout is not None
         output = BufferedReader(process.stdout)  # type: ignore[type-var]
-        reader = threading.Thread(target=_forward, args=(output, tail, on_output), daemon=True)
+        reader = threading.Thread(target=_forward, args=(output, printed, on_output), daemon=True)
         reader.start()
         while fault is None and not _ends_soon(process):
-            if time.monotonic() > deadline:
-                fault = f"was ended after {options.timeout}, which is workload.timeout"
-            elif _memory(process.pid) > limit:
-                fault = f"was ended for using more than {limit / 1e9:.3g} GB, which is workload.memory"
+            if (now := time.monotonic()) > deadline:
+                times = f"{timeouts} times " * (timeouts > 1)
+                fault = f"was ended after {times}{options.timeout}, which is {times}workload.timeout"
+            elif now >= due:
+                members = _descendants(process.pid)
+                if _holds_more_memory(members, limit):
+                    fault = f"was ended for using more than {limit / 1e9:.3g} GB, which is workload.memory"
+                elif disk and disk.is_over(member.pid for member in members):
+                    fault = too_much
+                due = now + _REST * (time.monotonic() - now)
+    took = time.monotonic() - began
     reader.join(5)
-    printed = tail.decode(errors="replace").replace(f"{folder}/", "").strip()
+    shown = printed.shown(rewrite)
+    was_refused = process.returncode and (
+        os.strerror(errno.EFBIG) in shown or process.returncode == 128 + signal.SIGXFSZ
+    )
+    if not fault and disk and (was_refused or disk.is_over()):
+        fault = too_much
     if fault := fault or describe_exit(process.returncode):
-        raise Crash(f"{title} {fault}", printed)
-    return Finished(printed, time.monotonic() - began)
+        raise Crash(f"{title} {fault}", shown)
+    return Finished(shown, took)
 
 
 def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
@@ -75,20 +103,34 @@ def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
     return process.returncode is not None
 
 
-def _forward(output: BufferedReader, tail: bytearray, on_output: Callable[[bytes], object] | None) -> None:
+def _forward(output: BufferedReader, printed: Printed, on_output: Callable[[bytes], object] | None) -> None:
     with output:
         while chunk := output.read1():
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
             if on_output:
                 on_output(chunk)
-            tail[:] = (tail + chunk)[-_TAIL_BYTES:]
+            printed.write(chunk)
 
 
-def _memory(pid: int) -> int:
-    total = 0
+def _descendants(pid: int) -> list[psutil.Process]:
     with suppress(psutil.Error):
-        for member in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                total += member.memory_info().rss
-    return total
+        return psutil.Process(pid).children(recursive=True)
+    return []
+
+
+def _holds_more_memory(members: Sequence[psutil.Process], limit: int) -> bool:
+    """A page that forked workers share counts once. That is slow to measure, so a quick bound comes first."""
+    resident = {}
+    for member in members:
+        with suppress(psutil.Error):
+            resident[member] = member.memory_info().rss
+    if sum(resident.values()) > limit:
+        for member in resident:
+            try:
+                resident[member] = getattr(member.memory_full_info(), "pss", resident[member])
+            except psutil.NoSuchProcess:
+                resident[member] = 0
+            except psutil.AccessDenied:
+                continue
+    return sum(resident.values()) > limit

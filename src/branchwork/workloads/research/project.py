@@ -67,10 +67,15 @@ class Project:
                 raise UserError(f"workload.edit: in {name}, {fault}")
         return code
 
+    @cached_property
+    def private_matches(self) -> list[Path]:
+        """The files and folders that the option `private` names."""
+        return [path.resolve() for pattern in self.options.private for path in self._glob(pattern)]
+
     def check_private(self) -> None:
         """Raises a UserError for a pattern that matches nothing, since a typo would hide nothing."""
         for pattern in self.options.private:
-            if Path(pattern).is_absolute() or not any(self.folder.glob(pattern.rstrip("/"))):
+            if not self._glob(pattern):
                 raise UserError(f"workload.private: {pattern} matches no file in {self.folder}")
 
     def shown(self) -> Code:
@@ -124,6 +129,9 @@ class Project:
         words += [f"{module}{ending}" for module in modules for ending in (".py", "/__main__.py")]
         paths = {Path(os.path.normpath(self.folder / word)) for word in words}
         return {path for path in paths if path.is_relative_to(self.folder) and os.path.isfile(path)}  # noqa: PTH113
+
+    def _glob(self, pattern: str) -> list[Path]:
+        return [] if Path(pattern).is_absolute() else list(self.folder.glob(pattern.rstrip("/")))
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()

@@ -13,6 +13,7 @@ from typing import Literal
 
 from branchwork.config.settings import Settings
 from branchwork.errors import StopRun
+from branchwork.runtime.machine import available_cpus
 from branchwork.runtime.processes import OWN_PYTHON
 from branchwork.workloads.command import Command
 from branchwork.workloads.research.limits import memory_limit
@@ -40,6 +41,8 @@ _WHERE_PYTHON_IS = (
 _UNTIL_THE_CLIENT_GOES = 'exec 3<&0; "$@" </dev/null 3<&- & job=$!; (cat <&3; kill -9 -1) & wait $job'
 """A container outlives a `docker run` that is killed, but its standard input closes."""
 _KEEPS_INPUT_OPEN = ("sh", "-c", 'mkfifo "$0" && exec "$@" 0<>"$0"')
+_LIMITS_FILE_SIZE = ("/bin/sh", "-c", 'ulimit -c 0; ulimit -f "$0" 2>/dev/null; exec "$@"')
+"""In blocks of 512 bytes. A lower limit of the machine's stays."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ class Access:
     """An empty folder on disk, behind /tmp and /dev/shm, so that files there cannot fill the memory."""
     variables: Mapping[str, str]
     gpus: bool
+    cores: int = 1
+    largest_file: int | None = None
+    """Bytes. The system refuses to write beyond that."""
 
 
 class Sandbox:
@@ -69,7 +75,8 @@ class Sandbox:
     def command(self, arguments: Sequence[str], access: Access) -> tuple[list[str], Mapping[str, str]]:
         """What to start in order to run `run` with these arguments, and with which variables."""
         home = str(access.temporary) if self.kind == "none" else "/tmp"
-        variables = {"HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", **access.variables}
+        variables = {"HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "USER": "candidate"}
+        variables |= {"JOBLIB_TEMP_FOLDER": home, **access.variables}
         variables |= {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
         if self.kind == "docker":
             passed = [
@@ -82,6 +89,8 @@ class Sandbox:
         variables |= {"PATH": os.environ.get("PATH", os.defpath)}
         variables |= {"PYTHONPATH": os.pathsep.join(map(str, paths))} if paths else {}
         wrapper = self._bubblewrap(access) if self.kind == "bubblewrap" else []
+        if access.largest_file:
+            wrapper = [*_LIMITS_FILE_SIZE, str(access.largest_file // 512), *wrapper]
         return [*wrapper, *self._run, *arguments], variables
 
     def _choose(self) -> Kind:
@@ -110,7 +119,7 @@ class Sandbox:
         found = shutil.which(program if os.sep not in program else str(self._project.folder / program))
         if found is None:
             raise StopRun(f"workload.run: cannot find the program {program!r}")
-        if not re.fullmatch(r"(python|pypy)[\d.]*", Path(found).name):
+        if not is_python(found):
             if not Path(found).is_relative_to(self._project.folder):
                 self._mounts.append(Path(found))
             return [program, *rest], []
@@ -160,7 +169,13 @@ class Sandbox:
         project = self._project  # the temporary folder holds other stages' items
         secrets = [
             path
-            for path in (*project.private, project.folder, Path.home(), Path(gettempdir()))
+            for path in (
+                *project.private,
+                *project.private_matches,
+                project.folder,
+                Path.home(),
+                Path(gettempdir()),
+            )
             if path.exists()
         ]
         covers = {
@@ -180,13 +195,15 @@ class Sandbox:
         words += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--pids-limit=4096"]
         words += [f"--user={os.getuid()}:{os.getgid()}", f"--memory={limit}", f"--memory-swap={limit}"]
         words += [f"--workdir={access.code}", "--entrypoint=sh", "--log-driver=none", *variables]
+        words += [f"--cpus={min(access.cores, available_cpus())}", "--ulimit=core=0"]
+        words += [f"--ulimit=fsize={access.largest_file}"] if access.largest_file else []
         if access.gpus:
             devices = access.variables.get("CUDA_VISIBLE_DEVICES", "0")
             renumbered = ",".join(map(str, range(devices.count(",") + 1)))
             words += [f'--gpus="device={devices}"', f"--env=CUDA_VISIBLE_DEVICES={renumbered}"]
         covers = self._covers(self._mounts)
         mounts = [path for path in dict.fromkeys(self._mounts) if path not in covers]
-        words += [f"--volume={access.temporary}:/tmp"]
+        words += [f"--volume={access.temporary}:{place}" for place in ("/tmp", "/dev/shm")]
         words += [f"--volume={path}:{path}:ro" for path in (*mounts, *access.readable)]
         words += [f"--volume={path}:{path}" for path in (access.code, *access.writable)]
         for path, is_folder in covers.items():
@@ -194,6 +211,10 @@ class Sandbox:
         words += [self._image, "-c", _UNTIL_THE_CLIENT_GOES, "sh"]
         words += ["python3" if program == OWN_PYTHON else program, *rest, *arguments]
         return [*_KEEPS_INPUT_OPEN, str(access.temporary.with_name("input")), *words]
+
+
+def is_python(program: str) -> bool:
+    return program == OWN_PYTHON or bool(re.fullmatch(r"(python|pypy)[\d.]*", Path(program).name))
 
 
 def _fault_of(probe: Sequence[str]) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _LONGEST_LINE = 2**16
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _LINE_END = re.compile(r"(\r*+\n|[\r\x08]+)")
 _AWAITS_VALUE = re.compile(r"\w:")
 _WRAPPED_VALUE = re.compile(r"\s*-?\d+\.\d+(?:e[-+]?\d+)?(?!\S)")
@@ -72,7 +72,7 @@ class LineSplitter:
         if self._shortened:  # from the next space on, so that no name is cut in two
             text, self._shortened = text.partition(" ")[2], False
         if "\x1b" in text:
-            text = _ESCAPE.sub("", text)
+            text = ESCAPE.sub("", text)
         under, returns = self._overwritten, end[-1:] in ("\r", "\x08")
         self._overwritten = text if returns else None
         # tqdm wipes its bar with spaces to make room for an ordinary line.
