@@ -24,6 +24,7 @@ _HIGHER = _table("""
     psnr ssim snr sdr pesq stoi signal_noise_ratio signal_distortion_ratio structural_similarity
     inception_score clip_score reward rewards rew return returns success_rate win_rate pass_rate
     pass_at pass1 elo fitness likelihood loglik elbo throughput sps samples_per_second tokens_per_second
+    combined_score
 """)
 _LOWER = _table("""
     loss error err errors mse rmse nrmse mae mape smape wmape mase msle rmsle mphe l1 l2 merror

@@ -106,7 +106,7 @@ class ScriptSource:
         roots = [self._folder, *(file.parent for file in files)]
         nodes: list[ast.AST] = []
         for file in files:  # the list grows as imports are found
-            for node in _nodes_of(file):
+            for node in nodes_of(file):
                 nodes.append(node)
                 level = getattr(node, "level", 0)
                 for root in file.parents[level - 1 : level] if level else roots:
@@ -115,7 +115,7 @@ class ScriptSource:
         return nodes
 
 
-def _nodes_of(file: Path) -> Iterator[ast.AST]:
+def nodes_of(file: Path) -> Iterator[ast.AST]:
     """Nothing for a file that this Python cannot read: running it will say why."""
     try:
         with warnings.catch_warnings(action="ignore"):
