@@ -84,7 +84,9 @@ def _is_pausable(history: History) -> bool:
 
 def _evaluation_seed(history: History, proposal: Proposed, stage: Stage) -> int:
     """The same for all, so that scores pair up. But a run on a fresh seed is validated on a fresh one."""
-    is_fresh = stage == "val" and proposal.seed != history.proposals[proposal.rerun_of or proposal.id].seed
+    usual = [history.proposals[proposal.rerun_of or proposal.id].seed]
+    usual += history.shared_seeds[:1] if history.confirms_gains else []
+    is_fresh = stage == "val" and proposal.seed not in usual
     return derive_seed(history.campaign.seed, "evaluate", stage, *[proposal.seed] * is_fresh)
 
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from branchwork.campaign.driver import Sighting, Watcher
 from branchwork.cli.output import console, plain
 from branchwork.cli.views import STYLES
-from branchwork.ledger.events import Closed, Event, Proposed, Recorded
+from branchwork.ledger.events import Closed, Event, Judged, Proposed, Recorded
 from branchwork.ledger.history import History
 from branchwork.report.jobs import WITHOUT_THE_QUEUE, job_name, short_reason
 from branchwork.report.outlook import time_left_text
@@ -63,7 +63,7 @@ def live_progress(
             # The advice that goes with the last entry is in the summary that follows.
             if not isinstance(event, Closed) and (line := narrate(history, event)):
                 text = Text(plain(line), "dim" if isinstance(event, Proposed) else "")
-                if isinstance(event, Recorded):
+                if isinstance(event, Recorded | Judged):
                     text.highlight_words([event.status], STYLES[event.status])
                     text.highlight_words(["new best"], "green")
                 screen.print(text, soft_wrap=True)
@@ -158,4 +158,5 @@ def _latest(curves: Curves) -> str:
 def _summary(history: History, waiting: int) -> str:
     best = f", best {number(history.best.score)} ({history.best.id})" if history.best else ""
     queued = f", {waiting} in the queue" if waiting else ""
-    return f"{len(history.experiments)} recorded, {len(history.in_flight)} in flight{queued}{best}"
+    pending = f", {len(history.pending)} being confirmed" if history.pending else ""
+    return f"{len(history.experiments)} recorded, {len(history.in_flight)} in flight{queued}{pending}{best}"

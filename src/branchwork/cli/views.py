@@ -42,6 +42,7 @@ STYLES = {
     "open": "cyan",
     "new best": "green",
     "scored": "",
+    "pending": "cyan",
     "rejected": "dim",
     "interrupted": "yellow",
     "stopped": "yellow",

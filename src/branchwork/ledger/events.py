@@ -11,10 +11,19 @@ from branchwork.config.space import Params
 from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.stored_campaign import StoredCampaign
 
-Status = Literal["accepted", "rejected", "failed", "stopped"]
+Status = Literal["accepted", "rejected", "failed", "stopped", "pending"]
+"""`pending` awaits the runs that confirm its gain, after which a `Judged` entry accepts or rejects it."""
+Reason = Literal["no-better", "not-confirmed", "unreliable", "ruled-out"]
+"""Why an experiment was rejected.
+
+- `no-better`: it did not beat its rival.
+- `not-confirmed`: it did, but its gain did not hold on further seeds.
+- `unreliable`: one of its further runs failed, broke a constraint or gave too few scores.
+- `ruled-out`: it broke a constraint or gave too few scores from the start.
+"""
 Phase = Literal["grow", "merge"]
-Purpose = Literal["search", "choose", "score"]
-"""What a run is for: to guide the search, to choose among the finalists, or to give the winner's score."""
+Purpose = Literal["search", "confirm", "choose", "score"]
+"""What a run is for: to guide the search, confirm a gain, choose among the finalists or score the winner."""
 FinalTest = Literal["held-out", "validation", "none"]
 """What the winner is scored on at the end. `validation` is a workload that has no data set aside for it."""
 ADDED = "added"
@@ -159,6 +168,12 @@ class Recorded(Stored):
     """Over the best of its trace at this moment, or for a rerun over the original. Above 0 is better."""
     paired: bool = True
     """False if the two have different numbers of scores, so that the gain compares two means."""
+    rival: str | None = None
+    """The experiment that it had to beat. Formats 1 and 2 do not say."""
+    reason: Reason | None = None
+    """Why it was rejected. Formats 1 and 2 do not say."""
+    further_seeds: int = 0
+    """If above 0, `gain` is the mean gain on that many further seeds, which a `Judged` entry has given."""
     metrics: dict[str, float] = {}
     read_parents: bool | None = None
     """Whether the workload read its parents' checkpoints; None if it had none, or that could not be seen."""
@@ -185,6 +200,19 @@ class Recorded(Stored):
     """Its version: a fingerprint of all that could change its score. If empty, the proposal's `code`."""
     asked: Asked | None = None
     """The params that it has used, in a campaign that learns its space."""
+
+
+class Judged(Stored):
+    """The verdict on a `pending` experiment. Its fields replace those of that experiment's `Recorded`."""
+
+    kind: Literal["judged"] = "judged"
+    id: str
+    status: Literal["accepted", "rejected"]
+    gain: Estimate | None = None
+    paired: bool = True
+    rival: str | None = None
+    reason: Reason | None = None
+    further_seeds: int = 0
 
 
 class StartPoint(Stored):
@@ -248,7 +276,7 @@ class Closed(Stored):
 
 
 Event = Annotated[
-    Opened | Changed | Proposed | GivenUp | Stopped | Recorded | Chosen | Tested | Freed | Closed,
+    Opened | Changed | Proposed | GivenUp | Stopped | Recorded | Judged | Chosen | Tested | Freed | Closed,
     Field(discriminator="kind"),
 ]
 

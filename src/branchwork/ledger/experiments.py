@@ -13,10 +13,16 @@ from branchwork.ledger.events import Proposed, Purpose, Recorded
 
 RESTART_AFTER = 5
 """Failures in a row after which a trace starts again with no parent."""
-NOT_IN_A_ROW = {"kind", "asked", "last_step", "step_curves", "paused", "steps_taken_over", "queued"}
+NOT_IN_A_ROW = {
+    *("kind", "asked", "last_step", "step_curves", "paused", "steps_taken_over", "queued"),
+    *("rival", "reason", "further_seeds"),
+}
 """The fields of a record that `branchwork ledger --json` leaves out."""
 _RECENT = 4
 _ROUNDING = 1e-12
+_LEAST_GAIN = 1e-9
+"""As a share of the score. Other code may round differently at each of many steps."""
+_COUNTED: tuple[Purpose, ...] = ("search", "choose")
 _SAME_SCORES = 2
 """A child may score what its parent did by chance, so this many must before parents count as ignored."""
 
@@ -82,8 +88,8 @@ class Experiment:
 
     @property
     def counted(self) -> list[ExperimentRun]:
-        """The runs that give its score: not those that are kept apart to score the winner."""
-        return [run for run in self.measured if run.purpose != "score"]
+        """The runs that give its score: not those that confirm a gain or score the winner."""
+        return [run for run in self.measured if run.purpose in _COUNTED]
 
     @property
     def code(self) -> str:
@@ -116,13 +122,13 @@ class Experiment:
         if runs[0].score is None:
             return replace(self, runs=runs)
         succeeded = [run for run in runs if run.score is not None]
-        newest = max(outdated.get(run.version, inf) for run in succeeded if run.purpose != "score")
+        newest = max(outdated.get(run.version, inf) for run in succeeded if run.purpose in _COUNTED)
         by_seed = {run.seed: run for run in succeeded if outdated.get(run.version, inf) == newest}
         change = None if newest == inf else int(newest)
         new = replace(self, runs=runs, measured=tuple(by_seed.values()), outdated_by=change)
         if len(runs) == 1:
             return new
-        reported, score = [run.metrics for run in new.measured], mean(new.scores("search", "choose"))
+        reported, score = [run.metrics for run in new.measured], mean(new.scores(*_COUNTED))
         names = dict.fromkeys(name for each in reported for name in each)
         metrics = {name: mean(each[name] for each in reported if name in each) for name in names}
         result = self.result.replace(score=score, count=new.counted[0].items, metrics=metrics)
@@ -143,6 +149,26 @@ def by_merit(experiment: Experiment | None) -> float:
 def by_standing(experiment: Experiment) -> tuple[float, float]:
     """As `by_merit`, but a score from before a change ranks below all that came after it."""
     return experiment.outdated_by or inf, by_merit(experiment)
+
+
+def difference(ours: float, theirs: float) -> float:
+    """Between the scores of two versions of a program: 0 if floating-point rounding could account for it."""
+    return 0.0 if isclose(ours, theirs, rel_tol=_LEAST_GAIN) else ours - theirs
+
+
+def difference_on_shared_seeds(one: Experiment, other: Experiment) -> float:
+    """How much higher `one` scores on the seeds that both have run. With no such seed, by their scores.
+
+    If both have runs that confirm a gain, only those count, since the first seed has selected them.
+    """
+    for purposes in (("confirm",), _COUNTED):
+        ours, theirs = (
+            {run.seed: run.score or 0.0 for run in each.measured if run.purpose in purposes}
+            for each in (one, other)
+        )
+        if seeds := ours.keys() & theirs.keys():
+            return difference(mean(ours[seed] for seed in seeds), mean(theirs[seed] for seed in seeds))
+    return difference(one.score or 0.0, other.score or 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,11 +204,12 @@ class Trace:
         if status == "failed":
             failures = self.failures + 1
             return replace(trace, failures=failures, head=None if failures >= RESTART_AFTER else self.head)
-        if status == "rejected":
-            return replace(trace, failures=0)
+        trace = replace(trace, failures=0)
+        return trace.with_head(experiment) if status == "accepted" else trace
+
+    def with_head(self, experiment: Experiment) -> Self:
         return replace(
-            trace,
-            failures=0,
+            self,
             head=experiment,
             best=max(self.best or experiment, experiment, key=by_merit),
             since_head=0,

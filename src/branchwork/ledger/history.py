@@ -10,6 +10,7 @@ from branchwork.ledger.events import (
     Entry,
     Freed,
     GivenUp,
+    Judged,
     Opened,
     Proposed,
     Recorded,
@@ -57,6 +58,8 @@ class History(CampaignState):
                 if entry.format < 3 and event.score is not None:
                     self._follow_code_hash(event.code or self.proposals[event.id].code)
                 self._record(event, entry.clock)
+            case Judged():
+                self._judge(event)
             case Chosen():
                 self.chosen = event.replace(code=event.code or self.versions.code)
                 self.last_winner = event.winner
@@ -101,7 +104,10 @@ class History(CampaignState):
         self.earlier = {name: known[name] for name in self.campaign.learn_from if name in known}
         self.seen_test_items = self.seen_test_items.union(*(each.seen_test_items for each in event.earlier))
         if before and (before.constraints, before.where) != (self.campaign.constraints, self.campaign.where):
+            self._reopen_verdicts()
             self._rank_anew()
+        elif self.confirms_gains:
+            self._rank_confirmed()
         if event.rescored:
             self._rescore(event.rescored)
         if before and before.budget != self.campaign.budget:
@@ -159,9 +165,47 @@ class History(CampaignState):
         """Other constraints rule out other experiments, whatever the gate said at the time."""
         ranked = self._ranked()
         self.best = next(iter(ranked), None)
-        leaders = {each.proposal.trace: each for each in reversed(ranked)}
+        leaders = {each.proposal.trace: each for each in reversed(ranked) if self.can_build_on(each)}
         for id, trace in self.traces.items():
             self.traces[id] = replace(trace, head=leaders.get(id), best=leaders.get(id))
+
+    def _rank_confirmed(self) -> None:
+        """Any further run may change the order, or make the mean of a head's metrics break a constraint."""
+        ranked = self._ranked()
+        self.best = next(iter(ranked), None)
+        leaders = {each.proposal.trace: each for each in reversed(ranked)}
+        for id, trace in self.traces.items():
+            head = leaders.get(id) if trace.head and not self.can_win(trace.head) else trace.head
+            self.traces[id] = replace(trace, head=head, best=leaders.get(id))
+
+    def _judge(self, verdict: Judged) -> None:
+        self.pending.remove(verdict.id)
+        experiment = self._with_result(verdict.id, **{k: v for k, v in verdict if k != "kind"})
+        trace = self.traces[experiment.proposal.trace]
+        self.traces[trace.id] = trace.with_head(experiment) if verdict.status == "accepted" else trace
+        self._rank_confirmed()
+
+    def _reopen_verdicts(self) -> None:
+        """Under other constraints, judge again those that the old ones ruled out or gave another rival."""
+        for each in list(self.experiments.values()) if self.confirms_gains else ():
+            result, rival = each.result, self.experiments.get(each.result.rival or "")
+            still_holds = result.reason in ("no-better", "not-confirmed") and rival and self.can_win(rival)
+            is_usable = self.is_eligible(each) and each.id not in self.freed
+            if result.status != "rejected" or still_holds or not is_usable:
+                continue
+            if each.id == self.first:
+                self._with_result(each.id, status="accepted", reason=None)
+            else:
+                self.pending.append(each.id)
+                self._with_result(each.id, status="pending", reason=None)
+
+    def _with_result(self, id: str, **fields: object) -> Experiment:
+        before = self.experiments[id]
+        now = self.experiments[id] = self.records[id] = replace(
+            before, result=before.result.replace(**fields)
+        )
+        self.traces[now.proposal.trace] = self.traces[now.proposal.trace].brought_up_to_date(self.experiments)
+        return now
 
     def _propose(self, proposal: Proposed, clock: float) -> None:
         self.numbered += 1
@@ -258,6 +302,10 @@ class History(CampaignState):
         self.traces[experiment.proposal.trace] = self.traces[experiment.proposal.trace].after_record(
             experiment
         )
+        if result.status == "pending":
+            self.pending.append(result.id)
+        if self.confirms_gains:
+            self._rank_confirmed()
 
     def _record_rerun(self, result: Recorded, clock: float) -> None:
         """A repeat becomes a run of its experiment, whose score may then gain or lose the lead."""
@@ -276,7 +324,9 @@ class History(CampaignState):
             self._count_scores(after)
         self._note_noise(after)
         self.traces[proposal.trace] = self.traces[proposal.trace].brought_up_to_date(self.experiments)
-        if self.best is before:
+        if self.confirms_gains:
+            self._rank_confirmed()
+        elif self.best is before:
             self.best = next(iter(self.top(1)), None)
         elif self.can_win(after):
             self.best = max(self.best or after, after, key=by_standing)

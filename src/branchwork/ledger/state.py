@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cmp_to_key
 from heapq import nlargest
+from math import inf
 
 from branchwork.config.campaign import Campaign
 from branchwork.config.constraints import broken
@@ -26,10 +28,12 @@ from branchwork.ledger.events import (
 from branchwork.ledger.experiments import (
     Amounts,
     Experiment,
+    ExperimentRun,
     ParentEvidence,
     Trace,
     Usage,
     by_standing,
+    difference_on_shared_seeds,
 )
 from branchwork.ledger.learned_space import LearnedSpace, completed_point
 from branchwork.ledger.pauses import Pauses
@@ -40,6 +44,7 @@ from branchwork.ledger.stored_campaign import (
 )
 from branchwork.ledger.trainings import Trainings
 from branchwork.ledger.versions import Versions
+from branchwork.runtime.seeds import derive_seed
 
 
 class CampaignState:
@@ -73,6 +78,8 @@ class CampaignState:
         """When each unrecorded experiment was proposed, on the campaign's clock."""
         self.experiments: dict[str, Experiment] = {}
         """In record order."""
+        self.pending: list[str] = []
+        """The experiments that await their verdict."""
         self.stops: dict[str, Stopped] = {}
         """The experiments that were ended early, or are about to be."""
         self.continued: dict[str, str] = {}
@@ -143,7 +150,7 @@ class CampaignState:
     @property
     def trains_again_after_a_change(self) -> bool:
         """If not, checkpoints that took many experiments to train are kept, and validated again."""
-        if not (self.inherits and self.opened.evaluates):
+        if self.opened.confirms_gains or not (self.inherits and self.opened.evaluates):
             return True
         return self._goes_by_evidence and not any(each.depth for each in self.experiments.values())
 
@@ -154,7 +161,30 @@ class CampaignState:
 
     @property
     def _goes_by_evidence(self) -> bool:
-        return self.campaign.search.inherit == "auto" and self.opened.inherits is None
+        """Where all have the same seed, a child that scores what its parent did is no such evidence."""
+        is_open = self.campaign.search.inherit == "auto" and self.opened.inherits is None
+        return is_open and not self.opened.confirms_gains
+
+    @property
+    def confirms_gains(self) -> bool:
+        """Whether only accepted experiments can win, and they are compared seed by seed.
+
+        Where nothing is built on, it is the winner that is confirmed, after the search.
+        """
+        return self.opened.confirms_gains and self.inherits
+
+    @property
+    def shared_seeds(self) -> list[int]:
+        """The seeds that every experiment runs on. Empty if each has its own."""
+        campaign = self.campaign
+        count = campaign.repeats if campaign.repeats > 1 or self.opened.confirms_gains else 0
+        return [derive_seed(campaign.seed, "repeats", str(number)) for number in range(count)]
+
+    @property
+    def original(self) -> Experiment | None:
+        """The user's unedited work, if the first experiment is that, and once it is recorded."""
+        has_one = self.opened.starts_from_original and self.proposals
+        return self.experiments.get(self.first) if has_one else None
 
     @property
     def first(self) -> str:
@@ -288,12 +318,47 @@ class CampaignState:
         except UserError:  # it has a value that the space no longer offers, of another type
             return True
 
-    def can_win(self, experiment: Experiment) -> bool:
-        """Whether it may be built on, be a finalist or be the winner."""
+    def is_eligible(self, experiment: Experiment) -> bool:
+        """Whether it has a full score and keeps the constraints, whatever its verdict."""
         return experiment.merit is not None and not (
             self.is_short(experiment) or self.broken_by(experiment) or self.is_ruled_out(experiment)
         )
 
+    def can_win(self, experiment: Experiment) -> bool:
+        """Whether it may be a finalist or the winner. Only if `confirms_gains` must it have been accepted."""
+        has_passed = experiment.result.status == "accepted" or not self.confirms_gains
+        return has_passed and self.is_eligible(experiment)
+
+    def can_build_on(self, experiment: Experiment) -> bool:
+        """Whether it is eligible, has no gain that is still in doubt, and is no worse than the original."""
+        result, original = experiment.result, self.original
+        is_in_doubt = result.status == "pending" or result.reason in ("not-confirmed", "unreliable")
+        if is_in_doubt or not self.is_eligible(experiment):
+            return False
+        if original is None or not self.can_win(original) or original.outdated_by != experiment.outdated_by:
+            return True
+        return self.merit(difference_on_shared_seeds(experiment, original)) >= 0
+
+    def run_on(self, experiment: Experiment, seed: int) -> ExperimentRun | None:
+        """Its latest run on that seed, failed or not, apart from outdated ones."""
+        current = (run for run in reversed(experiment.runs) if run.version not in self.versions.outdated)
+        return next((run for run in current if run.seed == seed), None)
+
     def top(self, count: int) -> list[Experiment]:
-        """The best of those that can win, accepted or not, and outdated ones last; the earlier wins a tie."""
-        return nlargest(count, filter(self.can_win, self.experiments.values()), key=by_standing)
+        """The best of those that can win, and outdated ones last; the earlier wins a tie."""
+        able = filter(self.can_win, self.experiments.values())
+        if not self.confirms_gains:
+            return nlargest(count, able, key=by_standing)
+        seed = self.shared_seeds[0]
+
+        def group(each: Experiment) -> tuple[float, bool]:
+            """One from an earlier release has only a seed of its own, and may have been lucky with it."""
+            return each.outdated_by or inf, any(run.seed == seed for run in each.measured)
+
+        def compare(one: Experiment, other: Experiment) -> int:
+            if group(one) != group(other):
+                return 1 if group(one) > group(other) else -1
+            lead = self.merit(difference_on_shared_seeds(one, other))
+            return (lead > 0) - (lead < 0)
+
+        return sorted(able, key=cmp_to_key(compare), reverse=True)[:count]

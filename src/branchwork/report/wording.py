@@ -13,6 +13,7 @@ from branchwork.ledger.events import (
     Estimate,
     Event,
     Freed,
+    Judged,
     Opened,
     Proposed,
     Recorded,
@@ -233,6 +234,8 @@ def narrate(history: History, event: Event) -> str | None:
             return _change_text(history, event)
         case Proposed(repeat="choose" | "score" as purpose):
             return f"{event.id} started   on a fresh seed, to {purpose} the winner"
+        case Proposed(repeat="confirm"):
+            return f"{event.id} started   on a further seed, to confirm a gain"
         case Proposed(rerun_of=str()):
             return f"{event.id} started   as a {event.source}"
         case Proposed(continues=str()):
@@ -267,6 +270,8 @@ def narrate(history: History, event: Event) -> str | None:
                 params_text(history.proposals[event.id].params),
             )
             return "  ".join(filter(None, (*parts, breach or metrics, lead)))
+        case Judged():
+            return f"{event.id} {event.status:9} {_verdict_text(event)}"
         case Freed(experiments=[_, *_]):
             which = ", ".join(event.experiments) if len(event.experiments) < 9 else len(event.experiments)
             return f"checkpoints pruned: {which}" + (
@@ -285,6 +290,20 @@ def narrate(history: History, event: Event) -> str | None:
         case Closed() if verdict := more_budget(history):
             return more_budget_text(history.campaign, verdict, history.usage.steps)
     return None
+
+
+def _verdict_text(verdict: Judged) -> str:
+    if verdict.reason == "unreliable":
+        return "since a further run failed, broke a constraint or gave too few scores"
+    if verdict.reason == "ruled-out":
+        return "since it breaks a constraint or has too few scores"
+    if verdict.gain is None:
+        return "with no experiment to beat"
+    gain = f"{number(verdict.gain.mean, '+')} {interval(verdict.gain, '+')}".rstrip()
+    count = verdict.further_seeds
+    seeds = f"{count} further seed{'s' * (count > 1)}" if count else "the same seed"
+    doubt = ", which does not confirm its gain" if verdict.reason == "not-confirmed" else ""
+    return f"with {gain} over {verdict.rival} on {seeds}{doubt}"
 
 
 def rerun_text(history: History, id: str) -> str:

@@ -164,6 +164,7 @@ def _alive(view: SearchView) -> list[Trace]:
         for trace in view.traces.values()
         if trace.head
         and not view.is_pruned(trace.head)
+        and (view.original is None or view.can_build_on(trace.head))
         and trace_values(space, trace.head.proposal.params) is not None
     )
     return sorted(usable, key=lambda trace: by_merit(trace.head), reverse=True)
@@ -187,7 +188,8 @@ def _parent(view: SearchView, trace: Trace, left: float) -> Experiment:
     """
     head, newest, campaign = trace.head, trace.recent[-1], view.campaign
     assert head is not None, "only a trace with a head is alive"
-    if campaign.agent.kind != "auto" or campaign.search.confidence or not view.can_win(newest):
+    is_allowed = view.can_win(newest) and view.can_build_on(newest)
+    if campaign.agent.kind != "auto" or campaign.search.confidence or not is_allowed:
         return head
     has_child = any(newest.id in proposal.parents for proposal in view.in_flight)
     beyond = newest.depth - head.depth

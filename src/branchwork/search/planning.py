@@ -12,10 +12,11 @@ from branchwork.ledger.events import Phase, Proposed
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.search.budget import has_room_to_repeat
-from branchwork.search.repeats import awaits_new_scores, due_repeat, first_seed, repeat_of
+from branchwork.search.confirming import due_confirming_run
+from branchwork.search.repeats import awaits_new_scores, due_repeat, first_seed, next_id, repeat_of
 from branchwork.search.schedulers import build_scheduler
 from branchwork.search.step_budget import free_steps, require_steps, steps_to_repeat
-from branchwork.search.strategy import Child, Merge, Repeat, Root, ScoresOf, SearchView, Strategy, next_id
+from branchwork.search.strategy import Child, Merge, Repeat, Root, ScoresOf, SearchView, Strategy
 
 STRATEGIES = {
     "adaptive": "branchwork.search.adaptive:Adaptive",
@@ -61,9 +62,11 @@ def next_slot(
     Raises:
         UserError: The strategy raised, or decided what cannot be done; or as `require_steps`.
     """
-    if due := due_repeat(history):
+    if due := due_repeat(history) or due_confirming_run(history, clock):
         return due
     require_steps(history)
+    if history.opened.starts_from_original and history.proposals and history.first in history.in_flight:
+        return None
     if awaits_new_scores(history) or not has_room_to_repeat(history, history.campaign.budget, clock):
         return None
     view = SearchView(history, clock, scores_of)
@@ -79,7 +82,8 @@ def next_slot(
         return repeat_of(history, id, "search") if has_steps else None
     if decision is not None and not isinstance(decision, Root | Child | Merge):
         raise _refusal(history, f"returned {decision!r:.60}, and not a Root, Child, Merge, Repeat or None")
-    return slot_of(history, decision) if decision and view.has_room else None
+    slot = slot_of(history, decision) if decision and view.has_room else None
+    return None if slot and slot.parents and slot.trace in view.awaited_traces else slot
 
 
 def slot_of(history: History, decision: Root | Child | Merge) -> Slot:

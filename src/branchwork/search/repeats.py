@@ -10,12 +10,16 @@ from branchwork.ledger.events import Proposed, Purpose
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.strategy import next_id
 
 FINALISTS = 3
 """The best of many scores may not be the best experiment, so this many get another look."""
 _MOST_TRIES = 3
 """Times that one run of a driver trains an experiment again to bring it up to date."""
+
+
+def next_id(history: History) -> str:
+    """The id that the next experiment gets."""
+    return f"e{history.numbered + 1:04}"
 
 
 def rerun_of(history: History, id: str) -> Proposed:
@@ -58,9 +62,8 @@ def repeat_of(history: History, id: str, purpose: Purpose, seed: int | None = No
 
 
 def first_seed(history: History, id: str) -> int:
-    """The seed of a new experiment: its own, unless `repeats` gives all the same ones."""
-    campaign = history.campaign
-    return derive_seed(campaign.seed, *(("repeats", "0") if campaign.repeats > 1 else ("train", id)))
+    """The seed of a new experiment: its own, unless all share theirs."""
+    return next(iter(history.shared_seeds), derive_seed(history.campaign.seed, "train", id))
 
 
 def running_repeats(history: History, id: str) -> list[Proposed]:
@@ -79,6 +82,11 @@ def due_repeat(history: History) -> Proposed | None:
     for experiment in _best_before_changes(history):
         if again := trained_again(history, experiment):
             return again
+    for experiment in _leaders(history) if history.confirms_gains else ():
+        seed = history.shared_seeds[0]
+        has_score = experiment.is_current and history.run_on(experiment, seed)
+        if not has_score and (again := run_unless_tried(history, experiment, "search", seed)):
+            return again
     for experiment in history.experiments.values() if history.campaign.repeats > 1 else ():
         if missing := _missing_seeds(history, experiment):
             running = {each.seed for each in running_repeats(history, experiment.id)}
@@ -94,13 +102,19 @@ def awaits_new_scores(history: History) -> bool:
 
 def trained_again(history: History, experiment: Experiment) -> Proposed | None:
     """A run on the experiment's first seed. None if one is running, or if this driver has tried in vain."""
-    seed = experiment.proposal.seed
+    return run_unless_tried(history, experiment, "search", experiment.proposal.seed)
+
+
+def run_unless_tried(
+    history: History, experiment: Experiment, purpose: Purpose, seed: int
+) -> Proposed | None:
+    """As `trained_again`, on any seed."""
     tries = [p.id for p in history.repeats_since_opened if p.rerun_of == experiment.id and p.seed == seed]
     if len(tries) >= _MOST_TRIES or any(
         id not in history.repeats or history.repeats[id].error for id in tries
     ):
         return None
-    return repeat_of(history, experiment.id, "search", seed)
+    return repeat_of(history, experiment.id, purpose, seed)
 
 
 def start_point(history: History) -> Experiment | None:
@@ -117,13 +131,19 @@ def start_point(history: History) -> Experiment | None:
     return None
 
 
+def _leaders(history: History) -> list[Experiment]:
+    """Those that others are compared with: the original, the earlier winner, and the best of each trace."""
+    held = (each for trace in history.traces.values() for each in (trace.head, trace.best))
+    leaders = (history.original, history.experiments.get(history.last_winner or ""), *held)
+    return [each for each in leaders if each and history.can_win(each) and each.id not in history.freed]
+
+
 def _missing_seeds(history: History, experiment: Experiment) -> list[int]:
     campaign = history.campaign
     if campaign.repeats == 1 or experiment.merit is None or not experiment.is_current:
         return []
     tried = {run.seed for run in experiment.runs if run.version not in history.versions.outdated}
-    seeds = (derive_seed(campaign.seed, "repeats", str(number)) for number in range(campaign.repeats))
-    return [seed for seed in seeds if seed not in tried]
+    return [seed for seed in history.shared_seeds if seed not in tried]
 
 
 def _best_before_changes(history: History) -> list[Experiment]:
@@ -139,7 +159,7 @@ def _best_before_changes(history: History) -> list[Experiment]:
     affected = (each for each in history.experiments.values() if each.outdated_by or len(each.runs) > 1)
     for experiment in filter(history.can_win, affected):
         for run in experiment.runs:
-            if run.score is not None and run.purpose != "score" and run.version in outdated:
+            if run.score is not None and run.purpose in ("search", "choose") and run.version in outdated:
                 of_change = merits.setdefault(outdated[run.version], {})
                 of_change.setdefault(experiment.id, []).append(history.merit(run.score))
     ranks = [(fmean(each), id, change) for change, found in merits.items() for id, each in found.items()]

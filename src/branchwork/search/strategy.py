@@ -11,6 +11,8 @@ from branchwork.ledger.experiments import Experiment, Trace
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import has_room, training_length
+from branchwork.search.confirming import awaited_traces, seconds_to_confirm
+from branchwork.search.repeats import next_id
 
 ScoresOf = Callable[[str], Sequence[float]]
 """Fetches the score of each validation item, for the experiment with that id."""
@@ -73,7 +75,9 @@ class SearchView:
         """For any random choice in this decision."""
         self.usage = history.usage
         """How much of the budget is used: `experiments`, `repeats`, `steps`, `tokens` and `cost`."""
-        self.has_room = has_room(history, history.campaign.budget, clock)
+        self.seconds_to_confirm = seconds_to_confirm(history)
+        """How much of `budget.time` is kept for confirming the gain of the last experiment."""
+        self.has_room = has_room(history, history.campaign.budget, clock + self.seconds_to_confirm)
         """Whether the budget allows another experiment. If not, only a `Repeat` is carried out."""
         self.training_length = training_length(history)
         """The mean steps of a run that trains to its end. None until one has reported any."""
@@ -83,6 +87,12 @@ class SearchView:
         """The experiments and the repeats that have no result yet. A repeat has `rerun_of`."""
         self.traces: Mapping[int, Trace] = MappingProxyType(history.traces)
         self.best = history.best
+        self.original = history.original
+        """The user's unedited work, if the workload's first experiment is that."""
+        self.confirms_gains = history.confirms_gains
+        """Whether a gain must hold on further seeds. An experiment's status is `pending` until then."""
+        self.awaited_traces = awaited_traces(history)
+        """Those in which a gain is being confirmed. No child starts in them until that is decided."""
         self.passes_parents = history.passes_parents
         """Whether a child is given its parent's checkpoint."""
         self.inherits = history.inherits
@@ -91,8 +101,15 @@ class SearchView:
         """Whether no child has shown that since the workload last changed."""
 
     def can_win(self, experiment: Experiment) -> bool:
-        """Whether it has a full score and keeps the constraints."""
+        """Whether it has a full score and keeps the constraints, and if `confirms_gains` was accepted."""
         return self._history.can_win(experiment)
+
+    def can_build_on(self, experiment: Experiment) -> bool:
+        """Whether it has a full score, keeps the constraints, and is no worse than the `original`.
+
+        A gain that is not confirmed, or not yet, is not built on either.
+        """
+        return self._history.can_build_on(experiment)
 
     def is_pruned(self, experiment: Experiment) -> bool:
         """Whether its checkpoint has been pruned."""
@@ -108,8 +125,3 @@ class Strategy(Protocol):
 
     def decide(self, view: SearchView) -> Decision:
         """What runs next. Keep no state: a resumed campaign, or another process, must decide the same."""
-
-
-def next_id(history: History) -> str:
-    """The id that the next experiment gets."""
-    return f"e{history.numbered + 1:04}"

@@ -9,11 +9,13 @@ from branchwork.config.space_changes import trace_values
 from branchwork.config.units import seconds
 from branchwork.errors import StoreError, UserError
 from branchwork.ledger.events import Phase
-from branchwork.ledger.experiments import Trace, by_merit
+from branchwork.ledger.experiments import RESTART_AFTER, Experiment, Trace, by_merit
 from branchwork.search.planning import can_merge
 from branchwork.search.schedulers import Candidate, ParentScheduler, RoundRobin, Scheduler, Standing
 from branchwork.search.strategy import Child, Decision, Merge, Root, SearchView
 
+TRIES_TO_BEAT_THE_ORIGINAL = 2
+"""A trace that has not done so by then gets no more experiments, if another trace has."""
 T = TypeVar("T")
 
 
@@ -30,7 +32,9 @@ class FixedTraces:
             return Root(len(view.traces))
         phase: Phase = "merge" if _in_merge_share(view) else "grow"
         if phase == "merge":
-            if any(proposal.phase == "grow" for proposal in view.in_flight):
+            if any(proposal.phase == "grow" for proposal in view.in_flight) or view.awaited_traces:
+                return None
+            if view.in_flight and _goes_one_by_one(view):
                 return None
             if merge := _next_merge(view):
                 return merge
@@ -40,7 +44,29 @@ class FixedTraces:
             return _choose_parents(view, self._scheduler, phase)
         else:
             trace = _pick(view, RoundRobin())
-        return Child(trace.head.id, phase=phase) if trace.head else Root(trace.id, phase=phase)
+        if trace is None:
+            return None
+        head = _head(view, trace)
+        return Child(head.id, phase=phase) if head else Root(trace.id, phase=phase)
+
+
+def _head(view: SearchView, trace: Trace) -> Experiment | None:
+    """None also if it is worse than the original, as one may be after a change or further runs."""
+    is_worse = trace.head and view.original and not view.can_build_on(trace.head)
+    return None if is_worse else trace.head
+
+
+def _improves(view: SearchView, experiment: Experiment | None) -> bool:
+    """Whether a trace's head or best is more than the original. Any is, where there is no original."""
+    if experiment is None or view.original is None:
+        return experiment is not None
+    return experiment.id != view.original.id and view.can_build_on(experiment)
+
+
+def _goes_one_by_one(view: SearchView) -> bool:
+    """Whether a trace's first idea, and each merge, is judged before the next one is proposed."""
+    campaign = view.campaign
+    return view.confirms_gains and not campaign.search.parallel and campaign.budget.experiments is not None
 
 
 def _in_merge_share(view: SearchView) -> bool:
@@ -55,7 +81,7 @@ def _in_merge_share(view: SearchView) -> bool:
         (budget.steps, used.steps + (len(view.in_flight) + 0.5) * (view.training_length or 0), before.steps),
         (budget.tokens, used.tokens, before.tokens),
         (budget.cost, used.cost, before.cost),
-        (seconds(budget.time) if budget.time else None, view.clock, before.seconds),
+        (seconds(budget.time) if budget.time else None, view.clock + view.seconds_to_confirm, before.seconds),
     )
     return any(limit is not None and limit - now <= (limit - start) * share for limit, now, start in amounts)
 
@@ -67,7 +93,8 @@ def _next_merge(view: SearchView) -> Merge | None:
     others = [
         trace.best
         for trace in view.traces.values()
-        if trace.best and trace.id != best.proposal.trace and can_merge(view.campaign.space, best, trace.best)
+        if trace.best and trace.id != best.proposal.trace and _improves(view, trace.best)
+        if can_merge(view.campaign.space, best, trace.best)
     ]
     others.sort(key=by_merit, reverse=True)
     return (
@@ -85,10 +112,34 @@ def _growing(view: SearchView) -> list[Trace]:
     return sorted(ranked[: view.campaign.search.fixed_traces], key=lambda trace: trace.id)
 
 
-def _pick(view: SearchView, scheduler: Scheduler) -> Trace:
+def _is_left_behind(view: SearchView, trace: Trace) -> bool:
+    """Whether it would edit the original yet again, after it has had its tries."""
+    if view.original is None or _improves(view, trace.head) or trace.id in view.awaited_traces:
+        return False
+    has_restarted = _improves(view, trace.best)
+    return trace.since_head + trace.in_flight >= TRIES_TO_BEAT_THE_ORIGINAL + RESTART_AFTER * has_restarted
+
+
+def _must_wait(view: SearchView, trace: Trace) -> bool:
+    has_first_idea_in_flight = trace.in_flight and not _improves(view, trace.head)
+    return trace.id in view.awaited_traces or bool(has_first_idea_in_flight and _goes_one_by_one(view))
+
+
+def _pick(view: SearchView, scheduler: Scheduler) -> Trace | None:
+    """If the scheduler's choice must wait, a trace that has had no more experiments may go in its place."""
+    traces = _growing(view)
+    if view.inherits and any(_improves(view, trace.head) for trace in traces):
+        traces = [trace for trace in traces if not _is_left_behind(view, trace)]
+    if not _must_wait(view, picked := _pick_among(view, scheduler, traces)):
+        return picked
+    free = [trace for trace in traces if trace.proposed <= picked.proposed and not _must_wait(view, trace)]
+    return _pick_among(view, scheduler, free) if free else None
+
+
+def _pick_among(view: SearchView, scheduler: Scheduler, traces: list[Trace]) -> Trace:
     standings = [
         Standing(trace=t.id, proposed=t.proposed, in_flight=t.in_flight, merit=t.head and t.head.merit)
-        for t in _growing(view)
+        for t in traces
     ]
     picked = _ask_scheduler(view, partial(scheduler.pick, standings))
     if picked not in [standing.trace for standing in standings]:
@@ -108,7 +159,7 @@ def _choose_parents(view: SearchView, scheduler: ParentScheduler, phase: Phase) 
             item_merits=partial(view.item_merits, each.id),
         )
         for each in view.experiments.values()
-        if view.can_win(each)
+        if view.can_build_on(each)
     ]
     ids = _ask_scheduler(view, lambda seed: list(scheduler.choose_parents(candidates, seed)))
     if len(ids) not in (1, 2) or any(id not in [each.id for each in candidates] for id in ids):

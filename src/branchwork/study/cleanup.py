@@ -31,6 +31,11 @@ def prunable(history: History, best: int = 0) -> set[str]:
     needed = _possible_winners(history) | _possible_parents(history) | {e.id for e in history.top(best)}
     if history.opened.keep_baseline:
         needed |= set(islice(history.proposals, 1))
+    if history.confirms_gains:  # these may be run again, which reads their own checkpoints and their parents'
+        needed |= {*history.pending, *(each.id for each in history.top(FINALISTS))}
+        needed |= {
+            parent for id in needed & history.proposals.keys() for parent in history.proposals[id].parents
+        }
     needed |= {run for id in needed & history.experiments.keys() if (run := checkpoint_of(history, id))}
     return (_discarded(history) | history.records.keys() | history.repeats.keys()) - needed
 

@@ -7,8 +7,9 @@ from branchwork import statistics
 from branchwork.config.asked import Asked
 from branchwork.config.constraints import broken
 from branchwork.ledger.events import Estimate, Recorded
-from branchwork.ledger.experiments import by_merit
+from branchwork.ledger.experiments import Experiment, by_merit, difference
 from branchwork.ledger.history import History
+from branchwork.search.confirming import further_seeds, rival_of
 from branchwork.search.step_counts import count_steps, steps_taken_over
 from branchwork.search.strategy import ScoresOf
 from branchwork.store.progress import Curves
@@ -70,27 +71,50 @@ def _beside_the_original(
 def _judge(
     history: History, id: str, scores: Scores, metrics: Mapping[str, float], code: str, scores_of: ScoresOf
 ) -> Recorded:
-    """Accept an experiment if it beats the best of its trace, as surely as the campaign demands.
+    """Accept an experiment if it beats its rival, as surely as the campaign demands.
+
+    Where gains are confirmed it is `pending` instead, until `verdicts.next_verdict` decides.
 
     One with fewer scores than the others is rejected, since it may have left out the hard items, and so is
     one whose `metrics` break a constraint. No gain is claimed over a score from before a change.
     """
-    proposal, score = history.proposals[id], mean(scores)
-    trace = history.traces[proposal.trace]
-    rival = trace.best if len(proposal.parents) > 1 else trace.head
+    rival, score = rival_of(history, history.proposals[id]), mean(scores)
+    is_final = not further_seeds(history)
     expected = history.expected_count(code, adding=len(scores))
-    outcome = Recorded(id=id, status="rejected", score=score, count=len(scores))
-    if rival is None:
-        wins = True
+    outcome = Recorded(id=id, status="accepted", score=score, count=len(scores), rival=rival and rival.id)
+    if rival is None or (history.confirms_gains and not _compares_at_once(history, id, code, rival)):
+        wins, is_final = True, is_final and rival is None
     elif rival.outdated_by != history.versions.outdated.get(code):
         wins = history.merit(score) > by_merit(rival) if history.inherits else not rival.is_current
     else:
-        theirs = scores_of(rival.counted[0].id)
+        same_seed = history.run_on(rival, history.proposals[id].seed) if history.confirms_gains else None
+        theirs = scores_of((same_seed or rival.counted[0]).id)
         gain = gain_over(history, scores, theirs)
         outcome = outcome.replace(gain=gain, paired=len(scores) == len(theirs))
-        wins = len(theirs) < expected or (gain.mean > 0 and _is_sure(history, scores, theirs))
-    is_allowed = len(scores) >= expected and not broken(history.campaign.constraints, metrics)
-    return outcome.replace(status="accepted") if wins and is_allowed else outcome
+        wins = len(theirs) < expected or beats(history, scores, theirs)
+    if len(scores) < expected or broken(history.campaign.constraints, metrics):
+        return outcome.replace(status="rejected", reason="ruled-out")
+    if not wins:
+        return outcome.replace(status="rejected", reason="no-better")
+    is_pending = history.confirms_gains and id != history.first and not is_final
+    return outcome.replace(status="pending") if is_pending else outcome
+
+
+def _compares_at_once(history: History, id: str, code: str, rival: Experiment) -> bool:
+    """Whether this one run, and one of the rival's, are all that the shared seeds call for."""
+    seed = history.proposals[id].seed
+    theirs = history.run_on(rival, seed)
+    is_current = rival.is_current and code not in history.versions.outdated
+    return history.shared_seeds == [seed] and is_current and theirs is not None and theirs.score is not None
+
+
+def beats(history: History, ours: Scores, theirs: Scores) -> bool:
+    """Whether `ours` are better, as surely as `search.confidence` asks."""
+    better, worse = _in_order(history, ours, theirs)
+    is_rounding = history.opened.confirms_gains and not difference(mean(ours), mean(theirs))
+    return (
+        not is_rounding and statistics.mean_difference(better, worse) > 0 and _is_sure(history, ours, theirs)
+    )
 
 
 def gain_over(history: History, ours: Scores, theirs: Scores) -> Estimate:

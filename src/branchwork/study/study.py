@@ -14,6 +14,7 @@ from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
 from branchwork.runtime.disks import wait_for_room
+from branchwork.search.confirming import awaited_traces
 from branchwork.search.planning import Slot, build_strategy, next_slot, slot_of
 from branchwork.search.step_counts import expects_curves
 from branchwork.search.step_limit import stop_at_limit
@@ -27,6 +28,7 @@ from branchwork.study.advice.given import PlacedAdvice, traces_for
 from branchwork.study.confirmation import next_confirmation
 from branchwork.study.early_stopping import Reviewer
 from branchwork.study.gate import record_of
+from branchwork.study.verdicts import next_verdict
 
 Listener = Callable[[History, Event], None]
 """Is told each entry that this writer appends, once the history has taken it."""
@@ -102,6 +104,7 @@ class Study:
         with self._asking:
             while True:
                 with self.lock:
+                    self._enter_verdicts()  # a driver may have been killed before it could
                     self.drop_paused(self.reviewer.not_worth_keeping())
                     planned = self._plan()
                     if only_repeats and isinstance(planned, Slot):
@@ -144,6 +147,7 @@ class Study:
                 self._stop(Stopped(id=id, **dict(result.asked.pruned)))
             if (recorded := self.write(judge)) and recorded.status == "accepted":
                 self._remember(id, result.scores)  # the next of its trace is compared with it
+            self._enter_verdicts()
             return recorded
 
     def add(self, params: Params, source: str) -> Proposed:
@@ -197,6 +201,10 @@ class Study:
                 self._listener(self.history, entry.event)
             return cast(E, entry.event if entry else None)
 
+    def _enter_verdicts(self) -> None:
+        while self.history.pending and self.write(partial(next_verdict, scores_of=self._scores_of)):
+            pass
+
     def _stop(self, stop: Stopped, *, waiting: bool = True) -> None:
         self.write(
             lambda history: stop if stop.id in history.in_flight.keys() - history.stops.keys() else None,
@@ -227,6 +235,8 @@ class Study:
         return (isinstance(planned, Slot) and self.reviewer.continuation(has_other_use=True)) or planned
 
     def _when_nothing_is_new(self, history: History) -> Proposed | None:
+        if awaited_traces(history):
+            return None
         return self.reviewer.continuation(has_other_use=False) or next_confirmation(history, self._clock())
 
     def _proposal(

@@ -37,6 +37,7 @@ class Skill(SkillOptions):
             raise UserError("kind: skill needs items to train on, such as data: {path: items.jsonl}")
         return Plan(
             stages=("propose", "train", "evaluate"),
+            starts_from_original=True,
             models={"llm": self.llm} if self.run else {"llm": self.llm, "target": self.target},
             changeable=_CHANGEABLE,
             code=self.run or (),
