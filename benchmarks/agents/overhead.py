@@ -13,7 +13,7 @@ from branchwork.ledger.events import Entry, Opened, Recorded
 from branchwork.ledger.history import History
 from branchwork.ledger.stored_campaign import StoredCampaign
 from branchwork.search.planning import Slot
-from branchwork.search.strategy import next_id
+from branchwork.search.repeats import next_id
 from branchwork.store import open_store
 from branchwork.store.layout import FORMAT
 from branchwork.study.advice.advisor import Advisor

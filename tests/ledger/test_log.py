@@ -6,7 +6,7 @@ import pytest
 from branchwork.errors import StoreError, UserError
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.log import PACK, Ledger, Superseded
-from branchwork.search.strategy import next_id
+from branchwork.search.repeats import next_id
 from branchwork.store import open_store
 from support.racing import record_everything
 from support.simulation import MemoryStore, Simulation
