@@ -180,7 +180,7 @@ class History(CampaignState):
 
     def _judge(self, verdict: Judged) -> None:
         self.pending.remove(verdict.id)
-        experiment = self._with_result(verdict.id, **{k: v for k, v in verdict if k != "kind"})
+        experiment = self._with_result(**verdict.model_dump(exclude={"kind"}))
         trace = self.traces[experiment.proposal.trace]
         self.traces[trace.id] = trace.with_head(experiment) if verdict.status == "accepted" else trace
         self._rank_confirmed()
