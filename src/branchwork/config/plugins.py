@@ -16,7 +16,7 @@ from branchwork.errors import UserError, suggestion
 from branchwork.extras import require_extra
 
 
-def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, place: str) -> type[Any]:
+def find_object(kind: str, built_in: Mapping[str, str], folder: Path | None, place: str) -> Any:
     """Users' modules are looked for beside the campaign file first. `place` is the key, for errors."""
     module, _, name = built_in.get(kind, kind).partition(":")
     if not name:
@@ -25,10 +25,14 @@ def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, plac
         # A built-in's options may name a user's class too, but no file there should shadow its imports.
         sys.path.insert(len(sys.path) if kind in built_in else 0, str(folder))
     try:
-        found = getattr(import_module(module), name)
+        return getattr(import_module(module), name)
     except Exception as error:
         raise UserError(f"{place}: cannot load {kind}: {type(error).__name__}: {error}") from error
-    if not isinstance(found, type):
+
+
+def find_class(kind: str, built_in: Mapping[str, str], folder: Path | None, place: str) -> type[Any]:
+    """As `find_object`, but raises a UserError for anything but a class."""
+    if not isinstance(found := find_object(kind, built_in, folder, place), type):
         raise UserError(f"{place}: {kind} is not a class")
     return found
 

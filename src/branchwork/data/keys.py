@@ -29,7 +29,7 @@ class _Order:
 
     def __call__(self, item: Item) -> Decimal | datetime:
         text = field_label(item, self._field, "order").strip('"')
-        if (value := _number_or_date(text)) is None:
+        if (value := number_or_date(text)) is None:
             raise ValueError(
                 f"the order field {self._field!r} holds {text!r:.60}, which is neither a number nor a date "
                 "that starts with its year, such as 2024-01-31 or 2024-01-31T09:30"
@@ -46,7 +46,7 @@ class _Order:
         return value
 
 
-def _number_or_date(text: str) -> Decimal | datetime | None:
+def number_or_date(text: str) -> Decimal | datetime | None:
     with suppress(InvalidOperation):
         return number if (number := Decimal(text)).is_finite() else None
     if match := _YEAR_FIRST.fullmatch(text):
