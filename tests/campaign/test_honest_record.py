@@ -16,7 +16,7 @@ from branchwork.report.status import status_of
 from branchwork.report.wording import rerun_text
 from branchwork.store import open_store
 from branchwork.study.changes import CampaignChanged
-from branchwork.study.conclusion import conclude
+from branchwork.study.conclusion import Measured, conclude
 from support.simulation import MemoryStore, Simulation, make_setup, noisy_scores, rerun
 
 seeds = st.integers(0, 2**31)
@@ -38,7 +38,9 @@ def test_noise_beats_a_baseline_no_more_often_than_the_interval_allows(items):
     with Simulation(MemoryStore()) as run:
         noise = {str(number): rng.normal(size=items) for number in range(600)}
         gains = [
-            conclude(run.history, "e0001", rng.normal(size=items), {"b": b}).baselines["b"].gain
+            conclude(run.history, "e0001", Measured([rng.normal(size=items)]), {"b": Measured([b])})
+            .baselines["b"]
+            .gain
             for b in noise.values()
         ]
     assert mean(gain.low is not None and not gain.low <= 0 <= gain.high for gain in gains) <= 0.07

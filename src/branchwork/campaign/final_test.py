@@ -3,6 +3,7 @@
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.loop import run_stage
 from branchwork.campaign.stages import StageRunner
+from branchwork.campaign.testing import run_tests
 from branchwork.errors import CampaignFailed
 from branchwork.ledger.events import Chosen
 from branchwork.ledger.experiments import by_merit
@@ -11,8 +12,8 @@ from branchwork.ledger.runs import checkpoint_of
 from branchwork.report.wording import breach_text
 from branchwork.search.budget import MOST_FAILURES_IN_A_ROW
 from branchwork.store.results import StageResult
-from branchwork.study.conclusion import conclude
-from branchwork.study.winner import choose_by_runs, choose_by_second_validation, finalists
+from branchwork.study.fresh_runs import leader_on_shared_seeds
+from branchwork.study.winner import choose_by_runs, choose_by_second_validation, choose_leader, finalists
 
 VALIDATION_ATTEMPTS = 3
 """For a finalist's second validation, since a single crash must not decide the winner."""
@@ -34,13 +35,7 @@ def final_test(driver: Driver, runner: StageRunner) -> None:
     winner = _choose(driver, runner)
     if history.final_test == "none" or history.test is not None:
         return
-    run = str(checkpoint_of(history, winner))
-    result = run_stage(driver, runner, [run], "test")[run]
-    if result.error:
-        raise CampaignFailed(f"the test of {winner} failed; run again to retry it. {result.error}")
-    tested = conclude(history, winner, result.scores, result.baselines).replace(
-        code=driver.versions.save(result), metrics=result.metrics, tokens=result.tokens, cost=result.cost
-    )
+    tested = run_tests(driver, runner, winner)
     driver.study.write(lambda _: tested)
 
 
@@ -83,7 +78,9 @@ def _choose(driver: Driver, runner: StageRunner) -> str:
     """Enter the winner in the ledger, by the finalists' runs or else by a second validation."""
     history = driver.history
     was_run_again = not history.inherits and history.is_noisy is not None
-    if "evaluate" in driver.setup.plan.stages and not was_run_again:
+    if history.opened.confirms_gains and (leader := leader_on_shared_seeds(history)):
+        chosen = choose_leader(history, leader)
+    elif "evaluate" in driver.setup.plan.stages and not was_run_again:
         chosen = _validate_again(driver, runner)
     else:
         chosen = choose_by_runs(history)

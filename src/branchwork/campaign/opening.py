@@ -65,6 +65,8 @@ def opening(setup: Setup, history: History, extension: Extension | None = None) 
         keep_baseline=setup.plan.keep_baseline,
         starts_from_original=setup.plan.starts_from_original,
         confirms_gains=setup.plan.confirms_gains,
+        scores_itself=setup.plan.scores_itself
+        or (history.exists and not fresh and history.opened.scores_itself),
         fresh=fresh,
         token=extension.token if extension else None,
         rescored=rescored,

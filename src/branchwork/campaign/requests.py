@@ -83,10 +83,11 @@ def _is_pausable(history: History) -> bool:
 
 
 def _evaluation_seed(history: History, proposal: Proposed, stage: Stage) -> int:
-    """The same for all, so that scores pair up. But a run on a fresh seed is validated on a fresh one."""
+    """The same for all, so that scores pair up. But a run on a fresh seed is evaluated on a fresh one."""
     usual = [history.proposals[proposal.rerun_of or proposal.id].seed]
     usual += history.shared_seeds[:1] if history.confirms_gains else []
-    is_fresh = stage == "val" and proposal.seed not in usual
+    may_differ = stage == "val" or (stage == "test" and is_further_run(history, proposal.id))
+    is_fresh = may_differ and proposal.seed not in usual
     return derive_seed(history.campaign.seed, "evaluate", stage, *[proposal.seed] * is_fresh)
 
 

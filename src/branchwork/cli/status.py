@@ -43,7 +43,9 @@ def list_campaigns(store: StoreOption = None, as_json: JsonOption = False) -> No
                 styled(s.state),
                 s.recorded,
                 number(s.best_score),
-                number(s.test_score if s.held_out else None),
+                number(s.test_score) + " (self-scored)" * s.scores_itself
+                if s.test and s.has_test_split
+                else "",
             ]
             for s in found
         )

@@ -83,7 +83,8 @@ def status_view(status: Status) -> RenderableType:
         "Failures": status.winner and failures_text(status.failed_runs),
         "Tied": tied_text(status.tied),
         "Start": status.start and start_text(status.start, status.winner, status.beats_start),
-        "Test looks": status.held_out and status.test_looks,
+        "Note": f"\n{'':{_LABEL_WIDTH}}".join(status.caveats),
+        "Test looks": status.has_test_split and status.test_looks,
         "Advice": status.advice,
         "Report": status.report,
     }
@@ -104,7 +105,7 @@ def _jobs_text(status: Status) -> str:
 def _test_view(status: Status) -> list[RenderableType]:
     if status.test is None:
         return []
-    split = "test" if status.held_out else "validation"
+    split = "self-scored " * status.scores_itself + ("test" if status.has_test_split else "validation")
     columns = [
         f"{split} ({'higher' if status.goal == 'maximize' else 'lower'} is better)",
         "score",

@@ -28,6 +28,8 @@ FinalTest = Literal["held-out", "validation", "none"]
 """What the winner is scored on at the end. `validation` is a workload that has no data set aside for it."""
 ADDED = "added"
 """The `source` of a result that a study was given without a trial, so that it has no curve."""
+INITIAL = "initial"
+"""The name of the baseline that is the user's work, unedited."""
 
 
 class Estimate(Stored):
@@ -77,6 +79,8 @@ class Opened(Stored):
     """Whether the first experiment is the user's work, unedited, which others must beat."""
     confirms_gains: bool = False
     """Whether all experiments get the same seed, and a gain must hold on further ones."""
+    scores_itself: bool = False
+    """Whether code that a model wrote has seen the answers or reported the score, now or earlier."""
     fresh: bool = False
     """Nothing had succeeded, and the campaign starts over."""
     token: str | None = None
@@ -225,6 +229,16 @@ class StartPoint(Stored):
     """The winner's gain over it; above 0 is better, whatever the goal."""
 
 
+class Loser(Stored):
+    """The experiment that was best on validation, and has given way to the original."""
+
+    id: str
+    score: Estimate | None = None
+    gain: Estimate | None = None
+    """Over the original, so below 0. With `score`, None if it failed its test."""
+    error: str | None = None
+
+
 class Chosen(Stored):
     """The winner. Written before the test runs, so that a crashed test still counts as one use of it."""
 
@@ -241,6 +255,8 @@ class Chosen(Stored):
     tied: tuple[str, ...] = ()
     """The finalists that cannot be told from the winner."""
     start: StartPoint | None = None
+    loser: Loser | None = None
+    """Set if there is no test, and the original wins because the leader was worse on fresh seeds."""
     tokens: int = 0
     cost: float = 0
     """What validating the finalists a second time has cost."""
@@ -251,6 +267,10 @@ class Tested(Stored):
     winner: str
     score: Estimate
     baselines: dict[str, Baseline] = {}
+    seeds: int = 1
+    """On how many training seeds the scores rest."""
+    loser: Loser | None = None
+    """Set if `winner` is the original, in place of the experiment that was chosen."""
     code: str = ""
     """The version of the test's own run."""
     metrics: dict[str, float] = {}

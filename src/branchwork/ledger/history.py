@@ -28,6 +28,7 @@ from branchwork.ledger.pauses import Pauses
 from branchwork.ledger.state import CampaignState
 from branchwork.ledger.stored_campaign import (
     kept_its_baseline,
+    scored_itself,
 )
 
 
@@ -67,7 +68,7 @@ class History(CampaignState):
                     self.looks.setdefault((event.winner, self.chosen.code))
             case Tested():
                 assert self.chosen is not None, "a winner is chosen before it is tested"
-                self.looks[event.winner, self.chosen.code] = event
+                self.looks[self.chosen.winner, self.chosen.code] = event
                 self.versions.add(event.code)
             case Freed():
                 self._free(event.experiments)
@@ -93,7 +94,9 @@ class History(CampaignState):
         self.opened_at = entry.time
         self.versions.open(event.code, entry.format, is_first=before is None)
         if entry.format < 3:
-            event = event.replace(keep_baseline=kept_its_baseline(event.campaign))
+            event = event.replace(
+                keep_baseline=kept_its_baseline(event.campaign), scores_itself=scored_itself(event.campaign)
+            )
         self._opened = event
         self._campaign = self.learned.applied_to(self.with_its_defaults(event.campaign.restore()))
         self.space_has_changed |= before is not None and before.space != self.campaign.space

@@ -218,14 +218,14 @@ class CampaignState:
     def winner(self) -> str | None:
         """A study never ends, so its winner is the best so far that has had all its runs."""
         if not self.campaign.is_study:
-            return self.chosen.winner if self.chosen else None
+            return result.winner if (result := self.test or self.chosen) else None
         ranked = self.top(len(self.experiments)) if self.campaign.repeats > 1 else ()
         best = next((each for each in ranked if len(each.runs) >= self.campaign.repeats), self.best)
         return best.id if best else None
 
     @property
     def test(self) -> Tested | None:
-        """The current winner's result on the test split."""
+        """The result of testing the chosen experiment. It may name the original as the winner."""
         return self.looks.get((self.chosen.winner, self.chosen.code)) if self.chosen else None
 
     def with_its_defaults(self, campaign: Campaign) -> Campaign:

@@ -90,3 +90,10 @@ class StoredCampaign(Stored):
 def kept_its_baseline(campaign: StoredCampaign) -> bool:
     """`Opened.keep_baseline` for formats 1 and 2, in which it followed from the workload's kind."""
     return campaign.workload.get("kind") == "research"
+
+
+def scored_itself(campaign: StoredCampaign) -> bool:
+    """`Opened.scores_itself` for formats 1 and 2, in which it followed from the workload's options."""
+    workload = campaign.workload
+    is_guarded = workload.get("judge") and workload.get("sandbox") != "none"
+    return workload.get("kind") == "research" and not is_guarded

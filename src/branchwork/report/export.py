@@ -14,6 +14,7 @@ from branchwork.ledger.earlier_secrets import stored_masks
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import files_of, is_further_run
+from branchwork.report.caveats import caveats_of
 from branchwork.report.markers import ancestry
 from branchwork.report.sections import section_of
 from branchwork.report.status import status_of
@@ -72,6 +73,8 @@ def export_campaign(
         for name, table in tables.items():
             parquet.write_table(table, draft / f"{name}.parquet")
             write_csv(table, draft / f"{name}.csv")
+    for caveat in caveats_of(history):
+        print(f"Note: {caveat}.", file=sys.stderr)
     return out
 
 

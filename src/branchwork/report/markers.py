@@ -22,7 +22,7 @@ Markers = dict[str, Marker]
 def leader(history: History) -> str | None:
     """The experiment that the report is about: the winner, or the best while there is none."""
     if history.chosen:
-        return history.chosen.winner
+        return history.winner
     return history.best.id if history.best else None
 
 

@@ -17,6 +17,7 @@ from branchwork.ledger.events import Entry, Proposed, Recorded
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.ledger.log import Ledger
+from branchwork.report.caveats import caveats_of
 from branchwork.report.curves import curves_of
 from branchwork.store import Store
 from branchwork.store.progress import Curves
@@ -33,6 +34,7 @@ _SETTINGS = {
 _LONGEST_NAME, _LONGEST_VALUE = 240, 6000
 _ENDINGS = {"failed": "FAILED", "stopped": "KILLED"}
 _ID, _BEGAN, _WINNER = "branchwork.id", "branchwork.began", "branchwork.winner"
+_CAVEATS = "branchwork.caveats"
 
 
 class Exported(NamedTuple):
@@ -166,12 +168,15 @@ def _points(result: Recorded, curves: Curves) -> Iterator[tuple[str, float, int,
 def _mark_winner(client: "MlflowClient", history: History, runs: dict[str, "Run"]) -> None:
     winner = history.winner
     for id, run in runs.items():
-        if id != winner and _WINNER in run.data.tags:
-            client.delete_tag(run.info.run_id, _WINNER)
+        for tag in (_WINNER, _CAVEATS):
+            if id != winner and tag in run.data.tags:
+                client.delete_tag(run.info.run_id, tag)
     if winner is None:
         return
     run, test = runs[winner], history.test
     client.set_tag(run.info.run_id, _WINNER, "true", synchronous=True)
+    if (caveats := "; ".join(caveats_of(history))) or _CAVEATS in run.data.tags:
+        client.set_tag(run.info.run_id, _CAVEATS, _text(caveats), synchronous=True)
     if test and history.final_test == "held-out" and run.data.metrics.get("test_score") != test.score.mean:
         client.log_metric(run.info.run_id, "test_score", test.score.mean, synchronous=True)
 

@@ -7,10 +7,11 @@ from typing import Literal
 from branchwork.config.base import Frozen
 from branchwork.config.campaign import Budget, Goal
 from branchwork.config.space import Params
-from branchwork.ledger.events import Baseline, Chosen, Estimate, Recorded, Score, StartPoint, Tested
+from branchwork.ledger.events import Baseline, Chosen, Estimate, Loser, Recorded, Score, StartPoint, Tested
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import failures_of
+from branchwork.report.caveats import caveats_of, loser_of
 from branchwork.report.jobs import StageJob, clock_now, jobs_of
 from branchwork.report.outlook import more_budget_text
 from branchwork.store import Store
@@ -74,8 +75,16 @@ class Status(Frozen):
     test: Estimate | None
     baselines: dict[str, Baseline]
     test_looks: int
+    has_test_split: bool = True
+    """If not, the final score is a validation score."""
+    scores_itself: bool = False
+    """Whether code that a model wrote saw the answers or reported its own score."""
     held_out: bool = True
-    """Whether the final score comes from data that the search never saw. If not, it is a validation score."""
+    """Whether the final score comes from data that the search never saw, and is not self-scored."""
+    loser: Loser | None = None
+    """The experiment that was best on validation, if it did so badly afterwards that the original wins."""
+    caveats: tuple[str, ...] = ()
+    """What a reader of the result must know, in words."""
     code_changes: tuple[str, ...] = ()
     """The first experiment that was scored after each change of the code, the files or the libraries."""
     pareto: tuple[str, ...] = ()
@@ -106,7 +115,8 @@ class Status(Frozen):
 
 
 def status_of(store: Store, history: History) -> Status:
-    campaign, closed, chosen, test = history.campaign, history.closed, history.chosen, history.test
+    campaign, closed, test = history.campaign, history.closed, history.test
+    chosen = None if test and test.loser else history.chosen  # which then describes the loser
     driver = None if closed or campaign.is_study else current_driver(store, campaign.name)
     counts = Counter(experiment.result.status for experiment in history.experiments.values())
     winner = history.winner
@@ -151,7 +161,11 @@ def status_of(store: Store, history: History) -> Status:
         test=test.score if test else None,
         baselines=test.baselines if test else {},
         test_looks=len(history.looks),
-        held_out=history.final_test == "held-out",
+        has_test_split=history.final_test == "held-out",
+        scores_itself=history.opened.scores_itself,
+        held_out=history.final_test == "held-out" and not history.opened.scores_itself,
+        loser=loser_of(history),
+        caveats=caveats_of(history),
         code_changes=tuple(history.versions.first_after.values()),
         learned_from=tuple(history.earlier),
         tokens=sum(each.tokens for each in spenders),

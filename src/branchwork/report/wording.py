@@ -14,6 +14,7 @@ from branchwork.ledger.events import (
     Event,
     Freed,
     Judged,
+    Loser,
     Opened,
     Proposed,
     Recorded,
@@ -29,6 +30,11 @@ from branchwork.runtime.disks import spell_bytes
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat
 from branchwork.study.more_budget import more_budget
 
+SCORES_ITSELF = (
+    "the code scores itself, as there is no judge or no sandbox to keep the answers from it; "
+    "read its changes before you trust a score"
+)
+
 
 def number(value: float | None, sign: str = "") -> str:
     """To four figures, except that 12345 is easier to read than 1.234e+04."""
@@ -39,6 +45,12 @@ def number(value: float | None, sign: str = "") -> str:
 
 def interval(estimate: Estimate, sign: str = "") -> str:
     return "" if estimate.low is None else f"[{number(estimate.low, sign)}, {number(estimate.high, sign)}]"
+
+
+def estimate_text(estimate: Estimate, sign: str = "") -> str:
+    """The mean, and its interval if that has any width."""
+    spread = "" if estimate.low == estimate.high else f" {interval(estimate, sign)}"
+    return f"{number(estimate.mean, sign)}{spread}"
 
 
 def value_text(value: object) -> str:
@@ -156,12 +168,12 @@ def score_text(score: Score, *, confirmed: bool) -> str:
     if not confirmed:
         runs = "single run" if score.runs == 1 else f"mean of {score.runs} runs"
         return f"{number(score.mean)} on validation, the best {runs}"
-    if score.low == score.high and score.runs == 2:
+    if score.low == score.high and score.runs > 1:
         return f"{number(score.mean)} on validation, and a repeat gave the same score"
     runs = (
         "from 1 run on a fresh seed" if score.runs == 1 else f"the mean of {score.runs} runs on fresh seeds"
     )
-    return f"{number(score.mean)} {interval(score)} on validation, {runs}"
+    return f"{estimate_text(score)} on validation, {runs}"
 
 
 def failures_text(count: int) -> str:
@@ -183,11 +195,20 @@ def start_text(start: StartPoint, winner: str | None, beats_start: bool | None) 
     if start.score is None or start.gain is None:
         return f"the start point, {start.id}, has no score to compare with"
     verb = {True: "beats", False: "does not beat", None: "is not shown to beat"}[beats_start]
-    spread = "" if start.gain.low == start.gain.high else f" {interval(start.gain, '+')}"
     return (
         f"the winner {verb} the start point, {start.id}, which scores {number(start.score.mean)}: "
-        f"a gain of {number(start.gain.mean, '+')}{spread}"
+        f"a gain of {estimate_text(start.gain, '+')}"
     )
+
+
+def loser_text(history: History, loser: Loser) -> str:
+    """Why the original has won in place of the experiment that was best on validation."""
+    if loser.gain is None:
+        fault = f"failed its test ({error_summary(str(loser.error))})"
+    else:
+        where = "on test" if history.test else "on fresh seeds"
+        fault = f"was worse than the original {where}, with a gain of {estimate_text(loser.gain, '+')}"
+    return f"the original, {history.first}, is the winner: {loser.id} led on validation, but {fault}"
 
 
 def extra_runs_text(history: History) -> str:
@@ -229,7 +250,8 @@ def narrate(history: History, event: Event) -> str | None:
             budget = f"{budget_text(campaign.budget)}{data}{extra_runs_text(history)}"
             earlier = earlier_text(history)
             learning = f"\nlearning from {earlier}" if earlier else ""
-            return f"{campaign.name}: {doing}, with a budget of {budget}{learning}"
+            caveat = f"\n{SCORES_ITSELF}" if event.scores_itself else ""
+            return f"{campaign.name}: {doing}, with a budget of {budget}{learning}{caveat}"
         case Changed():
             return _change_text(history, event)
         case Proposed(repeat="choose" | "score" as purpose):
@@ -277,6 +299,8 @@ def narrate(history: History, event: Event) -> str | None:
             return f"checkpoints pruned: {which}" + (
                 f"; {spell_bytes(event.size)} freed" if event.size else ""
             )
+        case Chosen(loser=Loser() as loser) | Tested(loser=Loser() as loser):
+            return loser_text(history, loser)
         case Chosen(score=Score() as score):
             return f"{event.winner} wins, with {score_text(score, confirmed=True)}"
         case Chosen() if not event.scores:

@@ -14,6 +14,7 @@ MOST_FAILURES_IN_A_ROW = 20
 """The same after a success. It leaves time for three traces to fail five times each and start again."""
 _SEARCH_SHARE = 0.8
 """Of a budget of steps or time, if a quarter as much again confirms the winner."""
+_FRESH_SEEDS = 3
 _FEWEST_ADDED = 12
 """A smaller extension counts as this many experiments, since it may have a new winner too."""
 
@@ -137,6 +138,8 @@ def confirmation_runs(history: History, budget: Budget | None = None) -> int:
     add up to, so the runs take about a fifth of the total. A campaign that is extended counts what was added.
     """
     campaign, usage, budget = history.campaign, history.usage, budget or history.campaign.budget
+    if history.opened.confirms_gains:
+        return 2 * fresh_seeds(history)
     if not _may_confirm(history):
         return 0
     if campaign.confirm is not None:
@@ -151,6 +154,11 @@ def confirmation_runs(history: History, budget: Budget | None = None) -> int:
     elif budget.experiments or not runs:
         runs.append(_default_runs(budget.experiments or usage.experiments, before))
     return min(runs)
+
+
+def fresh_seeds(history: History) -> int:
+    """On how many fresh seeds a search that confirms its gains trains both its winner and the original."""
+    return _FRESH_SEEDS if history.campaign.confirm is None else (history.campaign.confirm + 1) // 2
 
 
 def _may_confirm(history: History) -> bool:

@@ -50,7 +50,7 @@ def due_confirming_run(history: History, clock: float) -> Proposed | None:
 
     It is held back by `budget.time` and `budget.steps`, unless the campaign would then have no winner.
     """
-    if not history.pending or (history.best and not _has_room(history, clock)):
+    if not history.pending or (history.best and not has_room_to_confirm(history, clock)):
         return None
     seeds: list[tuple[int, Purpose]] = [(seed, "search") for seed in history.shared_seeds]
     seeds += [(seed, "confirm") for seed in further_seeds(history)]
@@ -65,7 +65,8 @@ def due_confirming_run(history: History, clock: float) -> Proposed | None:
     return None
 
 
-def _has_room(history: History, clock: float) -> bool:
+def has_room_to_confirm(history: History, clock: float) -> bool:
+    """Whether time and steps allow a further run. It trains code that is written, so it needs no tokens."""
     budget = history.campaign.budget
     return (budget.time is None or clock < seconds(budget.time)) and has_steps_to_repeat(history, budget)
 

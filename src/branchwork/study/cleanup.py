@@ -15,6 +15,7 @@ from branchwork.store import Store
 from branchwork.store.checkpoints import Checkpoints, Pruned
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.paused import delete_paused, paused_bytes
+from branchwork.study.fresh_runs import leader_on_shared_seeds
 from branchwork.study.ranking import contenders
 from branchwork.study.study import Study
 from branchwork.study.winner import finalists
@@ -29,7 +30,7 @@ def prunable(history: History, best: int = 0) -> set[str]:
     The `best` highest scores are spared too. Nothing that is unrecorded is ever in the result.
     """
     needed = _possible_winners(history) | _possible_parents(history) | {e.id for e in history.top(best)}
-    if history.opened.keep_baseline:
+    if history.opened.keep_baseline or history.opened.starts_from_original:
         needed |= set(islice(history.proposals, 1))
     if history.confirms_gains:  # these may be run again, which reads their own checkpoints and their parents'
         needed |= {*history.pending, *(each.id for each in history.top(FINALISTS))}
@@ -37,6 +38,10 @@ def prunable(history: History, best: int = 0) -> set[str]:
             parent for id in needed & history.proposals.keys() for parent in history.proposals[id].parents
         }
     needed |= {run for id in needed & history.experiments.keys() if (run := checkpoint_of(history, id))}
+    if history.opened.confirms_gains:  # the final test needs their fresh runs too
+        needed |= {
+            id for id, run in history.reruns.items() if run.repeat == "score" and run.rerun_of in needed
+        }
     return (_discarded(history) | history.records.keys() | history.repeats.keys()) - needed
 
 
@@ -57,6 +62,8 @@ def _possible_winners(history: History) -> set[str]:
 
 def _leader(history: History) -> list[str]:
     """Where runs are noisy, the one that is expected to be best need not have one of the best scores."""
+    if history.opened.confirms_gains:
+        return [leader.id] if (leader := leader_on_shared_seeds(history)) else []
     return [each.experiment.id for each in contenders(history)[:1]] if history.confirmation else []
 
 

@@ -16,6 +16,7 @@ from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat, seconds_a_run
 from branchwork.search.repeats import repeat_of, running_repeats, start_point, trained_again
 from branchwork.search.step_budget import free_steps, steps_to_repeat
+from branchwork.study.fresh_runs import next_fresh_run
 from branchwork.study.ranking import Contender, cannot_run_twice, contenders, noise_among
 
 SCORING_SHARE = 0.4
@@ -26,6 +27,8 @@ OPTIMISM = 2.0
 
 def next_confirmation(history: History, clock: float) -> Proposed | None:
     """The next run, once the search has nothing more to start. None if it must wait, or if all are done."""
+    if history.opened.confirms_gains:
+        return next_fresh_run(history, clock)
     running = [history.proposal(id) for id in history.unfinished]
     if history.inherits or history.campaign.is_study or any(p.repeat in (None, "search") for p in running):
         return None

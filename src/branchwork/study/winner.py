@@ -7,12 +7,14 @@ from operator import ge
 from statistics import mean
 
 from branchwork.config.campaign import SIGN
-from branchwork.ledger.events import Chosen, Estimate, Score, StartPoint
+from branchwork.ledger.events import Chosen, Estimate, Loser, Score, StartPoint
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import checkpoint_of
 from branchwork.search.repeats import FINALISTS, start_point
 from branchwork.statistics import Noise, mean_difference, pooled_noise
+from branchwork.study.conclusion import Measured, gain_between, loses_to_the_original
+from branchwork.study.fresh_runs import comparable_original, compared_runs, is_deterministic
 from branchwork.study.gate import Scores, gain_over
 from branchwork.study.ranking import contenders
 
@@ -74,6 +76,37 @@ def choose_by_runs(history: History) -> Chosen:
         finalists={each.id: _score(each.scores(), Noise(0, 0)) for each in (winner, *rivals)},
         tied=[e.id for e in rivals if (_gain(history, winner.scores(), e.scores(), noise).low or 0) <= 0],
     )
+
+
+def choose_leader(history: History, leader: Experiment) -> Chosen:
+    """For a search that confirms its gains. Without a test, the fresh runs compare it with the original."""
+    original = comparable_original(history)
+    chosen = Chosen(winner=leader.id, code=history.versions.code, score=_fresh_score(history, leader))
+    if history.final_test != "none":
+        return chosen
+    if original is leader:
+        return chosen.replace(start=StartPoint(id=leader.id, score=chosen.score))
+    if original is None or not original.is_current:
+        return chosen.replace(start=StartPoint(id=history.first))
+    pair = leader, original
+    ours, theirs = (
+        Measured(
+            [[run.score] for run in runs if run.score is not None] or [[mean(each.scores())]],
+            is_deterministic(history, each),
+        )
+        for each, runs in zip(pair, compared_runs(history, pair), strict=True)
+    )
+    gain, score = gain_between(history, ours, theirs), _fresh_score(history, original)
+    start = StartPoint(id=original.id, score=score or _score(original.scores(), Noise(0, 0)))
+    if loses_to_the_original(history, gain):
+        loser = Loser(id=leader.id, score=ours.estimate, gain=gain)
+        return chosen.replace(winner=original.id, score=score, start=start, loser=loser)
+    return chosen.replace(start=start.replace(gain=gain))
+
+
+def _fresh_score(history: History, experiment: Experiment) -> Score | None:
+    scores = experiment.scores() if is_deterministic(history, experiment) else experiment.scores("score")
+    return _score(scores, pooled_noise([scores])) if scores else None
 
 
 def _beside_the_start_point(history: History, winner: Experiment, noise: Noise) -> StartPoint | None:

@@ -11,7 +11,7 @@ from branchwork.workloads.research.code import write_code
 from branchwork.workloads.research.listing import listing
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
-from support.model_server import MODEL, Answer, ModelServer
+from support.model_server import MODEL, ModelServer
 from support.simulation import Simulation
 
 TEMPLATE = (

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from branchwork.charts import Axis, linear
-from branchwork.ledger.events import Estimate
+from branchwork.ledger.events import INITIAL, Estimate
 from branchwork.ledger.history import History
 from branchwork.report.status import Status
 from branchwork.report.wording import failures_text, number, score_text, start_text, tied_text
@@ -29,7 +29,8 @@ class Answer(NamedTuple):
 def answer_of(history: History, status: Status) -> Answer:
     rivals: dict[str, list[str]] = {verdict: [] for verdict in _VERDICTS}
     for name, baseline in status.baselines.items():
-        rivals[verdict_on(baseline.gain)].append(name)
+        if not (name == INITIAL and history.opened.starts_from_original and status.winner == history.first):
+            rivals[verdict_on(baseline.gain)].append(name)
     sentences = [_VERDICTS[verdict].format(_listed(names)) for verdict, names in rivals.items() if names]
     return Answer(_headline(history, status), " ".join(sentences), _trust(history, status), _scale(status))
 
@@ -55,9 +56,10 @@ def verdict_on(gain: Estimate) -> str:
 
 def _headline(history: History, status: Status) -> str:
     verb = "wins" if status.state == "finished" else "is the winner so far"
-    if status.test and status.held_out:
-        return f"{status.winner} {verb}, with {number(status.test.mean)} on the test split"
-    if status.winner and status.held_out:
+    if status.test and status.has_test_split:
+        proviso = ", self-scored" if status.scores_itself else ""
+        return f"{status.winner} {verb}, with {number(status.test.mean)} on the test split{proviso}"
+    if status.winner and status.has_test_split:
         return f"{status.winner} was chosen, and has no test score yet"
     if status.winner:
         score = status.test.mean if status.test and not status.confirmed else status.best_score
