@@ -110,6 +110,56 @@ def test_the_check_is_told_of_the_last_try_and_a_long_refused_reply_still_fits(a
     assert all(shows(call, LARGE, "pkg/m0.py") for call in server.calls)
 
 
+def test_a_file_that_was_not_seen_is_shown_before_it_is_replaced(ask, server):
+    rewrite = "The whole new file:\n\npkg/m38.py\n```python\nX = 1\n```"
+    _, code = ask(LARGE, [rewrite, edit(38)])
+    assert [shows(call, LARGE, "pkg/m38.py") for call in server.calls] == [False, True]
+    assert "def f_38_39" in code["pkg/m38.py"]
+
+
+def test_a_file_too_large_to_show_is_read_by_lines_and_never_replaced(ask, server):
+    files = SMALL | {"pkg/m0.py": module(0, 2000)}
+    rewrite = "The whole new file:\n\npkg/m0.py\n```python\nX = 1\n```"
+    _, code = ask(
+        files, ["READ: `pkg/m0.py:3001-3002`", rewrite, edit(0).replace("x + 3\n=", "x + 3\n\n=")], tries=2
+    )
+    assert (
+        "lines 3001-3002 of 6000\n```python\ndef f_0_1000(x):\n    return x + 1000\n```"
+        in server.calls[1].prompt
+    )
+    assert "not seen whole" in server.calls[2].last
+    assert "def f_0_1999" in code["pkg/m0.py"]
+
+
+def test_a_doubtful_file_is_taken_when_it_is_given_again(ask, server):
+    _, code = ask(SMALL, lambda _: "pkg/m0.py\n```python\nX = 1\n```")
+    assert code == {"pkg/m0.py": "X = 1\n"}
+    assert ["may be only a part" in call.last for call in server.calls] == [False, True]
+
+
+def test_other_sources_can_be_read_and_data_and_private_files_cannot(ask, server):
+    secrets = dict.fromkeys(("key.py", "data/a.py", "labels.csv", ".env", "../outside.py"), "ANSWER = 42\n")
+    files = SMALL | secrets | {"tools/helper.py": "def assist():\n    pass\n"}
+    asked = "".join(f"READ: {name}\n" for name in secrets) + "FIND: ANSWER\nREAD: ./"
+    ask(files, [asked, "Please show me tools/helper.py first.", edit(0)])
+    assert "tools/helper.py (2 lines, read-only): assist:1" in server.calls[0].prompt
+    assert "You cannot read key.py" in server.calls[1].last
+    assert shows(server.calls[2], files, "tools/helper.py")
+    assert not any("= 42" in call.prompt for call in server.calls)
+
+
+def test_thousands_of_files_are_outlined_by_folder(ask, server):
+    files = SMALL | {f"pkg/part{n // 50}/unit{n}.py": module(n, 1) for n in range(2000)}
+    ask(files, ["READ: pkg/part39/", edit(0)])
+    assert "pkg/part39/ (50 files)" in server.calls[0].prompt
+    assert ["pkg/part39/unit1999.py" in call.prompt for call in server.calls] == [False, True]
+
+
+def test_a_template_without_a_place_for_the_outline_gets_it_at_its_end(ask, server):
+    ask(LARGE, [edit(0)], template="{{ task }}\n{{ read_only }}\n{{ code }}")
+    assert "READ: path" in server.calls[0].prompt
+
+
 def test_a_task_that_cannot_fit_is_refused_at_once():
     check_fits(Model(), "word " * 10_000)
     with pytest.raises(UserError, match="context is set to 32,000"):

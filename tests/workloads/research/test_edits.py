@@ -6,13 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from branchwork.llm import Reply, Unusable
-from branchwork.workloads.research.briefing import listing
 from branchwork.workloads.research.code import digest, patch, read_code, write_code
 from branchwork.workloads.research.edits import apply_edits
+from branchwork.workloads.research.listing import listing
 from branchwork.workloads.research.reply import split_reply
 
 OLD = "def f(x):\n    if x:\n        return 1\n    return 0\n"
 NEW = OLD.replace("return 1", "return 2")
+DRAFT = OLD.replace("return 1", "return 3")
+HUNK = "     if x:\n-        return 1\n+        return 2\n"
 ONE = {"solution.py": OLD}
 TWO = {"solution.py": OLD, "lib/other.py": "Y = 1\n"}
 MARKED = {"solution.py": f"A = 1\n# EVOLVE-BLOCK-START\n{OLD}# EVOLVE-BLOCK-END\nB = 2\n"}
@@ -49,6 +51,36 @@ def applied(reply, code=ONE):
         edit("\n        return 1\n", "\n        return 2\n"),
         edit("urn 1", "urn 2"),
         edit(new="        return 3") + "\n\n" + edit("        return 3"),
+        f"Idea: ```python\n{NEW}```",
+        NEW,
+        f"Idea.\n<think>\n{edit(new='        return 3')}\n</think>\n{edit()}",
+        f"```python\n{OLD}```\n```python\n{NEW}```",
+        f"{edit()}\n```python\nprint(f(1))\n```",
+        f"The cause, in `solution.py`:\n```python\nreturn 1  # too low\n```\nRaise it.\n{edit()}",
+        f"It raised\n```\nTraceback (most recent call last):\nKeyError: 1\n```\n```python\n{NEW}```",
+        f"We want\n```\nf(x) = 2 · [x ≠ 0]\n```\nSo:\n```python\n{NEW}```\nUsage:\n```python\nf(1)\n```",
+        f"Something like\n```python\n{DRAFT}```\nis too much.\n{edit()}",
+        f"{edit()}\nThe function now reads:\n```python\n{NEW}```",
+        f"solution.py\n```python\n{NEW}```\nAs an edit:\n{edit()}",
+        f"solution.py\n```python\n{DRAFT}```\nOne fix:\n{edit('        return 3')}",
+        f"{edit()}\nAlternatively one could write:\n```python\n{DRAFT}```",
+        f"A first try:\n```python\n{DRAFT}```\nThat overshoots. Final version:\n```python\n{NEW}```",
+        f"{edit(new='        return 3')}\nWait, that overshoots:\n{edit()}",
+        f"{edit()}\nIn short:\n{edit()}",
+        "**Before:**\n```python\n        return 1\n```\n**After:**\n```python\nreturn 2\n```",
+        "Replace\n```python\nif x:\n    return 1\n```\nwith\n```python\nif x:\n    return 2\n```",
+        f"The line\n```python\nreturn 1\n```\nis low. New code:\n```python\n{NEW}```",
+        f"```diff\n--- a/solution.py\n+++ b/solution.py\n@@ -70,2 +70,9 @@ def f(x):\n{HUNK}```",
+        f"Idea.\n\ndiff --git a/solution.py b/solution.py\n@@ ... @@\n{HUNK}\n- This is a remark.",
+        f"```diff\n{HUNK}```",
+        f"```diff\n{HUNK}```\n{edit()}",
+        f"```diff\n{HUNK}```\n```python\n{NEW}```",
+        f"Idea.\n*** Begin Patch\n*** Update File: solution.py\n@@ def f(x):\n{HUNK}*** End Patch\nDone.",
+        f"```python\n# the one change\ndef f(x):\n{edit()}\n```",
+        f"```python\n{edit()}",
+        edit(new="        return 2\n======="),
+        edit("```python\n        return 1\n```", "```python\n        return 2\n```"),
+        edit("    if x:\n\n        return 1", "    if x:\n        return 2"),
         edit().replace("<<<<<<< ", "<<<<< ").replace(">>>>>>> ", ">>>>>>>> "),
     ],
 )
@@ -69,6 +101,15 @@ def test_replies_as_models_write_them_are_applied(reply):
         f"```\nsolution.py\n{NEW}```",
         f"```\nsolution.py\n```\n```python\n{NEW}```",
         f"solution.py\n{edit()}",
+        f"```python\n{NEW}```",
+        f"1. **Updated `solution.py`** (whole):\n```python\n{NEW}```",
+        f'<file path="solution.py">\n```python\n{NEW}```\n</file>',
+        f"=== solution.py ===\nThis returns more.\n```python\n{NEW}```",
+        f"/work/code/solution.py\n{edit()}",
+        f"Unlike `lib/other.py`, this matters:\n{edit()}",
+        f"`np.sum`:\n{edit()}",
+        edit().replace("SEARCH", "SEARCH solution.py"),
+        f"lib/other.py\n```python\nY = 1\n```\nstays.\n\nsolution.py\n```python\n{NEW}```",
         edit(),
     ],
 )
@@ -102,11 +143,13 @@ def test_a_heading_and_the_announcement_of_the_code_are_no_part_of_the_hypothesi
     [
         ("Only an idea.", ONE, "no edit"),
         (f"```python\n{NEW}", ONE, "never closed"),
-        (f"Idea: ```python\n{NEW}```", ONE, "start of a line"),
-        (f"```python\n{OLD}```\n```python\n{NEW}```", ONE, "names no file"),
-        (f"{edit()}\n```python\nprint(f(1))\n```", ONE, "names no file"),
-        (f"solution.py\n```\n{NEW}```\nsolution.py\n```\n{OLD}```", ONE, "more than once"),
-        (f"```python\n{NEW}```", TWO, "names no file"),
+        (f"solution.py\n```\n{NEW}```\nsolution.py\n```\n{DRAFT}```", ONE, "more than once"),
+        (f"{edit()}\nAlso add this at the top:\n```python\nimport os\n```", ONE, "`import os` is not known"),
+        ("```python\nZ = 1\n```", TWO, "names no file"),
+        (edit("Y = 1", "Y = 2"), {"solution.py": "Y = 10\n"}, "is not in"),
+        (edit("if x:\n    return 7"), ONE, "closest lines are:\n    if x:\n        return 1"),
+        (edit(new="        return 2\n=======\n        return 3"), ONE, "needs exactly one"),
+        (edit("    if x:\n        return 1", "    if not x:\n        ..."), ONE, "left out"),
         (f"```python\nimport os\n{edit()}\n```", ONE, "outside SEARCH and REPLACE"),
         (f"{edit()}\n{edit('return 7')}", ONE, "`return 7` is not in solution.py"),
         (edit("return"), ONE, "2 times"),
@@ -115,7 +158,9 @@ def test_a_heading_and_the_announcement_of_the_code_are_no_part_of_the_hypothesi
         (edit().replace(">>>>>>> REPLACE", ""), ONE, "no REPLACE line"),
         (edit().replace("<<<<<<< SEARCH", ""), ONE, "no SEARCH line"),
         (edit("if x:\nreturn 1", "if x:\nreturn 2"), ONE, "not indented"),
-        ("```diff\n@@ -3 +3 @@\n-        return 1\n+        return 2\n```", ONE, "unified diff"),
+        ("```diff\n@@ -7 +7 @@\n-A = 1\n+A = 2\n```", {"solution.py": "A = 1\nA = 1\n"}, "2 times"),
+        ("```diff\n@@ -3,0 +3 @@\n+A = 2\n```", ONE, "place is unknown"),
+        ("*** Begin Patch\n*** Delete File: solution.py\n*** End Patch", ONE, "cannot be deleted"),
         (f"```python\n# faster\n{OLD}\n```", ONE, "changes nothing"),
         ("```python\ndef f(:\n```", ONE, "not valid Python: line 1"),
         ("```python\nx = '\0'\n```", ONE, "not valid Python"),
@@ -124,12 +169,64 @@ def test_a_heading_and_the_announcement_of_the_code_are_no_part_of_the_hypothesi
         (f"lib/other.py/x.py\n```python\n{NEW}```", TWO, "may not be edited"),
         (edit("A = 1", "A = 2"), MARKED, "outside the lines"),
         (edit("# EVOLVE-BLOCK-END\nB = 2", "B = 3\n# EVOLVE-BLOCK-END"), MARKED, "outside the lines"),
-        (f"```python\n{NEW}```", MARKED, "must stay"),
+        (f"```python\n# EVOLVE-BLOCK-START\n{NEW}```", MARKED, "must stay"),
     ],
 )
 def test_what_cannot_be_applied_is_refused_with_the_reason(reply, code, reason):
     with pytest.raises(Unusable, match=reason):
         applied(reply, code)
+
+
+def test_the_hypothesis_holds_no_quoted_code():
+    reply = f"It is low.\n```python\nreturn 1\n```\nRaise it.\n```bash\npython solution.py\n```\n{edit()}"
+    assert split_reply(reply, ONE)[0] == "It is low.\nRaise it."
+
+
+@pytest.mark.parametrize("inner", ["```python\nf(1)\n```", "```\nf(1)\n```", "Example\n======="])
+def test_a_docstring_may_hold_fences_and_underlines(inner):
+    head = f'"""Use it so.\n\n{inner}\n"""\n'
+    assert applied(f"```python\n{head}{NEW}```\nRun:\n```\n$ ls\n```") == {"solution.py": head + NEW}
+    reply = f"```python\n{edit(head + OLD.rstrip(), head + NEW.rstrip())}\n```"
+    assert applied(reply, {"solution.py": head + OLD}) == {"solution.py": head + NEW}
+
+
+@pytest.mark.parametrize("head", ["@@ def g():", "@@ -5,1 +5,1 @@"])
+def test_a_diff_tells_equal_lines_apart_by_their_function_or_number(head):
+    old = "def f():\n    return 1\n\ndef g():\n    return 1\n"
+    reply = f"```diff\n{head}\n-    return 1\n+    return 2\n```"
+    assert applied(reply, {"solution.py": old}) == {"solution.py": old[:-2] + "2\n"}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```diff\n--- /dev/null\n+++ b/lib/new.py\n@@ -0,0 +1 @@\n+Z = 3\n```",
+        "*** Begin Patch\n*** Add File: lib/new.py\n+Z = 3\n*** End Patch",
+        "Create `lib/new.py` for `solution.py`:\n```python\nZ = 3\n```",
+    ],
+)
+def test_a_new_file_is_made(reply):
+    assert applied(reply) == ONE | {"lib/new.py": "Z = 3\n"}
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        NEW,
+        f"# EVOLVE-BLOCK-START\n{NEW}# EVOLVE-BLOCK-END\n",
+        f"# ...\n# EVOLVE-BLOCK-START\n{NEW}# EVOLVE-BLOCK-END\n# The rest stays as it is.\n",
+        f"A = 1\n{NEW}B = 2\n",
+    ],
+)
+def test_the_marked_block_alone_fills_its_place(block):
+    assert applied(f"```python\n{block}```", MARKED) == {
+        "solution.py": MARKED["solution.py"].replace(OLD, NEW)
+    }
+
+
+def test_a_marked_block_within_a_function_keeps_its_indentation():
+    old = "def f(x):\n    # EVOLVE-BLOCK-START\n    y = x\n    # EVOLVE-BLOCK-END\n    return y\n"
+    assert applied("```python\ny = -x\n```", {"a.py": old}) == {"a.py": old.replace("= x", "= -x")}
 
 
 def test_markers_allow_an_edit_between_them():

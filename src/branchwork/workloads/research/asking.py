@@ -1,6 +1,8 @@
 """Asking the model for new code, and showing it the files that it asks for on the way."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 
 from branchwork.errors import UserError
@@ -8,7 +10,7 @@ from branchwork.llm import Client, Model, NoUsableReply, Prompt, Unusable
 from branchwork.llm.client import Call, follow_up, parsed, refusal
 from branchwork.llm.replies import Messages, estimate_tokens
 from branchwork.workloads.research.code import Code
-from branchwork.workloads.research.edits import apply_edits
+from branchwork.workloads.research.edits import Doubtful, Unseen, apply_edits
 from branchwork.workloads.research.project import Project
 from branchwork.workloads.research.reply import split_reply
 from branchwork.workloads.research.selection import SMALLEST_OUTLINE, Selection
@@ -17,6 +19,7 @@ from branchwork.workloads.research.sources import Lines, Request, Sources
 MOST_ROUNDS = 5
 """How often the model may ask for files before it has to edit."""
 _FOR_INSTRUCTIONS = 500
+_ASKS = re.compile(r"\b(?:see|show|read|look at|share|provide|open|inspect)\b", re.IGNORECASE)
 
 
 def check_fits(model: Model, fixed_text: str) -> None:
@@ -93,18 +96,42 @@ class _Reader:
     def __init__(self, sources: Sources, selection: Selection, may_create: Callable[[str], bool]) -> None:
         self._sources, self._selection, self._may_create = sources, selection, may_create
         self._rounds = 0
+        self._doubted: set[str] = set()
 
     def read(self, call: Call) -> tuple[str, Code]:
         """Raises Unusable or _AskAgain."""
         reply, prompt, sources = parsed(str, call.reply), call.messages[0]["content"], self._sources
+        is_seen = partial(self._selection.shows, prompt)
         requests, unknown = sources.requests(reply)
-        if new := [each for each in requests if not self._is_shown(each, prompt)]:
-            self._show(new, f"You cannot read {', '.join(unknown[:5])}. " if unknown else "")
+        remark = (
+            f"You cannot read {', '.join(unknown[:5])}: only listed files can be read. " if unknown else ""
+        )
+        if new := [each for each in requests if not (isinstance(each, Lines) and is_seen(each.file))]:
+            self._show(new, remark)
         hypothesis, edits = split_reply(reply, sources.code)
-        return hypothesis, apply_edits(sources.code, edits, self._may_create)
-
-    def _is_shown(self, request: Request, prompt: str) -> bool:
-        return isinstance(request, Lines) and self._selection.shows(prompt, request.file)
+        if not edits and (requests or unknown):
+            self._show([], remark or "Those files are shown whole already. ")
+        if (
+            not edits
+            and _ASKS.search(reply)
+            and (named := [x for x in sources.named_in(reply) if not is_seen(x)])
+        ):
+            self._show([Lines(name) for name in named], "")
+        try:
+            return hypothesis, apply_edits(
+                sources.code, edits, self._may_create, others=sources, doubted=self._doubted, is_seen=is_seen
+            )
+        except Unseen as unseen:
+            if self._selection.can_show(unseen.file):
+                self._show(
+                    [Lines(unseen.file)], f"That would replace {unseen.file}, which you had not seen. "
+                )
+            raise
+        except Doubtful as doubt:
+            if doubt.file in self._doubted or len(self._doubted) == MOST_ROUNDS:
+                raise
+            self._doubted.add(doubt.file)
+            raise _AskAgain(refusal(str(doubt))) from None
 
     def _show(self, requests: Sequence[Request], remark: str) -> None:
         """Put them into the prompt. Raises _AskAgain, or Unusable if no round is left."""

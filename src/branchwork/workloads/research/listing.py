@@ -11,7 +11,7 @@ from branchwork.workloads.research.code import Code, plain
 _DEFINITION = re.compile(
     r"(?:(?:export|default|pub|public|static|async) )*"
     r"(?:def|class|function|fn|func|struct|enum|trait|interface|module) (?:\([^)]*\) )?(\w+)"
-    r"|(\w[\w.]*) *<- *function|\w[\w:<>*& ]*[ *&]([\w:]+)\([^;]*$"
+    r"|(\w[\w.]*) *<- *function|\w[\w:<>*& ]*[ *&]([\w:]+)\([^;{]*(?:\{.*)?$|(\w+) ?\(\) *\{"
 )
 _MOST_DEFINITIONS = 40
 
@@ -59,7 +59,7 @@ def outline(
         return "\n".join([*sorted(lines), f"... and {len(names) - len(lines)} more. By folder:", *folders])
     tokens -= sum(estimate_tokens(f"{line}\n") for line in lines)
     for number, name in enumerate(names):
-        if found := _definitions(name, read(name)):
+        if found := _summary(name, read(name)):
             if (tokens := tokens - estimate_tokens(f": {found}")) < 0:
                 break
             lines[number] += f": {found}"
@@ -78,13 +78,19 @@ def _folders(names: Sequence[str], tokens: int) -> list[str]:
     return sorted(best)
 
 
-def _definitions(name: str, text: str) -> str:
-    """The top-level functions and classes, each with the number of its line."""
-    found = [
-        f"{match[match.lastindex or 0]}:{number}"
+def definitions(name: str, text: str) -> dict[str, int]:
+    """The top-level functions and classes, each with the number of its line, in most usual languages."""
+    if name.endswith((".md", ".txt")):
+        return {}
+    return {
+        match[match.lastindex or 0]: number
         for number, line in enumerate(text.split("\n"), 1)
-        if (match := _DEFINITION.match(line[:200])) and (match[1] or not name.endswith((".py", ".md")))
-    ]
+        if (match := _DEFINITION.match(line[:200])) and (match[1] or not name.endswith(".py"))
+    }
+
+
+def _summary(name: str, text: str) -> str:
+    found = [f"{each}:{number}" for each, number in definitions(name, text).items()]
     more = f" and {len(found) - _MOST_DEFINITIONS} more" if len(found) > _MOST_DEFINITIONS else ""
     return ", ".join(found[:_MOST_DEFINITIONS]) + more
 

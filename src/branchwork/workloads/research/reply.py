@@ -1,154 +1,210 @@
-"""Splitting a model's reply into its hypothesis and its edits. No block of code is passed over."""
+"""Splitting a model's reply into its hypothesis and its pieces of code."""
 
 import re
 from collections import deque
-from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from dataclasses import replace
 
 from branchwork.llm import Unusable
+from branchwork.workloads.research.code import Code, syntax_fault
+from branchwork.workloads.research.editing.diffs import diff_length, read_diff, starts_diff
+from branchwork.workloads.research.editing.forms import FORM, Block, CodeEdit, Replacement
+from branchwork.workloads.research.editing.labels import label, mentioned
+from branchwork.workloads.research.editing.replacing import holds_lines, occurs
 
 _FENCE = re.compile(r"(?P<indent>\s*)(?P<marks>`{3,}|~{3,})(?P<info>[^`]*)")
-_SEARCH = re.compile(r"\s*(?:<{3,}|-{3,}) ?SEARCH>?\s*", re.IGNORECASE)
+_FENCE_AFTER_TEXT = re.compile(r"(.*\S) *(?<!`)(`{3,}\w*) *")
+_SEARCH = re.compile(r"\s*(?:(?:<{3,}|-{3,}) ?SEARCH>?|<{5,} ?(?:ORIGINAL|HEAD))(?::? +(\S+))?\s*", re.I)
 _DIVIDER = re.compile(r"\s*={5,9}\s*")
-_REPLACE = re.compile(r"\s*(?:>{3,}|\+{3,}) ?REPLACE\s*", re.IGNORECASE)
-_PATH = r"[\w./\\-]*\w\.[A-Za-z]\w{0,7}"
-_LABEL = re.compile(rf"[\s#*`_>/<!-]*?(?:file(?: ?name)?|path)?[\s:*`]*({_PATH})[\s*`:>/-]*", re.IGNORECASE)
-"""A line that holds a file's name and nothing else, as a heading or as a comment."""
+_REPLACE = re.compile(r"\s*(?:(?:>{3,}|\+{3,}) ?REPLACE|>{5,} ?UPDATED)\s*", re.I)
+_THINKING = re.compile(r"\s*<(think|thinking)>", re.IGNORECASE)
+_COMMENT = ("#", "//", "--", "<!--", "/*")
 _LEAD_IN = re.compile(
-    r"(?:^|(?<=[.!?] ))(?:Here|Below)(?:['\u2019]s| is| are) (?:(?![.!?] )[^\n])*: *$", re.M
+    r"(?:^|(?<=[.!?] ))(?:Here|Below)(?:['\u2019]s| is| are) (?:(?![.!?] )[^\n])*: *$"
+    r"|^[ #*]*(?:before|after|old|new|with|code|edits?|changes?)[ :*]*$",
+    re.MULTILINE | re.IGNORECASE,
 )
-"""A sentence that only announces a block, such as "Here is the new code:"."""
+"""Words that only announce a block, such as "Here is the new code:"."""
 _HEADING = re.compile(r"\A[\s#*]*hypothesis\**(?::\**|\n)", re.IGNORECASE)
-_HUNK = re.compile(r"@@ .*@@.*|--- (a/|/dev/null).*")
-_NOT_CODE = ("text", "txt", "plaintext", "console", "output", "bash", "sh", "shell", "math", "latex")
-_SCRIPT_SUFFIXES = {"bash": ".sh", "shell": ".sh", "text": ".txt", "plaintext": ".txt", "latex": ".tex"}
-_FORM = "An edit is <<<<<<< SEARCH, old lines, =======, new lines, >>>>>>> REPLACE, each on lines of its own."
 
 
-@dataclass(frozen=True)
-class CodeEdit:
-    file: str | None
-    """None if the reply does not name it."""
-    search: str | None
-    """None if `text` is the whole file."""
-    text: str
-
-
-def split_reply(reply: str, files: Collection[str]) -> tuple[str, list[CodeEdit]]:
-    """The prose and the edits. `files` are the editable ones that exist. Raises Unusable."""
-    reader = _Reader(reply, files)
+def split_reply(reply: str, code: Code) -> tuple[str, list[CodeEdit]]:
+    """The prose, and all code that the reply holds, in order. Raises Unusable if its form is broken."""
+    if re.match(r"(?:#.*\n|\n)*(?:import|from|def) ", reply) and not syntax_fault(".py", reply):
+        return "", [Block(None, f"{reply}\n", language="python")]
+    reader = _Reader(reply, code)
     reader.read()
-    if not reader.edits:
-        raise Unusable("it holds no edit. Put the new code in a fenced block.")
     prose = _HEADING.sub("", "\n".join(reader.prose))
     prose = _LEAD_IN.sub("", prose).strip() or prose.strip()
     return re.sub(r"\n{3,}", "\n\n", prose), reader.edits
 
 
 class _Reader:
-    def __init__(self, reply: str, files: Collection[str]) -> None:
-        self._lines, self._files = deque(reply.replace("\r\n", "\n").split("\n")), files
+    def __init__(self, reply: str, code: Code) -> None:
+        self._lines, self._code = deque(reply.replace("\r\n", "\n").split("\n")), code
         self.prose: list[str] = []
         self.edits: list[CodeEdit] = []
-        self._before = ""
-        """The last line of prose, if no block has come since."""
+        self._lead: list[str] = []
+        """The prose since the last code."""
 
     def read(self) -> None:
         while self._lines:
             line = self._lines.popleft()
             if _SEARCH.fullmatch(line):
-                self._replacement(self._named_before())
+                self._replacement(line, self._introduction())
             elif fence := _FENCE.fullmatch(line):
                 self._fenced(fence)
             elif _REPLACE.fullmatch(line):
-                raise Unusable(f"a REPLACE line has no SEARCH line before it. {_FORM}")
-            elif line.count("```") % 2:
-                raise Unusable("a fence (```) does not stand at the start of a line of its own.")
+                raise Unusable(f"a REPLACE line has no SEARCH line before it. {FORM}")
+            elif starts_diff(line, self._lines[0] if self._lines else ""):
+                body = [line, *self._take(diff_length([line, *self._lines]) - 1)]
+                self.edits += read_diff(body, self._introduction(), self._code)
+            elif (tag := _THINKING.match(line)) and f"</{tag[1]}>" in (
+                rest := "\n".join([line, *self._lines])
+            ):
+                self._lines = deque(rest.partition(f"</{tag[1]}>")[2].split("\n"))
+            elif line.count("```") % 2 and (glued := _FENCE_AFTER_TEXT.fullmatch(line)):
+                self._lines.extendleft([glued[2], glued[1]])
             else:
                 self.prose.append(line)
-                self._before = line if line.strip() else self._before
+                self._lead.append(line)
+
+    def _introduction(self) -> Replacement:
+        """An empty edit with what the prose says of the code that starts here."""
+        lines, self._lead = [line for line in self._lead if line.strip()], []
+        start = Replacement(None, "", "", "\n".join(lines))
+        if lines and (name := label(lines[-1], self._code)):
+            if lines[-1] in self.prose:
+                del self.prose[-1 - self.prose[::-1].index(lines[-1])]
+            return replace(start, file=name, is_labelled=True)
+        named = [mentioned(line, self._code) for line in lines[-1:]]
+        named += [label(line, self._code) for line in reversed(lines)]
+        return replace(start, file=next(filter(None, named), None))
 
     def _fenced(self, fence: re.Match[str]) -> None:
         words = re.split(r"""[\s:={}"']+""", fence["info"].strip())
-        in_info = next((word for word in words if word in self._files or re.fullmatch(_PATH, word)), None)
-        if self._label(self._before) or not self._is_quoted(words[0].lower()):
-            name = self._named_before()
-        else:
-            name = None
-        name, edits_before, body = in_info or name, len(self.edits), list[str]()
-        while not _closes(line := self._next("a fenced block is never closed."), fence):
-            if not _SEARCH.fullmatch(line):
-                body.append(line.removeprefix(fence["indent"]))
-                continue
-            name = (self._label(body[-1]) if body else None) or name
-            self._refuse_strays(body[:-1] if body and self._label(body[-1]) else body)
-            self._replacement(name)
-            body = []
-        if len(self.edits) > edits_before:
-            self._refuse_strays(body)
-        elif name is None and self._is_quoted(words[0].lower()):
+        start, language = self._introduction(), words[0].lower()
+        if name := next(filter(None, (label(word, self._code) for word in words)), None):
+            start = replace(start, file=name, is_labelled=True)
+            language = "" if name == words[0] else language
+        length = _block_length(list(self._lines), fence)
+        body = [line.removeprefix(fence["indent"]) for line in self._take(length)]
+        if any(map(_SEARCH.fullmatch, body)):
+            rest, self._lines = self._lines, deque(body)
+            self._replacements(start)
+            self._lines = rest
+        elif any(map(_REPLACE.fullmatch, body)):
+            raise Unusable(f"a REPLACE line has no SEARCH line before it. {FORM}")
+        elif self._lines:
+            self._block(start, language, body)
+        elif "".join(body).strip() and not self.edits:
+            raise Unusable("a fenced block is never closed.")
+        elif "".join(body).strip() and (language or start.file or not syntax_fault(".py", "\n".join(body))):
+            raise Unusable("the last fenced block is never closed.")
+        self._take(1)
+
+    def _block(self, start: Replacement, language: str, body: list[str]) -> None:
+        if not (first := next((line for line in body if line.strip()), "")):
+            return
+        body = body[body.index(first) :]
+        if language in ("diff", "patch", "udiff") or any(map(starts_diff, body[:2], [*body[1:3], ""])):
+            self.edits += read_diff(body, start, self._code)
+            return
+        if language in ("math", "latex") and not start.file:
             self.prose += body
-        elif len(body) == 1 and self._label(body[0]) and name is None:  # a file's name in a fence of its own
-            self._before = body[0]
-        else:
-            self._whole_file(name, body)
+        name = label(first, self._code)
+        if name and len(body) == 1 and not start.file:  # a file's name in a fence of its own
+            self._lead = body
+            return
+        is_comment = first.lstrip().startswith(_COMMENT)
+        if name and not start.is_labelled and (is_comment or first.strip() in self._code):
+            start, body = replace(start, file=name, is_labelled=True), body[0 if is_comment else 1 :]
+        self.edits.append(Block(start.file, "\n".join(body) + "\n", start.lead, start.is_labelled, language))
 
-    def _whole_file(self, name: str | None, body: list[str]) -> None:
-        if any(_REPLACE.fullmatch(line) for line in body):
-            raise Unusable(f"a REPLACE line has no SEARCH line before it. {_FORM}")
-        if any(_HUNK.fullmatch(line) for line in body[:6]):
-            raise Unusable(f"a unified diff cannot be applied. {_FORM}")
-        if not any(line.strip() for line in body):
-            raise Unusable("a fenced block is empty.")
-        if body[0].lstrip().startswith(("#", "//", "--", "<!--", "/*")):
-            name = name or self._label(body[0])
-        elif (label := self._label(body[0])) in self._files:
-            name, body = label, body[1:]
-        self.edits.append(CodeEdit(name, None, "\n".join(body) + "\n"))
-
-    def _replacement(self, name: str | None) -> None:
-        lines = []
-        while not _REPLACE.fullmatch(line := self._next(f"a SEARCH line has no REPLACE line. {_FORM}")):
+    def _replacements(self, start: Replacement) -> None:
+        """Read the edits in one fence. Between them may stand names of files, comments and old lines."""
+        while self._lines:
+            line = self._lines.popleft()
             if _SEARCH.fullmatch(line):
-                raise Unusable(f"a SEARCH line has no REPLACE line. {_FORM}")
-            lines.append(line)
-        dividers = [number for number, line in enumerate(lines) if _DIVIDER.fullmatch(line)]
-        if len(dividers) != 1:
-            raise Unusable(f"an edit has {len(dividers)} lines of ======= and needs exactly one. {_FORM}")
-        old, new = lines[: dividers[0]], lines[dividers[0] + 1 :]
-        self.edits.append(CodeEdit(name, "".join(f"{x}\n" for x in old), "".join(f"{x}\n" for x in new)))
+                self._replacement(line, start)
+            elif name := label(line, self._code):
+                start = replace(start, file=name, is_labelled=True)
+            elif not self._is_context(line):
+                stray = line.strip()[:80]
+                raise Unusable(f"the line `{stray}` is in a block of edits, but outside SEARCH and REPLACE.")
 
-    def _next(self, otherwise: str) -> str:
-        if not self._lines:
-            raise Unusable(otherwise)
-        return self._lines.popleft()
+    def _is_context(self, line: str) -> bool:
+        is_remark = not line.strip(" \t.") or line.lstrip().startswith((*_COMMENT, "*** ", "@@", "+++ "))
+        return is_remark or any(holds_lines(text, line) for text in self._code.values())
 
-    def _named_before(self) -> str | None:
-        """The file that the line before a block names: alone, or as the one editable file in a sentence."""
-        line, self._before = self._before, ""
-        if label := self._label(line):
-            if line in self.prose:
-                del self.prose[-1 - self.prose[::-1].index(line)]
-            return label
-        named = [file for file in self._files if re.search(rf"(?<![\w./-]){re.escape(file)}(?![\w/-])", line)]
-        return named[0] if len(named) == 1 else None
+    def _replacement(self, opening: str, start: Replacement) -> None:
+        if name := label(opening.split()[-1], self._code):
+            start = replace(start, file=name, is_labelled=True)
+        lines: list[str] = []
+        while self._lines and not (_REPLACE.fullmatch(self._lines[0]) or _SEARCH.fullmatch(self._lines[0])):
+            lines += self._take(1)
+        if not any(map(_REPLACE.fullmatch, self._take(1))):
+            raise Unusable(f"a SEARCH line has no REPLACE line. {FORM}")
+        if lines[-1:] == ["======="] and lines.count("=======") == 2 and not self._is_quoted(lines[:-1]):
+            del lines[-1]  # a second divider, with nothing after it
+        divider = self._divider(lines)
+        search, text = (
+            "".join(f"{x}\n" for x in self._bare(part)) for part in (lines[:divider], lines[divider + 1 :])
+        )
+        self.edits.append(replace(start, search=search, text=text))
 
-    def _label(self, line: str) -> str | None:
-        if (bare := line.strip(" \t#*`:")) in self._files:
-            return bare
-        return match[1] if len(line) < 300 and (match := _LABEL.fullmatch(line)) else None
+    def _divider(self, lines: Sequence[str]) -> int:
+        """Where the new lines begin. The code itself may hold a line of =======, as under a heading."""
+        found = [number for number, line in enumerate(lines) if _DIVIDER.fullmatch(line)]
+        if len(found) > 1:
+            found = [number for number in found if self._is_quoted(lines[:number])][-1:] or found
+        if not found or not all(_is_underline(lines, n) for n in range(found[0] + 1, len(lines))):
+            raise Unusable(f"an edit needs exactly one line of ======= between old and new. {FORM}")
+        return found[0]
 
-    def _is_quoted(self, language: str) -> bool:
-        """Whether a block in that language belongs to the prose, as a command or its output does."""
-        suffix = _SCRIPT_SUFFIXES.get(language, f".{language}")
-        return language in _NOT_CODE and all(PurePosixPath(file).suffix != suffix for file in self._files)
+    def _is_quoted(self, lines: Sequence[str]) -> bool:
+        return any(occurs("\n".join(lines), text) for text in self._code.values())
 
-    def _refuse_strays(self, lines: list[str]) -> None:
-        if stray := next((line.strip() for line in lines if line.strip()), None):
-            raise Unusable(f"the line `{stray[:80]}` is in a block of edits, but outside SEARCH and REPLACE.")
+    def _bare(self, lines: list[str]) -> list[str]:
+        """One side of an edit, without a fence of its own."""
+        is_fenced = len(lines) > 1 and _FENCE.fullmatch(lines[0]) and _FENCE.fullmatch(lines[-1])
+        return lines[1:-1] if is_fenced and not any("```" in text for text in self._code.values()) else lines
+
+    def _take(self, count: int) -> list[str]:
+        return [self._lines.popleft() for _ in range(min(count, len(self._lines)))]
 
 
-def _closes(line: str, fence: re.Match[str]) -> bool:
-    marks, depth = line.strip(), len(line) - len(line.lstrip())
-    return marks.startswith(fence["marks"]) and len(set(marks)) == 1 and depth < len(fence["indent"]) + 4
+def _is_underline(lines: Sequence[str], number: int) -> bool:
+    """False for a second divider in the new lines, as opposed to a line under a heading or in a string."""
+    if lines[number] != "=======":
+        return True
+    above = lines[number - 1].strip()
+    return bool(re.fullmatch(r"[A-Z][\w ]*", above)) or "\n".join(lines[number:]).count('"""') % 2 == 1
+
+
+def _block_length(lines: Sequence[str], fence: re.Match[str]) -> int:
+    """The number of lines before the closing fence. Fences in edits, strings or Markdown do not close it."""
+    ends, balanced, depth, in_edit = [], [], 0, False
+    for number, line in enumerate(lines):
+        closing = _REPLACE.fullmatch(line)
+        in_edit = bool(_SEARCH.fullmatch(line)) or (in_edit and not closing)
+        inner = _FENCE.fullmatch(line)
+        if in_edit or not inner or not inner["marks"].startswith(fence["marks"]):
+            continue
+        if inner["info"].strip():
+            depth += 1
+        elif len(inner["indent"]) < len(fence["indent"]) + 4:
+            ends.append(number)
+            balanced += [number] if depth == 0 else []
+            depth -= 1
+        else:
+            depth = max(depth - 1, 0)
+    if not ends:
+        return len(lines)
+
+    def text(end: int) -> str:
+        return "\n".join(line.removeprefix(fence["indent"]) for line in lines[:end])
+
+    if "triple-quoted" in (syntax_fault(".py", text(ends[0])) or ""):
+        balanced = [end for end in ends if not syntax_fault(".py", text(end))] or balanced
+    return (balanced or ends)[0]

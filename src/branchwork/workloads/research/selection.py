@@ -57,6 +57,10 @@ class Selection:
             "code" in self._unused and name in self._sources.code
         )
 
+    def can_show(self, name: str) -> bool:
+        """Whether the whole file fits, if it is asked for."""
+        return self._size(name) <= self._for_files - SMALLEST_OUTLINE
+
     def _prompt(self, code: str, read_only: str, unshown: str) -> Prompt:
         prompt = self._fill(code=code, read_only=read_only, unshown=unshown)
         return replace(prompt, optional=[name for name in prompt.optional if name not in _LISTINGS])
@@ -75,7 +79,7 @@ class Selection:
                     whole.append(request.file)
                     left -= self._size(request.file)
                     continue
-                if self._size(request.file) <= tokens - SMALLEST_OUTLINE:  # it fits if asked for alone
+                if self.can_show(request.file):  # but not beside the others
                     continue
             parts.append(self._part(request, left // min(len(self.requests) - number, 2)))
             left -= estimate_tokens(parts[-1]) + 1
