@@ -1,14 +1,35 @@
 """Which harness a campaign's keys ask for."""
 
+from pathlib import Path
+
+from branchwork.workloads.protocol import TrainRequest
+from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.contract import ContractHarness
 from branchwork.workloads.research.evaluator import EvaluatorHarness
-from branchwork.workloads.research.harness import Harness
+from branchwork.workloads.research.harness import Harness, Trained
 from branchwork.workloads.research.options import ResearchOptions
-from branchwork.workloads.research.program_kinds import evaluator_in
+from branchwork.workloads.research.program_kinds import evaluator_in, may_be_a_plain_script
 from branchwork.workloads.research.project import Project
+from branchwork.workloads.research.script import ScriptHarness
+from branchwork.workloads.research.self_scored import refuse_keys, stopping_if_first
 
 
 def harness_of(options: ResearchOptions, project: Project) -> Harness:
     if evaluator := evaluator_in(options, project):
         return EvaluatorHarness(options, project, *evaluator)
-    return ContractHarness(options, project)
+    if options.metric:
+        return ScriptHarness(options, project)
+    refuse_keys(options, {("score", "test", "test_metric"): "without `metric`, the name of a script's score"})
+    return (_UnsureContract if may_be_a_plain_script(options, project) else ContractHarness)(options, project)
+
+
+class _UnsureContract(ContractHarness):
+    """For a program whose source does not show the contract, so that only running it can tell."""
+
+    def train(self, code: Code, request: TrainRequest, model: Path) -> Trained:
+        advice = (
+            "It was run as a program that follows the `command` contract. If it is a plain script, name the "
+            "score that it prints or writes as workload.metric, as in `metric: val_acc`."
+        )
+        with stopping_if_first(request, advice):
+            return super().train(code, request, model)

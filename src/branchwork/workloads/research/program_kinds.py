@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from branchwork.runtime.processes import OWN_PYTHON
+from branchwork.runtime.processes import OWN_PYTHON, SOURCE_SUFFIXES
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
 from branchwork.workloads.script.script_source import nodes_of
@@ -18,7 +18,7 @@ _SIGNS_OF_THE_CONTRACT = (
     re.compile(r"(\[|\.get\()'(result|outputs)'[])]|\.result\b(?!\()"),
 )
 """It reads its arguments, knows of the steps, and looks up where to write."""
-_OF_OPENEVOLVE = re.compile(r"\bfrom openevolve\b|\bdef evaluate_stage1\(|\bdef evaluate\(program")
+_OF_OPENEVOLVE = re.compile(r"(?i:\bopenevolve\b)|\bdef evaluate_stage1\(|\bdef evaluate\(program")
 _TAKES_A_PATH = re.compile(r"\bdef evaluate\(\w*(path|file)")
 _SCORES_A_PROGRAM = re.compile(r"\b(combined_score|spec_from_file_location|run_path|SourceFileLoader)\b")
 _CALLED_ON_A_PROGRAM = re.compile(r"\bevaluate\(((sys\.)?argv\[1\]|'[^']*\.py')")
@@ -50,6 +50,15 @@ def evaluator_in(options: ResearchOptions, project: Project) -> tuple[Sequence[s
             or (_TAKES_A_PATH.search(text) and _SCORES_A_PROGRAM.search(text))
         )
     return (python or [OWN_PYTHON], file) if is_evaluator else None
+
+
+def may_be_a_plain_script(options: ResearchOptions, project: Project) -> bool:
+    """Whether nothing in the campaign's keys, or in the files that `run` names, points to the contract."""
+    if options.judge:
+        return False
+    files = (project.folder / word for word in options.run if word.endswith(SOURCE_SUFFIXES))
+    texts = (file.read_text(errors="replace").replace('"', "'") for file in files if file.is_file())
+    return not any(all(sign.search(text) for sign in _SIGNS_OF_THE_CONTRACT) for text in texts)
 
 
 def _offers_evaluate(statement: ast.stmt) -> bool:

@@ -156,6 +156,25 @@ class Reading:
         score, why = self._settle(run, goal, folder)
         return self._evaluation(series, score).replace(feedback=why and f"{why}; --score changes that")
 
+    def usual_rule(self, goal: Goal, folder: Path) -> str:
+        """`best` or `last`, whichever gives this run the score that it has with no rule. Raises NoScore."""
+        series, others = self._whole_curve(None)
+        last, best = _last_of(series), apply_rule("best", series.values, goal)
+        if len(series.values) == 1:
+            return "last"
+        source = ScriptSource(self._command, folder)
+        run = FinishedRun(series, others, self._files.written(), self._epochs, source)
+        if best == last:  # then both rules agree on this run, though they may not on the next
+            return kept_model(run, goal, self._signs, folder) or "last"
+        score, _ = self._settle(run, goal, folder)
+        if score not in (best, last):
+            raise NoScore(
+                f"the script keeps a model whose {series.name} is neither its best nor its last. Say which "
+                "counts as workload.score: best, last or mean:N for the mean of the last N",
+                "undecided",
+            )
+        return "best" if score == best else "last"
+
     def _whole_curve(self, rule: str | None) -> tuple[Series, Mapping[str, Series]]:
         """The metric's values, with those that the script left out, and the series that go with them."""
         series, others = self._chosen(), self._found()

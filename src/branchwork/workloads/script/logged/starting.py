@@ -22,7 +22,7 @@ PARAMS_VARIABLE = "WANDB_SWEEP_PARAM_PATH"
 DOTTED_VARIABLE = "BRANCHWORK_WANDB_DOTTED_KEYS"
 """The keys of `wandb.config` that have a dot of their own, with commas between them."""
 
-_STARTUP = Path(__file__).with_name("startup")
+STARTUP = Path(__file__).with_name("startup")
 _OFFLINE = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
@@ -58,7 +58,7 @@ def call_for(metric: str, call: Call, params: Mapping[str, JsonValue], scratch: 
     elif not (is_logged(metric) and kind_of(metric) == "tensorboard"):
         return call
     folders = tracing_variables(scratch, {**os.environ, **call.variables})["PYTHONPATH"].split(os.pathsep)
-    folders.insert(1, str(_STARTUP))  # the tracer's `sitecustomize` comes first, and loads the next one
+    folders.insert(1, str(STARTUP))  # the tracer's `sitecustomize` comes first, and loads the next one
     return replace(call, variables={**call.variables, "PYTHONPATH": os.pathsep.join(folders)})
 
 
