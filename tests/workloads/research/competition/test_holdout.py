@@ -79,7 +79,16 @@ def test_a_large_table_has_one_fold_unless_more_are_asked_for():
 
 @pytest.mark.parametrize(
     ("name", "form"),
-    [("d", "%Y-%m-%d"), ("d", "%-m/%-d/%Y %-H:%M"), ("d", "%d.%m.%Y"), ("TransactionDT", "%Y%j")],
+    [
+        ("d", "%Y-%m-%d"),
+        ("d", "%-m/%-d/%Y %-H:%M"),
+        ("d", "%d.%m.%Y"),
+        ("d", "%-m/%-d/%y %I:%M %p"),
+        ("d", "%d-%b-%y"),
+        ("d", "%B %-d, %Y"),
+        ("d", "%Y-%m-%dT%H:%M:%S+01:00"),
+        ("TransactionDT", "%Y%j"),
+    ],
 )
 def test_a_later_test_means_that_no_run_trains_on_the_future(name, form):
     day = np.random.default_rng(0).permutation(ROWS // 4)
@@ -90,6 +99,24 @@ def test_a_later_test_means_that_no_run_trains_on_the_future(name, form):
     assert len(windows) == 5
     for earlier, later in [(train, val), (val, test), *windows]:
         assert day[earlier].max() < day[later].min()
+
+
+def test_a_date_may_be_spread_over_columns():
+    month = ROWS % 6 + 1
+    test = {"id": [600, 601], "Year": [2024] * 2, "Month": [9, 10]}
+    contest = competition(ROWS, {"Year": [2024] * 600, "Month": month}, test)
+    assert [set(month[part]) for part in parts(contest)] == [{1, 2, 3, 4}, {5}, {6}]
+
+
+def test_hours_are_in_the_order_of_the_day():
+    hours = ["1/13/24 12:30 AM", "1/13/24 9:30 AM", "1/13/24 12:10 PM"]
+    found = parts(competition(ROWS, {"at": hours * 200}), DEFAULTS.replace(order="at"))
+    assert [{row % 3 for row in part} for part in found] == [{0}, {1}, {2}]
+
+
+def test_a_test_of_one_class_is_refused_before_anything_is_spent():
+    with pytest.raises(UserError, match="of one class"):
+        hold_back(competition(ROWS == 0), DEFAULTS, True, 0)
 
 
 def test_new_values_in_the_test_mean_whole_groups():

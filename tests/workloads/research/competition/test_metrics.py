@@ -178,6 +178,11 @@ def test_functions_of_scikit_learn_work_as_they_are(function, name, classes):
     assert scorer.is_classification == classes
 
 
+def test_a_function_gets_true_and_false_as_booleans():
+    contest = competition([True, True, False], example=False)
+    assert value("sklearn.metrics:recall_score", contest, y=[True, False, False]) == 0.5
+
+
 def test_a_function_in_a_file_gets_words_as_words(tmp_path):
     (tmp_path / "statistics.py").write_text(
         "def cats(y, p):\n    return ((y == 'cat') & (p == 'cat')).sum()\n"

@@ -34,6 +34,11 @@ def test_what_pandas_makes_of_the_sample_is_read_as_the_sample(file, text):
     assert read_submission(file, SAMPLE, CONTEST) == table(id=["007", "8"], y=["0.50", "NA"])
 
 
+def test_rows_in_another_order_are_put_in_the_samples(file):
+    file.write_text("id,y\na,1\nc,3\nb,2\nd,4\n")
+    assert read_submission(file, table(id="cadb", y="0000"), CONTEST) == table(id="cadb", y="3142")
+
+
 def test_ids_of_several_columns_with_dates_and_repeats_are_matched(file):
     sample = table(day=["2024-01-02", "2024-01-01", "2024-01-02"], shop="aaa", y="000")
     file.write_text("day,shop,y\n2024-01-01 00:00:00,a,1\n2024-01-02 00:00:00,a,2\n2024-01-02,a,3\n")

@@ -31,9 +31,17 @@ def speller(known: Iterable[str]) -> Callable[[str], str]:
     """A function that respells a text as the one known text with its meaning, if there is just one."""
     exact = set(known)
     alike: dict[object, str | None] = {}
-    for text in exact:
-        alike[meaning(text)] = None if meaning(text) in alike else text
-    return lambda text: text if text in exact else alike.get(meaning(text)) or text
+
+    def spell(text: str) -> str:
+        if text in exact:
+            return text
+        if not alike:
+            for each in exact:
+                key = meaning(each)
+                alike[key] = None if key in alike else each
+        return alike.get(meaning(text)) or text
+
+    return spell
 
 
 def numbers(column: pa.ChunkedArray) -> Floats:

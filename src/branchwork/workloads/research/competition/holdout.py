@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from branchwork.errors import UserError
 from branchwork.workloads.research.competition.cells import Ints, classes_in, numbers
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.options import CompetitionOptions
 from branchwork.workloads.research.competition.split_rule import FEWEST_UNITS, joined, split_rule
+
+Mask = NDArray[np.bool_]
 
 _SHARES = {"train": 0.65, "val": 0.175, "test": 0.175}
 _FEWEST_ROWS = 20
@@ -34,7 +37,8 @@ def hold_back(
     """Items `[row, checksum]` under "train", "val" and "test". The checksum tells if the data has changed.
 
     Raises:
-        UserError: There are too few rows, groups or times, or `group` or `order` is wrong.
+        UserError: There are too few rows, groups or times, the test would hold one class, or `group` or
+            `order` is wrong.
     """
     if (count := len(competition.train)) < _FEWEST_ROWS:
         raise UserError(
@@ -49,6 +53,12 @@ def hold_back(
             f"{what}, but the rows have {len(rows.sizes)}; name another column"
         )
     train, val, test = rows.cut(list(_SHARES.values()))
+    held = competition.train.select(competition.targets).take(rows.rows[test])
+    if is_classification and all(len(column.unique()) == 1 for column in held.columns):
+        raise UserError(
+            f"workload.competition: all {len(held):,} rows that are held back for the test are of one class, "
+            f"so it cannot compare solutions; other classes need more {'recent ' if rows.by_time else ''}rows"
+        )
     lines = joined(competition.train).cast("large_binary")
     sums = [zlib.crc32(line) for chunk in lines.chunks for line in chunk.to_pylist()]
     parts = rows.for_training(train), rows.for_testing(val), rows.for_testing(test)
@@ -113,9 +123,6 @@ def describe(competition: Competition, options: CompetitionOptions, is_classific
 
 def _fold_count(competition: Competition, options: CompetitionOptions) -> int:
     return options.folds or (_FOLDS if len(competition.train) <= _SMALL_TABLE else 1)
-
-
-Mask = np.typing.NDArray[np.bool_]
 
 
 class _Rows:

@@ -2,24 +2,22 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from weakref import finalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from branchwork.data.keys import number_or_date
 from branchwork.errors import UserError, suggestion
-from branchwork.workloads.research.competition.cells import Floats, Ints, distinct
+from branchwork.workloads.research.competition.cells import Floats, Ints
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.options import CompetitionOptions
+from branchwork.workloads.research.competition.times import MISSING, is_date, readings
 
 FEWEST_UNITS = 3
 _TIME_WORDS = {"date", "datetime", "time", "timestamp", "dt", "ts", "epoch", "period", "era", "season"}
 _TIME_WORDS |= {"year", "yr", "quarter", "month", "week", "day", "hour", "yearmonth"}
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(.*)")
-_MISSING = ("", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL")
 _FIRST_ROWS = 20_000
 """Most columns are ruled out on this many rows, which is quick."""
 
@@ -64,16 +62,16 @@ def _from_options(train: pa.Table, options: CompetitionOptions) -> SplitRule:
             raise UserError(f"workload.competition.{key}: the training table has no column {name!r}; {hint}")
     if options.order is None:
         return SplitRule(_groups(train[options.group]), f"in whole groups of {options.group!r}, as asked")
-    readings = [_ranks(times) for times in _times(train[options.order])]
-    if not readings or not np.array_equal(readings[0], readings[-1]):
+    orders = [_ranks(times) for times in readings(train[options.order])]
+    if not orders or not np.array_equal(orders[0], orders[-1]):
         fault = (
-            "dates in which the day or the month could be first" if readings else "neither dates nor numbers"
+            "dates in which the day or the month could be first" if orders else "neither dates nor numbers"
         )
         raise UserError(
             f"workload.competition.order: {options.order!r} holds {fault}; "
             "write its cells as numbers, or as dates such as 2024-01-31"
         )
-    times, how = readings[0], f"by time, the latest in {options.order!r}"
+    times, how = orders[0], f"by time, the latest in {options.order!r}"
     if options.group is not None:
         groups = _groups(train[options.group])
         latest = np.zeros(groups.max() + 1, np.int64)
@@ -86,7 +84,10 @@ def _from_the_test(competition: Competition) -> SplitRule:
     train, test = competition.train, competition.test
     shared = [name for name in test.column_names if name in train.column_names]
     shared = [name for name in shared if name not in competition.targets]
-    later = {name: times for name in shared if (times := _earlier_times(name, train, test)) is not None}
+    dated = [_with_whole_date(table.select(shared)) for table in (train, test)]
+    later = {
+        name: times for name in dated[0].column_names if (times := _earlier_times(name, *dated)) is not None
+    }
     if later:
         name = max(later, key=lambda name: later[name].max())
         how = f"by time, the latest in {name!r}, because the real test comes after all training rows"
@@ -110,8 +111,8 @@ def _groups(column: pa.ChunkedArray) -> Ints:
     return np.where(_is_missing(column), len(codes) + np.arange(len(codes)), codes)
 
 
-def _is_missing(column: pa.ChunkedArray) -> np.typing.NDArray[np.bool_]:
-    return np.asarray(pc.is_in(column, pa.array(_MISSING, column.type)))
+def _is_missing(column: pa.ChunkedArray) -> NDArray[np.bool_]:
+    return np.asarray(pc.is_in(column, pa.array(MISSING, column.type)))
 
 
 def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: float) -> bool:
@@ -137,15 +138,24 @@ def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: 
     return bool(enough and known(train) <= expected / 10)
 
 
+def _with_whole_date(table: pa.Table) -> pa.Table:
+    """If the year, the month and perhaps the day have a column each, add one that joins them."""
+    names = {name.lower(): name for name in table.column_names}
+    if not {"year", "month"} <= names.keys():
+        return table
+    parts = [names[part] for part in ("year", "month", "day") if part in names]
+    dates = pc.binary_join_element_wise(*(table[name].cast(pa.string()) for name in parts), "-")
+    return table if "-".join(parts) in table.column_names else table.append_column("-".join(parts), dates)
+
+
 def _earlier_times(name: str, train: pa.Table, test: pa.Table) -> Ints | None:
     """The order of the training rows, if this column holds times and the test's come after them."""
     words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-    first = next((text for text in train[name][:100].to_pylist() if text not in _MISSING), "")
-    is_date = isinstance(number_or_date(first), datetime) or _YEAR_LAST.fullmatch(first)
-    if not is_date and not words & _TIME_WORDS:
+    first = next((text for text in train[name][:100].to_pylist() if text not in MISSING), "")
+    if not is_date(first) and not words & _TIME_WORDS:
         return None
     both = pa.chunked_array([*train[name].chunks, *test[name].cast(train[name].type).chunks])
-    for times in _times(both):
+    for times in readings(both):
         before, after = times[: len(train)], times[len(train) :]
         after = after[np.isfinite(after)]
         if len(after) and after.min() >= before.max() < after.max():
@@ -157,31 +167,3 @@ def _earlier_times(name: str, train: pa.Table, test: pa.Table) -> Ints | None:
 
 def _ranks(times: Floats) -> Ints:
     return np.asarray(np.unique(times, return_inverse=True)[1], np.int64)
-
-
-def _times(column: pa.ChunkedArray) -> list[Floats]:
-    """Each way to read the whole column as numbers or dates. A missing value is the earliest."""
-    texts, codes = distinct(column)
-    readings = []
-    for year_first in r"\4-\1-\3\5", r"\4-\3-\1\5":
-        times, rewritten = [], False
-        for text in texts:
-            if match := _YEAR_LAST.fullmatch(text):
-                text, rewritten = match.expand(year_first), True
-            if (time := _time(text)) is None:
-                break
-            times.append(time)
-        else:
-            readings.append(np.array(times)[codes])
-        if not rewritten:
-            break
-    return readings
-
-
-def _time(text: str) -> float | None:
-    if text in _MISSING:
-        return -np.inf
-    value = number_or_date(re.sub(r" (?=\d:)", " 0", text))
-    if isinstance(value, datetime):
-        return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
-    return None if value is None else float(value)

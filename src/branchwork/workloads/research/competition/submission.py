@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from branchwork.workloads.research.competition.cells import classes_in, numbers, some, speller
@@ -119,6 +120,15 @@ def _in_order(table: pa.Table, sample: pa.Table, ids: tuple[str, ...], name: str
         )
     if all(table[column].equals(sample[column]) for column in ids):
         return table
+    by_id = [(column, "ascending") for column in ids]
+    if len(table) == len(sample):
+        ordered = table.sort_by(by_id).take(np.argsort(pc.sort_indices(sample, by_id)))
+        if all(ordered[column].equals(sample[column]) for column in ids):
+            return ordered
+    return _by_respelled_ids(table, sample, ids, name)
+
+
+def _by_respelled_ids(table: pa.Table, sample: pa.Table, ids: tuple[str, ...], name: str) -> pa.Table:
     wanted = [sample[column].to_pylist() for column in ids]
     given = [
         map(speller(known), table[column].to_pylist()) for column, known in zip(ids, wanted, strict=True)

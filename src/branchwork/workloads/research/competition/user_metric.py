@@ -106,7 +106,8 @@ def _arguments(labels: Labels, y: Array, p: Array, *, by_class: bool) -> tuple[A
 def _typed(classes: list[str]) -> Array:
     values = numbers(pa.chunked_array([classes]))
     if not np.isfinite(values).all():
-        return np.array(classes)
+        words = np.char.lower(classes)
+        return words == "true" if set(words) == {"false", "true"} else np.array(classes)
     return values if (values % 1).any() else values.astype(int)
 
 
