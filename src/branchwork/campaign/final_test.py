@@ -1,7 +1,13 @@
 """The end of a campaign: choose the winner among the finalists, and test it once."""
 
 from branchwork.campaign.driver import Driver
-from branchwork.campaign.loop import run_stage
+from branchwork.campaign.final_budget import (
+    SKIPPED_VALIDATION,
+    may_validate_again,
+    run_within_budget,
+    waiting_winner,
+    with_test_items,
+)
 from branchwork.campaign.stages import StageRunner
 from branchwork.campaign.testing import run_tests
 from branchwork.errors import CampaignFailed
@@ -78,14 +84,17 @@ def _choose(driver: Driver, runner: StageRunner) -> str:
     """Enter the winner in the ledger, by the finalists' runs or else by a second validation."""
     history = driver.history
     was_run_again = not history.inherits and history.is_noisy is not None
-    if history.opened.confirms_gains and (leader := leader_on_shared_seeds(history)):
+    if waiting := waiting_winner(history):
+        chosen = waiting
+    elif history.opened.confirms_gains and (leader := leader_on_shared_seeds(history)):
         chosen = choose_leader(history, leader)
-    elif "evaluate" in driver.setup.plan.stages and not was_run_again:
+    elif "evaluate" in driver.setup.plan.stages and not was_run_again and may_validate_again(driver):
         chosen = _validate_again(driver, runner)
     else:
         chosen = choose_by_runs(history)
     if (best := history.top(1)[0]).id != chosen.winner and not checkpoint_of(history, best.id):
         driver.warn_once(f"{best.id} has the best score, but cannot win, since its checkpoint was pruned")
+    chosen = with_test_items(history, chosen)
     driver.study.write(lambda history: None if history.chosen == chosen else chosen)
     return chosen.winner
 
@@ -96,7 +105,10 @@ def _validate_again(driver: Driver, runner: StageRunner) -> Chosen:
     results: dict[str, StageResult] = {}
     for _ in range(VALIDATION_ATTEMPTS):
         left = [run for run in runs.values() if run not in results or results[run].error]
-        results |= run_stage(driver, runner, left, "reval")
+        results |= run_within_budget(driver, runner, left, "reval")
+        if any(each.out_of_budget for each in results.values()):
+            driver.warn_once(SKIPPED_VALIDATION)
+            return choose_by_runs(history)
     again = {id: results[run].scores for id, run in runs.items() if not results[run].error}
     faults = [f"{id}: {results[run].error}" for id, run in runs.items() if results[run].error]
     if not again:

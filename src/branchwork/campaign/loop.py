@@ -17,16 +17,19 @@ from branchwork.campaign.requests import stage_request, stops_only_when_asked
 from branchwork.campaign.stages import StageRunner
 from branchwork.campaign.unscored import AwaitsCorrection, as_failure, read_again, update_score, why_unscored
 from branchwork.campaign.versions import combined
+from branchwork.data import Splits
 from branchwork.data.names import SPLIT_NAMES
 from branchwork.errors import StoreError
-from branchwork.execution.request import FINAL_STAGES, StageRequest
+from branchwork.execution.request import StageRequest
 from branchwork.search.budget import has_room
 from branchwork.search.parallel import must_wait_for_results, must_wait_for_the_queue
+from branchwork.store import Store
 from branchwork.store.elapsed import load_elapsed
-from branchwork.store.layout import Stage, StageKeys, split_key, split_manifest_key
+from branchwork.store.layout import FINAL_STAGES, Stage, StageKeys, split_key, split_manifest_key
 from branchwork.store.mirror import delete_mirror
 from branchwork.store.paused import load_first_steps
 from branchwork.store.results import StageResult, find_result
+from branchwork.store.spending import Expense
 from branchwork.study.cleanup import Keeper
 
 WAKE_SECONDS = 0.5
@@ -40,10 +43,14 @@ def save_splits(driver: Driver) -> None:
         return
     seen = driver.history.seen_test_items
     for each in (splits, splits.without_test_items(seen)) if seen else (splits,):
-        for name in SPLIT_NAMES:
-            if store.get(key := split_key(each.digest, name)) != (content := each.jsonl(name)):
-                store.put(key, content)
-        store.put(split_manifest_key(each.digest), each.manifest.model_dump_json(indent=2).encode())
+        save_split_files(store, each)
+
+
+def save_split_files(store: Store, splits: Splits) -> None:
+    for name in SPLIT_NAMES:
+        if store.get(key := split_key(splits.digest, name)) != (content := splits.jsonl(name)):
+            store.put(key, content)
+    store.put(split_manifest_key(splits.digest), splits.manifest.model_dump_json(indent=2).encode())
 
 
 def search(driver: Driver, runner: StageRunner) -> None:
@@ -114,7 +121,7 @@ def run_stage(
     results: dict[str, StageResult] = {}
     for id in ids:
         place = driver.study.ledger.keys.stage(id, stage)
-        if (earlier := find_result(store, place)) and earlier.error:
+        if (earlier := find_result(store, place)) and (earlier.error or earlier.out_of_budget):
             store.delete(place.result)
         running.start(id, [stage])
     while running:
@@ -244,6 +251,8 @@ class InFlight:
             self._forget_job(request, result)
             id, progress = request.experiment, self._unfinished[request.experiment]
             progress.running = None
+            if request.stage == "val" and (spent := Expense(tokens=result.tokens, cost=result.cost)):
+                result = result.replace(validation=spent)
             progress.results.append(result)
             for what in result.ignored:
                 self._driver.warn_once(f"ignored in what {request.method} wrote: {what}")

@@ -4,6 +4,7 @@ from math import ceil
 
 from branchwork.campaign.learning import learning_of
 from branchwork.campaign.prepare import Setup
+from branchwork.campaign.scoring_cost import refuse_too_small_a_budget, scoring_cost
 from branchwork.campaign.unscored import corrects, new_scores
 from branchwork.campaign.versions import VersionCheck
 from branchwork.config.base import Frozen
@@ -54,7 +55,7 @@ def opening(setup: Setup, history: History, extension: Extension | None = None) 
     learning = learning_of(setup, history, fresh=fresh)
     if history.finished and not rescored and not _adds_work(setup, history, campaign):
         return None
-    return Opened(
+    opened = Opened(
         campaign=StoredCampaign.of(campaign),
         splits=setup.splits.digest if setup.splits else None,
         counts=setup.counts,
@@ -72,7 +73,11 @@ def opening(setup: Setup, history: History, extension: Extension | None = None) 
         rescored=rescored,
         earlier=learning.earlier,
         test_splits=learning.test_splits,
+        scoring=scoring_cost(setup, campaign.budget),
     )
+    if opened.scoring and (fresh or not history.exists):
+        refuse_too_small_a_budget(opened)
+    return opened
 
 
 def why_finished(setup: Setup, history: History) -> str:

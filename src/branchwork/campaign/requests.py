@@ -1,15 +1,21 @@
 """From an experiment in the ledger to the request for one of its stages."""
 
+import random
+
 from branchwork.campaign.prepare import Setup
-from branchwork.execution.request import FINAL_STAGES, StageRequest, method_of
+from branchwork.data import Splits
+from branchwork.execution.request import StageRequest, method_of
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import is_further_run
 from branchwork.ledger.view import CampaignView
 from branchwork.runtime.seeds import derive_seed
+from branchwork.search import reserve
 from branchwork.search.step_counts import expects_curves
-from branchwork.store.layout import CampaignKeys, Stage
+from branchwork.store.layout import FINAL_STAGES, CampaignKeys, Stage
 from branchwork.store.results import StageResult, find_result
+from branchwork.store.spending import Expense
+from branchwork.study.winner import finalists
 
 
 def stage_request(
@@ -41,7 +47,7 @@ def stage_request(
         params=proposal.params,
         seed=_evaluation_seed(history, proposal, stage) if evaluating else proposal.seed,
         root_seed=derive_seed(campaign.seed, "root"),
-        splits=(stage == "test" and history.opened.test_splits) or history.opened.splits,
+        splits=_splits_digest(setup, history, stage),
         parents=proposal.parents if history.passes_parents and not evaluating else (),
         proposal=(proposal.rerun_of or id) if method == "train" and "propose" in setup.plan.stages else None,
         follows=earlier.folder if earlier else "",
@@ -70,6 +76,26 @@ def stage_request(
     )
 
 
+def sampled_splits(setup: Setup, history: History) -> Splits | None:
+    """The splits with a seeded random sample of the test items, if the budget has no room for all."""
+    count, splits = history.chosen and history.chosen.test_items, setup.splits
+    if not (count and splits):
+        return None
+    positions = range(len(splits.test))
+    unseen = [position for position in positions if position not in history.seen_test_items]
+    if count >= len(unseen):
+        return None
+    random.Random(derive_seed(history.campaign.seed, "test items")).shuffle(unseen)
+    return splits.without_test_items({*positions} - {*unseen[:count]})
+
+
+def _splits_digest(setup: Setup, history: History, stage: Stage) -> str | None:
+    if stage != "test":
+        return history.opened.splits
+    sample = sampled_splits(setup, history)
+    return sample.digest if sample else history.opened.test_splits or history.opened.splits
+
+
 def stops_only_when_asked(history: History) -> bool:
     """Unless `search.stop` says otherwise, an Optuna objective is ended only through `should_prune`."""
     return history.campaign.learns_space and history.campaign.search.stop.kind == "auto"
@@ -91,8 +117,25 @@ def _evaluation_seed(history: History, proposal: Proposed, stage: Stage) -> int:
     return derive_seed(history.campaign.seed, "evaluate", stage, *[proposal.seed] * is_fresh)
 
 
+def _limits(history: History, id: str, stage: Stage) -> reserve.Limits:
+    """For the search, what the whole campaign may have spent. For a final stage, what it may spend itself."""
+    if stage not in FINAL_STAGES:
+        number = list(history.proposals).index(id) if id in history.proposals else len(history.proposals)
+        return (
+            reserve.search_limits(history, history.campaign.budget, number)
+            if id in history.unfinished
+            else {}
+        )
+    kept, sharing = reserve.expense_of_test(history), len(finalists(history))
+    if stage == "test":
+        kept, sharing = Expense(), 1
+    own = history.final_spending.expenses.get(f"{id}/{stage}", Expense())
+    left = reserve.left_after(history, kept)
+    return {unit: getattr(own, unit) + max(amount, 0) / max(sharing, 1) for unit, amount in left.items()}
+
+
 def _view(setup: Setup, history: History, id: str, stage: Stage) -> CampaignView:
-    budget, limited = history.campaign.budget, stage not in FINAL_STAGES and id in history.unfinished
+    limits = _limits(history, id, stage)
     original = history.proposal(id).rerun_of
     return CampaignView(
         url=setup.store.url,
@@ -102,8 +145,8 @@ def _view(setup: Setup, history: History, id: str, stage: Stage) -> CampaignView
         rerun_of=original,
         number=list(history.proposals).index(original or id),
         computed=history.learned.offered.get(id, {}),
-        token_limit=budget.tokens if limited else None,
-        cost_limit=budget.cost if limited else None,
+        token_limit=int(limits["tokens"]) if "tokens" in limits else None,
+        cost_limit=limits.get("cost"),
         is_further_test=stage == "test" and is_further_run(history, id),
         private=setup.private,
     )

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from branchwork.campaign.driver import Driver
+from branchwork.campaign.final_budget import record_interrupted_stages
 from branchwork.campaign.opening import Extension, opening, refuse_changes
 from branchwork.campaign.prepare import Setup
 from branchwork.campaign.unscored import update_score
@@ -38,6 +39,7 @@ def take_over(
             driver.clock.reset()
         for id in opened.rescored:
             update_score(setup, driver.history, id)
+        record_interrupted_stages(driver)
         driver.study.write(lambda _: opened)
         try:
             setup.store.delete(ledger.keys.report)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from branchwork.campaign.driver import Driver
-from branchwork.campaign.loop import run_stage
+from branchwork.campaign.final_budget import run_within_budget
 from branchwork.campaign.stages import StageRunner
 from branchwork.errors import CampaignFailed
 from branchwork.ledger.events import INITIAL, Loser, Tested
@@ -30,7 +30,8 @@ class _Tests:
         for _ in range(attempts):
             left = [run for run in runs if not self.has_passed(run)]
             for start in range(0, len(left), slots):
-                self.results |= run_stage(self._driver, self._runner, left[start : start + slots], "test")
+                batch = left[start : start + slots]
+                self.results |= run_within_budget(self._driver, self._runner, batch, "test")
 
     def has_passed(self, run: str) -> bool:
         return run in self.results and not self.results[run].error
@@ -67,14 +68,13 @@ def _main_run(history: History, id: str) -> str:
 
 def _retry(history: History, tests: _Tests, winner: str) -> Loser | None:
     """None if the winner passes after all. The original goes first, to show that the test itself works."""
-    if winner != history.first and can_return_to_the_original(history) and not tests.of(winner).out_of_budget:
+    if winner != history.first and can_return_to_the_original(history):
         tests.run([original := _main_run(history, history.first)], 1 + RETRIES)
         if tests.has_passed(original):
             tests.run([_main_run(history, winner)], RETRIES)
             if not (error := tests.of(winner).error):
                 return None
-            if not tests.of(winner).out_of_budget:
-                return Loser(id=winner, error=error)
+            return Loser(id=winner, error=error)
     raise CampaignFailed(f"the test of {winner} failed; run again to retry it. {tests.of(winner).error}")
 
 

@@ -74,6 +74,7 @@ def _show_plan(setup: "Setup") -> None:
         counts_text,
         earlier_text,
         experiments_text,
+        reserve_text,
         search_text,
         stopping_text,
     )
@@ -102,6 +103,7 @@ def _show_plan(setup: "Setup") -> None:
         **({"Learns": f"from {earlier}"} if earlier else {}),
         "Search": search_text(campaign.search),
         "Budget": budget_text(campaign.budget),
+        **({"Reserved": kept} if opened and (kept := reserve_text(history)) else {}),
         **({"Stopping": stopping_text(campaign.stopping)} if campaign.stopping else {}),
         **({"Parallel": parallel_text(history, None, history.clock)} if opened else {}),
         **({"Time left": Countdown(setup, history, None).first(history.clock)} if opened else {}),

@@ -13,10 +13,9 @@ from branchwork.data.names import SplitName
 from branchwork.ledger.view import CampaignView
 from branchwork.store import Store
 from branchwork.store.elapsed import load_elapsed
-from branchwork.store.layout import CampaignKeys, Stage, StageKeys
+from branchwork.store.layout import FINAL_STAGES, CampaignKeys, Stage, StageKeys
 from branchwork.store.results import StageResult, find_result
-
-FINAL_STAGES: tuple[Stage, ...] = ("reval", "test")
+from branchwork.store.spending import close_spending
 
 
 def method_of(stage: Stage) -> MethodName:
@@ -164,4 +163,13 @@ def stored_answer(store: Store, request: StageRequest) -> StageResult | None:
 def failure_of(store: Store, request: StageRequest, fault: str) -> StageResult:
     """The result of a stage whose worker could not store one. `fault` follows the name of its method."""
     seconds, error = load_elapsed(store, request.place), f"{request.method} {fault}"
-    return StageResult(request=request.digest, code=request.code, seconds=seconds, error=error)
+    result = StageResult(request=request.digest, code=request.code, seconds=seconds, error=error)
+    return with_spending(store, request, result)
+
+
+def with_spending(store: Store, request: StageRequest, result: StageResult) -> StageResult:
+    """The result of a stage that has ended, with what its calls to models have spent."""
+    if not (view := request.view):
+        return result
+    spent = close_spending(store, view.keys.spending(view.experiment, view.stage))
+    return result.replace(**spent.model_dump(include={"tokens", "cost", "out_of_budget"}))

@@ -15,7 +15,7 @@ from branchwork.execution.link_targets import LinkTargets
 from branchwork.execution.live import SYNC_SECONDS, LiveStage
 from branchwork.execution.log import Log, is_due
 from branchwork.execution.parent_use import ParentUse
-from branchwork.execution.request import StageRequest
+from branchwork.execution.request import StageRequest, with_spending
 from branchwork.execution.resume import ResumeCopier
 from branchwork.execution.splits import fetch_splits
 from branchwork.reads.model import Reads
@@ -29,7 +29,6 @@ from branchwork.store.layout import CampaignKeys
 from branchwork.store.mirror import Mirror, delete_mirror
 from branchwork.store.requests import Pace, has_server
 from branchwork.store.results import StageResult, Unscored, fetch_checkpoint
-from branchwork.store.spending import close_spending
 from branchwork.store.trees import links_leading_out, scan_folder
 from branchwork.store.whole_mirror import WholeMirror
 from branchwork.workloads.answers import STOP_RUN_FILE, UNSCORED_FILE, read_answer
@@ -188,9 +187,7 @@ class Workspace:
         result = result.replace(first_steps=self.curves.first_steps)
         if fault and (cause := self.root / STOP_RUN_FILE).exists():
             raise StopRun(cause.read_text())
-        if view := request.view:
-            spent = close_spending(self._store, view.keys.spending(view.experiment, view.stage))
-            result = result.replace(**spent.model_dump(include={"tokens", "cost", "out_of_budget"}))
+        result = with_spending(self._store, request, result)
         if fault is None:
             try:
                 answer, files = self._answer(request.is_scored), self._save_files()

@@ -10,6 +10,7 @@ from branchwork.config.base import Stored
 from branchwork.config.space import Params
 from branchwork.ledger.earlier_results import EarlierResults
 from branchwork.ledger.stored_campaign import StoredCampaign
+from branchwork.store.spending import Expense
 
 Status = Literal["accepted", "rejected", "failed", "stopped", "pending"]
 """`pending` awaits the runs that confirm its gain, after which a `Judged` entry accepts or rejects it."""
@@ -58,6 +59,19 @@ class Baseline(Stored):
         return {key: value for key, value in dump(self).items() if key != "paired" or not value}
 
 
+class ScoringCost(Stored):
+    """What is known beforehand of the tokens and cost that validation and the test take."""
+
+    validation: Expense | None = None
+    """The workload's estimate for one validation, if it has one."""
+    test_ratio: float
+    """How many validations the test costs, with its baselines."""
+    test_items: int = 0
+    """How many items a smaller test could be drawn from."""
+    reuses_replies: bool = False
+    """Whether a second validation costs nothing."""
+
+
 class Opened(Stored):
     """A driver took the campaign up, or a client created or changed a study, with these keys."""
 
@@ -91,6 +105,8 @@ class Opened(Stored):
     """The results of those campaigns in `learn_from` that the entry before this one did not name."""
     test_splits: str | None = None
     """The splits for the final test, if it leaves out items that an earlier campaign validated on."""
+    scoring: ScoringCost | None = None
+    """None if no tokens or cost are reserved for the second validations and the test."""
 
 
 class Proposed(Stored):
@@ -198,6 +214,8 @@ class Recorded(Stored):
     """If it was given such a folder: the steps that this saved it, which are 0 if it started over."""
     tokens: int = 0
     cost: float = 0
+    validation: Expense | None = None
+    """The part of those two that its `evaluate` has spent, if any."""
     out_of_budget: bool = False
     """Whether `budget.tokens` or `budget.cost` had no room for one of its calls to a model."""
     code: str = ""
@@ -260,6 +278,8 @@ class Chosen(Stored):
     tokens: int = 0
     cost: float = 0
     """What validating the finalists a second time has cost."""
+    test_items: int | None = None
+    """How many test items the budget has room for. If not all, they are a seeded random sample."""
 
 
 class Tested(Stored):
@@ -276,6 +296,20 @@ class Tested(Stored):
     metrics: dict[str, float] = {}
     tokens: int = 0
     cost: float = 0
+
+
+class Spent(Stored):
+    """What a second validation or a test has spent so far. It replaces an earlier entry of the same name.
+
+    Formats 1 and 2 have only the totals in `Chosen` and `Tested`.
+    """
+
+    kind: Literal["spent"] = "spent"
+    name: str
+    """RUN/STAGE for its calls to models, and RUN/STAGE/REQUEST for what its result reports beyond those."""
+    expense: Expense
+    stops_test: bool = False
+    """Whether the test cannot go on under this budget."""
 
 
 class Freed(Stored):
@@ -296,7 +330,18 @@ class Closed(Stored):
 
 
 Event = Annotated[
-    Opened | Changed | Proposed | GivenUp | Stopped | Recorded | Judged | Chosen | Tested | Freed | Closed,
+    Opened
+    | Changed
+    | Proposed
+    | GivenUp
+    | Stopped
+    | Recorded
+    | Judged
+    | Chosen
+    | Tested
+    | Spent
+    | Freed
+    | Closed,
     Field(discriminator="kind"),
 ]
 

@@ -10,6 +10,7 @@ from branchwork.config.campaign import Budget
 from branchwork.config.metric_names import measures_quality
 from branchwork.config.space import Params
 from branchwork.ledger.events import Proposed, Purpose, Recorded
+from branchwork.store.spending import Expense
 
 RESTART_AFTER = 5
 """Failures in a row after which a trace starts again with no parent."""
@@ -240,6 +241,9 @@ class Usage(NamedTuple):
     repeats: int = 0
     tokens: int = 0
     cost: float = 0
+    """These two include the second validations and the tests, but no rerun."""
+    validation: Expense = Expense()
+    """The most that one validation has spent."""
     exhausted: Budget | None = None
     """The budget that had no room for an experiment's call to a model."""
     before_round: Amounts = Amounts()

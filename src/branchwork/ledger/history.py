@@ -14,6 +14,7 @@ from branchwork.ledger.events import (
     Opened,
     Proposed,
     Recorded,
+    Spent,
     Stopped,
     Tested,
 )
@@ -30,6 +31,7 @@ from branchwork.ledger.stored_campaign import (
     kept_its_baseline,
     scored_itself,
 )
+from branchwork.store.spending import Expense
 
 
 class History(CampaignState):
@@ -70,11 +72,16 @@ class History(CampaignState):
                 assert self.chosen is not None, "a winner is chosen before it is tested"
                 self.looks[self.chosen.winner, self.chosen.code] = event
                 self.versions.add(event.code)
+            case Spent():
+                self._spend_at_the_end(event.name, event.expense)
+                self.final_spending.test_is_waiting |= event.stops_test
             case Freed():
                 self._free(event.experiments)
                 self.pauses.kept -= {*event.paused}
             case Closed():
                 self.closed = event
+        if isinstance(event, Chosen | Tested):
+            self._follow_the_final_test(event, entry.format)
         if isinstance(event, Opened | Proposed) and event.token:
             self.answered.add(event.token)
         self.last = entry
@@ -341,8 +348,27 @@ class History(CampaignState):
             steps=self.usage.steps + result.steps,
             tokens=self.usage.tokens + result.tokens,
             cost=self.usage.cost + result.cost,
+            validation=self.usage.validation.at_least(result.validation or Expense()),
             exhausted=self.campaign.budget if result.out_of_budget else self.usage.exhausted,
         )
+
+    def _spend_at_the_end(self, name: str, expense: Expense) -> None:
+        before = self.final_spending.expenses.get(name, Expense())
+        self.final_spending.expenses[name] = expense
+        self.usage = self.usage._replace(
+            tokens=self.usage.tokens - before.tokens + expense.tokens,
+            cost=self.usage.cost - before.cost + expense.cost,
+        )
+
+    def _follow_the_final_test(self, event: Chosen | Tested, format: int) -> None:
+        final = self.final_spending
+        if format < 3:
+            name = "chosen" if isinstance(event, Chosen) else f"tested/{len(self.looks)}"
+            self._spend_at_the_end(name, Expense(tokens=event.tokens, cost=event.cost))
+        if isinstance(event, Chosen) and event.test_items:
+            final.test_items[event.winner] = event.test_items
+        if isinstance(event, Tested) and final.test_is_waiting:
+            final.test_is_waiting, final.raised_for_test = False, self.campaign.budget
 
     def _count_scores(self, experiment: Experiment) -> None:
         """An early experiment may turn out to be short only now, and then loses its place."""

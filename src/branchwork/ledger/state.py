@@ -35,6 +35,7 @@ from branchwork.ledger.experiments import (
     by_standing,
     difference_on_shared_seeds,
 )
+from branchwork.ledger.final_spending import FinalSpending
 from branchwork.ledger.learned_space import LearnedSpace, completed_point
 from branchwork.ledger.pauses import Pauses
 from branchwork.ledger.stored_campaign import (
@@ -116,6 +117,7 @@ class CampaignState:
         """It stays when a change puts an end to `chosen`."""
         self.looks: dict[tuple[str, str], Tested | None] = {}
         """Every winner that was sent to the test split, with the code that tested it, and its result."""
+        self.final_spending = FinalSpending()
         self.usage = Usage(before_round=Amounts(seconds=clock))
 
     @property

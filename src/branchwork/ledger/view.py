@@ -35,7 +35,8 @@ class CampaignView(Frozen):
     """In a campaign that learns its space: `LearnedSpace.offered` for this run."""
     token_limit: int | None = None
     cost_limit: float | None = None
-    """The budget. The final test and reruns have none."""
+    """In the search: the budget, less what is reserved for the final test. In a second validation or the
+    test: what that stage may spend. A rerun has no limit."""
     is_further_test: bool = False
     """Whether this tests another training of an experiment, beside the one whose test is exported."""
     private: tuple[str, ...] = ()

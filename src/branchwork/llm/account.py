@@ -6,6 +6,7 @@ that race for the rest of the budget, at least one therefore sees the other.
 
 import math
 import random
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from branchwork.errors import UserError
 from branchwork.ledger.view import CampaignView
 from branchwork.llm.model import Model
+from branchwork.store.layout import FINAL_STAGES
 from branchwork.store.spending import Spending, load_spending
 
 _SHORTEST_REPLY = 16
@@ -62,7 +64,7 @@ class Account:
             self._own = self._own.replace(out_of_budget=True)
         self._save()
         limits = {"tokens": self._view.token_limit, "cost": self._view.cost_limit}
-        named = " or ".join(f"budget.{name} ({limit:,})" for name, limit in limits.items() if limit)
+        named = " or ".join(f"budget.{name}" for name, limit in limits.items() if limit is not None)
         return OutOfBudget(f"{named} has no room for another call")
 
     def _make_room(self, model: Model, prompt: int) -> int:
@@ -95,13 +97,18 @@ class Account:
         return room
 
     def _stages(self) -> list[Spending]:
-        """This stage, what the ledger held when it was proposed, and every stage that has spent since."""
+        """This stage, what the ledger held when it was proposed, and every stage that has spent since.
+
+        The limit of a second validation or a test is for that stage alone.
+        """
         view, history = self._view, self._view.history
+        if view.stage in FINAL_STAGES:
+            return [self._own]
         stages = [self._own, Spending(tokens=history.usage.tokens, cost=history.usage.cost)]
         for key in view.store.keys(view.keys.spendings):
             id = key.split("/")[-2]
-            later = id[1:].isdecimal() and int(id[1:]) > history.numbered
-            if key != self._key and (later or id in history.in_flight):
+            run = re.fullmatch(r"e(\d+)(-run\d+)?", id)
+            if key != self._key and run and int(run[1]) > history.discarded and not history.result_of(id):
                 other = load_spending(view.store, key)
                 abandoned = time.time() - other.time > _ABANDONED_SECONDS
                 stages.append(other.replace(reserved_tokens=0, reserved_cost=0) if abandoned else other)

@@ -7,7 +7,11 @@ from branchwork.report.wording import SCORES_ITSELF, estimate_text, loser_text
 
 def caveats_of(history: History) -> tuple[str, ...]:
     """Sentences without a capital or a full stop. Most campaigns have none."""
-    found = (_beside_the_original(history), SCORES_ITSELF if history.opened.scores_itself else "")
+    found = (
+        _beside_the_original(history),
+        _sample_text(history),
+        SCORES_ITSELF if history.opened.scores_itself else "",
+    )
     return tuple(filter(None, found))
 
 
@@ -26,6 +30,14 @@ def _beside_the_original(history: History) -> str:
     if INITIAL not in test.baselines:
         return f"the original, {history.first}, has no test score to compare the winner with"
     return _gain_text(test.winner, test.baselines[INITIAL].gain)
+
+
+def _sample_text(history: History) -> str:
+    items = history.chosen and history.chosen.test_items
+    available = history.opened.counts.get("test", 0) - len(history.seen_test_items)
+    if not items or items >= available:
+        return ""
+    return f"the budget had room to test only on a random sample of {items:,} of the {available:,} test items"
 
 
 def _gain_text(winner: str, gain: Estimate) -> str:

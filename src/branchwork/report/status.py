@@ -7,7 +7,7 @@ from typing import Literal
 from branchwork.config.base import Frozen
 from branchwork.config.campaign import Budget, Goal
 from branchwork.config.space import Params
-from branchwork.ledger.events import Baseline, Chosen, Estimate, Loser, Recorded, Score, StartPoint, Tested
+from branchwork.ledger.events import Baseline, Chosen, Estimate, Loser, Recorded, Score, StartPoint
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import failures_of
@@ -17,6 +17,7 @@ from branchwork.report.outlook import more_budget_text
 from branchwork.store import Store
 from branchwork.store.layout import CampaignKeys
 from branchwork.store.lease import current_driver
+from branchwork.store.spending import Expense
 from branchwork.study.more_budget import MoreBudget, more_budget
 from branchwork.study.time_left import time_left
 from branchwork.study.winner import pareto_front
@@ -123,11 +124,10 @@ def status_of(store: Store, history: History) -> Status:
     best = history.experiments[winner] if winner else history.best
     score = _score_of(best, chosen) if best else None
     idle: Literal["open", "interrupted"] = "open" if campaign.is_study else "interrupted"
-    finals = filter(None, (history.chosen, *history.looks.values()))
-    spenders: list[Recorded | Chosen | Tested] = [
+    spenders: list[Recorded | Expense] = [
         *(each.result for each in history.records.values()),
         *history.repeats.values(),
-        *finals,
+        *history.final_spending.expenses.values(),
     ]
     verdict, jobs = more_budget(history), jobs_of(store, history, is_running=driver is not None)
     return Status(

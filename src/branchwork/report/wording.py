@@ -27,7 +27,9 @@ from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.report.outlook import more_budget_text
 from branchwork.runtime.disks import spell_bytes
+from branchwork.search import reserve
 from branchwork.search.budget import confirmation_runs, has_room_to_repeat
+from branchwork.store.spending import Expense
 from branchwork.study.more_budget import more_budget
 
 SCORES_ITSELF = (
@@ -82,6 +84,36 @@ def budget_text(budget: Budget) -> str:
         f"a cost of {budget.cost:g}" if budget.cost else None,
     )
     return " or ".join(limit for limit in limits if limit) or "no limit"
+
+
+def expense_text(expense: Expense, budget: Budget) -> str:
+    """Only in the units that `budget` limits."""
+    amounts = (
+        budget.tokens and f"{expense.tokens:,} tokens",
+        budget.cost and f"a cost of {expense.cost:.3g}",
+    )
+    return " and ".join(filter(None, amounts))
+
+
+def reserve_text(history: History) -> str:
+    """What the search must leave of the tokens and the cost. Empty if it may spend them all."""
+    budget, scoring = history.campaign.budget, history.opened.scoring
+    if scoring is None or history.final_spending.test_is_waiting:
+        return ""
+    if scoring.validation is None and not history.experiments:
+        return "what the final test needs, once the first experiment has shown the cost of a validation"
+    if not any((kept := reserve.reserved(history, budget)).values()):
+        return ""
+    expense = Expense(tokens=round(kept.get("tokens", 0)), cost=kept.get("cost", 0))
+    text = f"about {expense_text(expense, budget)} for the final test"
+    items, available = reserve.affordable_test_items(history, kept), reserve.available_test_items(history)
+    if items == available:
+        return text
+    return (
+        f"{text}, enough for a random sample of about {items:,} of its {available:,} items. To test on all, "
+        f"give a budget of {expense_text(reserve.budget_for_whole_test(history), budget)}, or a smaller test "
+        "share in data.ratio"
+    )
 
 
 def stopping_text(rule: Stop) -> str:
@@ -250,8 +282,9 @@ def narrate(history: History, event: Event) -> str | None:
             budget = f"{budget_text(campaign.budget)}{data}{extra_runs_text(history)}"
             earlier = earlier_text(history)
             learning = f"\nlearning from {earlier}" if earlier else ""
+            kept = f"\nreserving {text}" if (text := reserve_text(history)) else ""
             caveat = f"\n{SCORES_ITSELF}" if event.scores_itself else ""
-            return f"{campaign.name}: {doing}, with a budget of {budget}{learning}{caveat}"
+            return f"{campaign.name}: {doing}, with a budget of {budget}{learning}{kept}{caveat}"
         case Changed():
             return _change_text(history, event)
         case Proposed(repeat="choose" | "score" as purpose):

@@ -6,7 +6,9 @@ from statistics import fmean
 from branchwork.config.campaign import Budget
 from branchwork.config.units import seconds
 from branchwork.ledger.history import History
+from branchwork.search.reserve import search_limits
 from branchwork.search.step_budget import free_steps, has_steps_to_repeat, steps_to_set_aside
+from branchwork.store.spending import Expense
 
 GIVE_UP_AFTER = 5
 """If this many first experiments all fail, the campaign stops."""
@@ -24,7 +26,9 @@ def has_room(history: History, budget: Budget, clock: float) -> bool:
     if history.learned.ends_search and budget == history.campaign.budget:
         return False
     has_experiments = budget.experiments is None or history.usage.experiments < budget.experiments
-    has_the_rest = has_time(history, budget, clock) and has_steps(history, budget)
+    has_the_rest = (
+        has_time(history, budget, clock) and has_steps(history, budget) and not is_spent(history, budget)
+    )
     return has_experiments and has_room_to_repeat(history, budget, clock) and has_the_rest
 
 
@@ -173,17 +177,31 @@ def _default_runs(total: float, before: float) -> int:
 def has_room_to_repeat(history: History, budget: Budget, clock: float) -> bool:
     """Whether `budget` lets a repeat start. That takes time, steps and tokens, but is no experiment."""
     is_in_time = budget.time is None or clock < seconds(budget.time)
-    return is_in_time and has_steps_to_repeat(history, budget) and not is_spent(history, budget)
+    is_free = history.opened.scoring is None and not history.final_spending.test_is_waiting
+    return is_in_time and has_steps_to_repeat(history, budget) and (is_free or not is_spent(history, budget))
 
 
 def is_spent(history: History, budget: Budget) -> bool:
-    """Whether the limit of tokens or cost is reached, if those in flight spend as much as the average."""
-    usage = history.usage
+    """Whether the search has used its share of the tokens or cost, if those in flight spend the average.
+
+    Where scoring may spend too, the next run must fit as well, since a stage that reports its own spending
+    cannot be stopped. Without an estimate, the first experiment runs alone to give one.
+    """
+    usage, final, scoring = history.usage, history.final_spending, history.opened.scoring
+    if final.test_is_waiting or budget == final.raised_for_test:
+        return True
     if (last := usage.exhausted) and (last.tokens, last.cost) == (budget.tokens, budget.cost):
         return True
-    scale = usage.experiments / len(history.experiments) if history.experiments else 1
-    limits = ((usage.tokens, budget.tokens), (usage.cost, budget.cost))
-    return any(limit is not None and spent * scale >= limit for spent, limit in limits)
+    if not history.experiments:
+        return bool(scoring and scoring.validation is None and history.in_flight)
+    recorded, coming = len(history.experiments), len(history.in_flight)
+    if scoring:
+        recorded, coming = recorded + len(history.repeats), len(history.unfinished) + 1
+    at_the_end = sum(final.expenses.values(), Expense())
+    return any(
+        (spent := getattr(usage, unit)) + coming * (spent - getattr(at_the_end, unit)) / recorded >= limit
+        for unit, limit in search_limits(history, budget, len(history.proposals)).items()
+    )
 
 
 def is_hopeless(history: History) -> bool:

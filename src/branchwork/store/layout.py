@@ -14,6 +14,7 @@ FORMAT = 3
 Stage = Literal["propose", "train", "val", "reval", "test"]
 """What one experiment can go through. `reval` is the second validation of a finalist."""
 STAGES: tuple[Stage, ...] = get_args(Stage)
+FINAL_STAGES: tuple[Stage, ...] = ("reval", "test")
 
 _DELETED = "deleted"
 """It sorts after every entry, so whoever lists the newer entries of a ledger sees it."""

@@ -18,6 +18,7 @@ from branchwork.store.files import download_checked
 from branchwork.store.late import Stamp, has_reached, retry_read, stamps_of, wait_until
 from branchwork.store.layout import FORMAT, CampaignKeys, Stage, StageKeys, newer_format
 from branchwork.store.mounts import is_network_folder
+from branchwork.store.spending import Expense
 from branchwork.store.trees import Tree, TreeEntry
 
 UnscoredCause = Literal["missing", "ambiguous", "undecided"]
@@ -71,6 +72,8 @@ class StageResult(Stored):
     """A text, or one for each item."""
     tokens: int = 0
     cost: float = 0
+    validation: Expense | None = None
+    """Only in the result of a whole experiment: the part of those two that its `evaluate` has spent."""
     out_of_budget: bool = False
     """Whether `budget.tokens` or `budget.cost` had no room for one of its calls to a model."""
     ignored: tuple[str, ...] = ()

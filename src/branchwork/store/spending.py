@@ -7,6 +7,29 @@ from branchwork.errors import StoreError
 from branchwork.store.protocol import Store
 
 
+class Expense(Stored):
+    """So many tokens, and their cost. It is false if both are 0."""
+
+    tokens: int = 0
+    cost: float = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.tokens or self.cost)
+
+    def __add__(self, other: "Expense") -> "Expense":
+        return Expense(tokens=self.tokens + other.tokens, cost=self.cost + other.cost)
+
+    def __sub__(self, other: "Expense") -> "Expense":
+        """Neither amount falls below 0."""
+        return Expense(tokens=max(self.tokens - other.tokens, 0), cost=max(self.cost - other.cost, 0))
+
+    def __mul__(self, factor: float) -> "Expense":
+        return Expense(tokens=round(self.tokens * factor), cost=self.cost * factor)
+
+    def at_least(self, other: "Expense") -> "Expense":
+        return Expense(tokens=max(self.tokens, other.tokens), cost=max(self.cost, other.cost))
+
+
 class Spending(Stored):
     tokens: int = 0
     """Includes the prompts of the calls in flight."""

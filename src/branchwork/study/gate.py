@@ -33,7 +33,7 @@ def record_of(
     else:
         verdict = _judge(history, id, result.scores, result.metrics, code, scores_of)
     spent = result.model_dump(
-        include={"seconds", "tokens", "cost", "out_of_budget", "metrics", "read_parents"}
+        include={"seconds", "tokens", "cost", "validation", "out_of_budget", "metrics", "read_parents"}
     )
     first_steps = result.first_steps
     taken_over = None if first_steps is None else steps_taken_over(history, id, curves, first_steps)

@@ -12,6 +12,7 @@ from branchwork.config.plugins import build, find_built_in_or_own, require_metho
 from branchwork.config.settings import USUAL_METHODS, MethodName
 from branchwork.config.space import Params
 from branchwork.errors import UserError
+from branchwork.store.spending import Expense
 from branchwork.workloads.protocol import TrainRequest
 from branchwork.workloads.rescoring import Rescorer
 
@@ -86,6 +87,14 @@ class Plan:
     """The direction of its score, if its options settle that."""
     models: Mapping[str, "Model"] = field(default_factory=dict)
     """The language models that it calls, by the key of their option."""
+    only_search_spends: bool = False
+    """Whether repeats and the final test call no model, so that no tokens or cost are reserved for them."""
+    scoring_expense: Callable[[Sequence[Any]], Expense] | None = None
+    """Estimates the tokens and cost of scoring one candidate on these items. It must keep nothing of them."""
+    baselines: int = 1
+    """How many baselines its test scores beside the winner, each at the same cost."""
+    reuses_replies: bool = False
+    """Whether a second validation is answered from the stored calls of the first."""
     changeable: tuple[str, ...] = ()
     """The options that do not affect a score, and so may change when a campaign is resumed."""
     rescorer: Rescorer | None = None

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from branchwork.errors import StoreError, UserError
 from branchwork.execution.protocol import Cancelled, ExecutorContext, campaign_tag
-from branchwork.execution.request import FINAL_STAGES
 from branchwork.execution.slurm.commands import CommandFailed, Commands, Listed
 from branchwork.execution.slurm.endings import (
     counts_only_own_jobs,
@@ -21,6 +20,7 @@ from branchwork.execution.slurm.endings import (
 from branchwork.execution.slurm.files import JobFiles, experiment_and_stage
 from branchwork.execution.slurm.queue import Listing, Queue
 from branchwork.ledger.log import Ledger
+from branchwork.store.layout import FINAL_STAGES
 from branchwork.store.requests import is_remote
 
 _LOOK_SECONDS = 0.1

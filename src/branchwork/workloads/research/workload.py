@@ -47,6 +47,7 @@ class Research(ResearchOptions):
             starts_from_original=True,
             confirms_gains=True,
             models={"llm": self.llm},
+            only_search_spends=True,
             changeable=_CHANGEABLE,
             code=self.run,
         )

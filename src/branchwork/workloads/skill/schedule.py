@@ -9,6 +9,7 @@ from branchwork.data.batches import BatchPlanner
 from branchwork.ledger.events import Proposed
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
+from branchwork.search.reserve import search_limits
 from branchwork.workloads.skill.options import Schedule, SkillOptions
 
 
@@ -25,11 +26,11 @@ def edit_budget(schedule: Schedule, first: int, last: int, progress: float) -> i
 def progress_of(history: History) -> float:
     """The used share of the limit that is nearest. The first experiment, the initial skill, is no step."""
     budget, steps = history.campaign.budget, (history.campaign.budget.experiments or 0) - 1
+    spendable = search_limits(history, budget, len(history.proposals))
     limits = [
         (len(history.proposals) - 1, steps if steps > 1 else None),
         (history.usage.steps, budget.steps),
-        (history.usage.tokens, budget.tokens),
-        (history.usage.cost, budget.cost),
+        *((getattr(history.usage, unit), limit) for unit, limit in spendable.items() if limit > 0),
         (history.clock, seconds(budget.time) if budget.time else None),
     ]
     return min(1.0, max((used / limit for used, limit in limits if limit), default=0.0))

@@ -13,6 +13,8 @@ from branchwork.ledger.view import CampaignView
 from branchwork.llm import Client, Prompts
 from branchwork.llm.model import CONNECTION_KEYS
 from branchwork.llm.prompts import read_text
+from branchwork.llm.replies import estimate_prompt
+from branchwork.store.spending import Expense
 from branchwork.workloads.command import Command
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
@@ -29,6 +31,8 @@ _CHANGEABLE = (
     *("llm", "prompts", "tries", "solved", "batch", "minibatch", "edits", "final_edits", "schedule"),
     *("labels", "ablate", "slow_update", "max_length", *(f"target.{key}" for key in CONNECTION_KEYS)),
 )
+_SHORT_REPLY = 16
+"""Tokens. A longer guess could refuse a budget that is large enough."""
 
 
 class Skill(SkillOptions):
@@ -39,6 +43,8 @@ class Skill(SkillOptions):
             stages=("propose", "train", "evaluate"),
             starts_from_original=True,
             models={"llm": self.llm} if self.run else {"llm": self.llm, "target": self.target},
+            scoring_expense=lambda items: self._scoring_expense(folder, items),
+            reuses_replies=self.target.temperature == 0,
             changeable=_CHANGEABLE,
             code=self.run or (),
             check_items=self.check_items,
@@ -54,6 +60,17 @@ class Skill(SkillOptions):
             scoring.build_scorer(self)
         elif "train" in found.same_files:
             Command(run=self.run).check_runnable(folder, here="train" in found.local)
+
+    def _scoring_expense(self, folder: Path, items: Sequence[Any]) -> Expense:
+        """With the initial skill and short replies. An agent's own calls are outside the budget."""
+        if self.run:
+            return Expense()
+        skill = {"content": Document(read_text(folder / self.skill, "workload.skill")).body}
+        prompts = sum(
+            estimate_prompt([skill, {"content": scoring.fill(self.prompt, item)}]) for item in items
+        )
+        replies = min(_SHORT_REPLY, self.target.longest_reply) * len(items)
+        return Expense(tokens=prompts + replies, cost=self.target.cost(prompts, replies))
 
     def check_items(self, items: Sequence[Any]) -> None:
         """Raises a UserError for an item that lacks a field which `prompt` or `answer` names."""

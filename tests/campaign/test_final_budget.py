@@ -1,0 +1,182 @@
+"""The second validations and the test stay within `budget.tokens` and `budget.cost`."""
+
+import json
+
+import pytest
+
+from branchwork.campaign import loop
+from branchwork.campaign.final_test import final_test
+from branchwork.data import Splits
+from branchwork.errors import StopRun, UserError
+from branchwork.ledger import events
+from branchwork.ledger.log import Ledger
+from branchwork.llm import Model, OutOfBudget
+from branchwork.llm.account import Account
+from branchwork.report.status import status_of
+from branchwork.store.layout import split_key
+from branchwork.store.results import StageResult
+from branchwork.store.spending import Expense, load_spending
+from branchwork.workloads import Plan
+from support.simulation import ScriptedStages, Simulation
+
+SIZES = {"train": 20, "val": 10, "test": 70}
+SPLITS = Splits.from_items({name: [f"{name}-{n}" for n in range(size)] for name, size in SIZES.items()})
+MODEL = Model(max_tokens=1, price=1e6)
+CALLING = Plan(models={"llm": MODEL}, inherits=True)
+REPORTING = Plan(inherits=True)
+
+
+class Trial:
+    """Training takes 300 tokens, and scoring an item `per_item`. Later experiments score higher."""
+
+    def __init__(self, store, plan):
+        self.store, self.plan, self.per_item = store, plan, {"val": 10, "reval": 10, "test": 10}
+        self.used, self.stages, self.tested, self.kill_at = 0, [], [], None
+
+    def run(self, parallel=1, **budget):
+        fields = {"plan": self.plan, "splits": SPLITS, "budget": {"experiments": 99} | budget}
+        with Simulation(self.store, **fields) as campaign:
+            if campaign.driver:
+                runner = ScriptedStages(self.store, self.answer, parallel)
+                loop.save_splits(campaign.driver)
+                loop.search(campaign.driver, runner)
+                final_test(campaign.driver, runner)
+                campaign.driver.finish()
+        return self.status()
+
+    def status(self):
+        return status_of(self.store, Ledger.of(self.store, "trial").history)
+
+    def answer(self, request):
+        self.stages.append(request.stage)
+        if request.stage == "train":
+            return self.spend(request, [300])
+        items = [*map(json.loads, self.store.get(split_key(request.splits, request.split)).splitlines())]
+        scores = [int(request.experiment[1:])] * len(items)
+        baselines = {"start": [0] * len(items)} if request.stage == "test" else {}
+        self.tested += [items] * len(baselines)
+        result = self.spend(request, [self.per_item[request.stage]] * len(items) * (1 + len(baselines)))
+        return result if result.error else result.replace(scores=scores, baselines=baselines)
+
+    def spend(self, request, calls):
+        if not (view := request.view):
+            self.used += sum(calls)
+            return StageResult(tokens=sum(calls), cost=sum(calls))
+        account, key, error = Account(view), view.keys.spending(view.experiment, view.stage), None
+        try:
+            for tokens in calls[load_spending(self.store, key).tokens // calls[0] :]:  # the others are stored
+                with account.reserve(MODEL, tokens) as call:
+                    call.prompt_tokens, self.used = tokens, self.used + tokens
+                if self.kill_at == request.stage:
+                    raise KeyboardInterrupt
+        except OutOfBudget as fault:
+            error = str(fault)
+        spent = load_spending(self.store, key).model_dump(include={"tokens", "cost", "out_of_budget"})
+        return StageResult(error=error, **spent)
+
+
+@pytest.mark.parametrize("plan", [CALLING, REPORTING], ids=["calls", "reports"])
+@pytest.mark.parametrize(("unit", "parallel"), [("tokens", 1), ("cost", 3)])
+def test_the_search_leaves_enough_for_the_second_validations_and_the_whole_test(
+    folder_store, plan, unit, parallel
+):
+    trial = Trial(folder_store, plan)
+    status = trial.run(parallel, **{unit: 6000})
+    assert 4500 < getattr(status, unit) == trial.used <= 6000
+    assert (trial.stages.count("reval"), trial.tested) == (3, [list(SPLITS.test)])
+    assert (status.state, status.failed, status.caveats) == ("finished", 0, ())
+
+
+@pytest.mark.parametrize("plan", [CALLING, REPORTING], ids=["calls", "reports"])
+def test_a_small_budget_skips_the_second_validations_and_tests_on_a_sample(folder_store, plan):
+    trial = Trial(folder_store, plan)
+    status = trial.run(tokens=1600)
+    assert (status.winner, status.tokens, trial.stages.count("reval")) == ("e0002", 800 + 33 * 20, 0)
+    assert "33 of the 70 test items" in status.caveats[0]
+    assert {*trial.tested[0]} < {*SPLITS.test}
+    assert trial.tested[0] != list(SPLITS.test[:33])
+
+
+def test_second_validations_that_run_out_leave_the_test_its_share(folder_store):
+    trial = Trial(folder_store, CALLING)
+    trial.per_item["reval"] = 200
+    status = trial.run(tokens=6000)
+    assert (status.state, status.winner) == ("finished", f"e{status.recorded:04}")
+    assert status.tokens == trial.used <= 6000
+
+
+def test_a_test_that_runs_out_goes_on_under_a_larger_budget_with_no_more_search(folder_store):
+    trial = Trial(folder_store, CALLING)
+    trial.per_item["test"] = 40
+    for _ in range(2):
+        with pytest.raises(StopRun, match="e0002 is the winner, but the budget has no room for its test"):
+            trial.run(tokens=1600)
+    stopped = trial.status()
+    assert (stopped.state, stopped.winner, stopped.test) == ("interrupted", "e0002", None)
+    assert 1500 < stopped.tokens == trial.used <= 1600
+    for _ in range(2):
+        status = trial.run(tokens=20_000)
+    assert (status.state, status.recorded, status.test_looks) == ("finished", 2, 1)
+    assert status.tokens == trial.used == 800 + 33 * 80
+    assert trial.tested[0] == trial.tested[-1]
+    assert trial.run(tokens=20_001).recorded > 2
+
+
+def test_a_test_that_reports_its_own_spending_does_not_start_without_room(folder_store):
+    trial = Trial(folder_store, REPORTING)
+    with pytest.raises(StopRun, match="Raise the budget to about 2,080 tokens"):
+        trial.run(tokens=500)
+    assert trial.used == 400
+    status = trial.run(tokens=2080)
+    assert (status.recorded, status.tokens, status.caveats) == (1, 1800, ())
+
+
+@pytest.mark.parametrize("plan", [CALLING, REPORTING], ids=["calls", "reports"])
+def test_an_extension_counts_the_earlier_final_tests(folder_store, plan):
+    trial = Trial(folder_store, plan)
+    for looks, tokens in enumerate((2000, 4000, 7000), 1):
+        status = trial.run(tokens=tokens)
+        assert (status.state, status.test_looks) == ("finished", looks)
+        assert status.tokens == trial.used <= tokens
+
+
+@pytest.mark.parametrize("stage", ["reval", "test"])
+def test_what_an_interrupted_final_stage_has_spent_counts_when_the_search_goes_on(folder_store, stage):
+    trial = Trial(folder_store, CALLING)
+    trial.kill_at = stage
+    with pytest.raises(KeyboardInterrupt):
+        trial.run(experiments=1, tokens=5000)
+    trial.kill_at = None
+    assert trial.run(experiments=5, tokens=5000).tokens == trial.used <= 5000
+
+
+def test_nothing_is_reserved_where_only_the_search_spends(folder_store):
+    trial = Trial(folder_store, Plan(models={"llm": MODEL}, inherits=True, only_search_spends=True))
+    trial.per_item |= {"reval": 0, "test": 0}
+    spend, trial.spend = (
+        trial.spend,
+        lambda request, calls: spend(request, calls) if calls[0] else StageResult(),
+    )
+    status = trial.run(tokens=1250)
+    assert (status.accepted + status.rejected, status.caveats) == (3, ())
+    assert trial.stages.count("reval") == 3
+
+
+def test_a_budget_below_one_validation_and_the_smallest_test_is_refused_at_once(folder_store):
+    trial = Trial(folder_store, Plan(scoring_expense=lambda items: Expense(tokens=10 * len(items))))
+    with pytest.raises(UserError, match=r"about 300 tokens, and with the whole test 1,500 tokens\. Raise"):
+        trial.run(tokens=299)
+    assert not Ledger(folder_store, "trial").read().history.exists
+
+
+def test_format_2_has_its_final_spending_in_the_choice_and_the_test(folder_store):
+    with Simulation(folder_store) as campaign:
+        campaign.search()
+    history = campaign.history
+    score = events.Estimate(mean=1)
+    for event in (
+        events.Chosen(winner="e0001", tokens=3),
+        events.Tested(winner="e0001", score=score, tokens=4),
+    ):
+        history.apply(history.last.replace(format=2, event=event))
+    assert status_of(folder_store, history).tokens == history.usage.tokens == 7
