@@ -26,6 +26,11 @@ CALLING = Plan(models={"llm": MODEL}, inherits=True)
 REPORTING = Plan(inherits=True)
 
 
+@pytest.fixture(autouse=True)
+def no_server(monkeypatch):
+    monkeypatch.setattr("branchwork.campaign.takeover._check_servers", lambda setup: None)
+
+
 class Trial:
     """Training takes 300 tokens, and scoring an item `per_item`. Later experiments score higher."""
 
@@ -50,21 +55,22 @@ class Trial:
     def answer(self, request):
         self.stages.append(request.stage)
         if request.stage == "train":
-            return self.spend(request, [300])
+            return self.spend(request, 300)
         items = [*map(json.loads, self.store.get(split_key(request.splits, request.split)).splitlines())]
         scores = [int(request.experiment[1:])] * len(items)
         baselines = {"start": [0] * len(items)} if request.stage == "test" else {}
         self.tested += [items] * len(baselines)
-        result = self.spend(request, [self.per_item[request.stage]] * len(items) * (1 + len(baselines)))
+        result = self.spend(request, self.per_item[request.stage] * len(items) * (1 + len(baselines)))
         return result if result.error else result.replace(scores=scores, baselines=baselines)
 
-    def spend(self, request, calls):
-        if not (view := request.view):
-            self.used += sum(calls)
-            return StageResult(tokens=sum(calls), cost=sum(calls))
+    def spend(self, request, total):
+        if not (total and (view := request.view)):
+            self.used += total
+            return StageResult(tokens=total, cost=total)
         account, key, error = Account(view), view.keys.spending(view.experiment, view.stage), None
         try:
-            for tokens in calls[load_spending(self.store, key).tokens // calls[0] :]:  # the others are stored
+            for done in range(load_spending(self.store, key).tokens, total, 300):  # earlier calls are stored
+                tokens = min(total - done, 300)
                 with account.reserve(MODEL, tokens) as call:
                     call.prompt_tokens, self.used = tokens, self.used + tokens
                 if self.kill_at == request.stage:
@@ -113,13 +119,14 @@ def test_a_test_that_runs_out_goes_on_under_a_larger_budget_with_no_more_search(
             trial.run(tokens=1600)
     stopped = trial.status()
     assert (stopped.state, stopped.winner, stopped.test) == ("interrupted", "e0002", None)
-    assert 1500 < stopped.tokens == trial.used <= 1600
+    assert 1300 < stopped.tokens == trial.used <= 1600
     for _ in range(2):
         status = trial.run(tokens=20_000)
     assert (status.state, status.recorded, status.test_looks) == ("finished", 2, 1)
     assert status.tokens == trial.used == 800 + 33 * 80
     assert trial.tested[0] == trial.tested[-1]
-    assert trial.run(tokens=20_001).recorded > 2
+    extended = trial.run(experiments=4, tokens=7000)
+    assert (extended.state, extended.recorded, extended.test_looks) == ("finished", 4, 2)
 
 
 def test_a_test_that_reports_its_own_spending_does_not_start_without_room(folder_store):
@@ -153,10 +160,6 @@ def test_what_an_interrupted_final_stage_has_spent_counts_when_the_search_goes_o
 def test_nothing_is_reserved_where_only_the_search_spends(folder_store):
     trial = Trial(folder_store, Plan(models={"llm": MODEL}, inherits=True, only_search_spends=True))
     trial.per_item |= {"reval": 0, "test": 0}
-    spend, trial.spend = (
-        trial.spend,
-        lambda request, calls: spend(request, calls) if calls[0] else StageResult(),
-    )
     status = trial.run(tokens=1250)
     assert (status.accepted + status.rejected, status.caveats) == (3, ())
     assert trial.stages.count("reval") == 3

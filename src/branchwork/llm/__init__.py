@@ -5,9 +5,11 @@ from branchwork.llm.client import Client, NoUsableReply, Unusable
 from branchwork.llm.model import Model
 from branchwork.llm.prompts import Prompt, Prompts, PromptTooLong
 from branchwork.llm.replies import Reply
+from branchwork.store.spending import Expense
 
 __all__ = [
     "Client",
+    "Expense",
     "Model",
     "NoUsableReply",
     "OutOfBudget",

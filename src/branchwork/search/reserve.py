@@ -57,12 +57,17 @@ def available_test_items(history: History) -> int:
 
 
 def expense_of_test(history: History, items: int | None = None) -> Expense:
-    """For the winner and the baselines, on at most that many items."""
+    """For the winner and the baselines, on at most that many items. No less than an earlier test shows."""
     if (scoring := history.opened.scoring) is None:
         return Expense()
     available = available_test_items(history)
     share = min(items or available, available) / scoring.test_items if available else 1
-    return validation_expense(history) * (scoring.test_ratio * share)
+    whole, final = validation_expense(history) * scoring.test_ratio, history.final_spending
+    for tested in filter(None, history.looks.values()):
+        earlier = final.test_items.get(tested.winner)
+        spent = Expense(tokens=tested.tokens, cost=tested.cost)
+        whole = whole.at_least(spent * (scoring.test_items / earlier if earlier else 1))
+    return whole * share
 
 
 def affordable_test_items(history: History, amounts: Limits) -> int:

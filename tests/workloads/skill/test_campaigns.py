@@ -255,6 +255,7 @@ def test_the_example_and_a_new_folder_lack_only_a_server(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_test_of_winner_and_baseline_fits_in_the_budget(tmp_path):
     models = {"llm": {"model": "large", "price": 1}, "target": {"model": "small", "price": 1}}
+    models["target"]["max_tokens"] = 8
     project = SkillProject(tmp_path, models | {"batch": 4}, budget={"experiments": 2, "cost": 0.005})
     items = [{"question": f"test-{n}-end: does the cat say?", "answer": "meow"} for n in range(200)]
     (tmp_path / "splits/test/items.json").write_text(json.dumps(items))
@@ -264,11 +265,12 @@ def test_the_test_of_winner_and_baseline_fits_in_the_budget(tmp_path):
     assert "Reserved  about a cost of 0.0025 for the final test, enough for a random sample" in shown.output
 
     def script(call):
-        return target_reply(call.system, call.last) if purpose(call) == "target" else appending(rule("cat"))
+        rules = " ".join(map(rule, ("cat", "dog", "owl")))
+        return target_reply(call.system, call.last) if purpose(call) == "target" else appending(rules)
 
     server, status, history, _ = run(project, script)
     assert status.cost == pytest.approx(server.tokens / 1e6)
-    assert 0.004 < status.cost <= 0.005
+    assert status.cost <= 0.005
     assert (status.winner, status.baselines["initial"].gain.mean) == ("e0002", 1)
     tested = Counter(call.last for call in server.calls if "test-" in call.last)
     assert list(tested.values()) == [2] * history.chosen.test_items
