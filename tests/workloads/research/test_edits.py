@@ -107,6 +107,7 @@ def test_replies_as_models_write_them_are_applied(reply):
         f"=== solution.py ===\nThis returns more.\n```python\n{NEW}```",
         f"/work/code/solution.py\n{edit()}",
         f"Unlike `lib/other.py`, this matters:\n{edit()}",
+        f"Then `lib/other.py` sees\n```python\nf(1) == 2\n```\n{edit()}",
         f"`np.sum`:\n{edit()}",
         edit().replace("SEARCH", "SEARCH solution.py"),
         f"lib/other.py\n```python\nY = 1\n```\nstays.\n\nsolution.py\n```python\n{NEW}```",
@@ -177,6 +178,12 @@ def test_what_cannot_be_applied_is_refused_with_the_reason(reply, code, reason):
         applied(reply, code)
 
 
+def test_a_diff_or_a_pair_of_blocks_for_another_place_is_applied_beside_an_edit():
+    pair = "Replace\n```\nreturn 0\n```\nwith\n```\nreturn 5\n```"
+    for other in (pair, "```diff\n-    return 0\n+    return 5\n```"):
+        assert applied(f"{edit()}\n{other}") == {"solution.py": NEW.replace("0", "5")}
+
+
 def test_the_hypothesis_holds_no_quoted_code():
     reply = f"It is low.\n```python\nreturn 1\n```\nRaise it.\n```bash\npython solution.py\n```\n{edit()}"
     assert split_reply(reply, ONE)[0] == "It is low.\nRaise it."
@@ -207,6 +214,11 @@ def test_a_diff_tells_equal_lines_apart_by_their_function_or_number(head):
 )
 def test_a_new_file_is_made(reply):
     assert applied(reply) == ONE | {"lib/new.py": "Z = 3\n"}
+
+
+def test_a_string_in_a_whole_file_may_hold_an_edit():
+    new = f'FORM = """\n{edit()}\n"""\n{NEW}'
+    assert applied(f"```python\n{new}```") == {"solution.py": new}
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,10 @@ def test_one_changed_line_with_no_marker_is_spliced_in():
     assert applied("A = 1\nprint(A)\n", "A = 2\n") == "A = 2\nprint(A)\n"
 
 
+def test_a_snippet_after_a_quotation_of_the_whole_file_does_not_replace_it():
+    assert applied(LIBRARY, VALUE, f"Before:\n```\n{LIBRARY}```\nAfter:") == RAISED
+
+
 def test_several_snippets_are_all_spliced_in():
     lead = f"First:\n```python\n{VALUE}```\nSecond:"
     assert applied(LIBRARY, "RATE = 5\n", lead) == RAISED.replace("RATE = 1", "RATE = 5")

@@ -106,17 +106,14 @@ class _Reader:
         remark = (
             f"You cannot read {', '.join(unknown[:5])}: only listed files can be read. " if unknown else ""
         )
-        if new := [each for each in requests if not (isinstance(each, Lines) and is_seen(each.file))]:
+        new = [each for each in requests if not (isinstance(each, Lines) and is_seen(each.file))]
+        if set(new) - set(self._selection.requests) and self._rounds < MOST_ROUNDS:
             self._show(new, remark)
         hypothesis, edits = split_reply(reply, sources.code)
+        if not edits and _ASKS.search(reply) and not (requests or unknown):
+            requests = new = [Lines(name) for name in sources.named_in(reply) if not is_seen(name)]
         if not edits and (requests or unknown):
-            self._show([], remark or "Those files are shown whole already. ")
-        if (
-            not edits
-            and _ASKS.search(reply)
-            and (named := [x for x in sources.named_in(reply) if not is_seen(x)])
-        ):
-            self._show([Lines(name) for name in named], "")
+            self._show(new, remark)
         try:
             return hypothesis, apply_edits(
                 sources.code, edits, self._may_create, others=sources, doubted=self._doubted, is_seen=is_seen

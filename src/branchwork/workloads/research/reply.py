@@ -89,18 +89,17 @@ class _Reader:
             language = "" if name == words[0] else language
         length = _block_length(list(self._lines), fence)
         body = [line.removeprefix(fence["indent"]) for line in self._take(length)]
-        if any(map(_SEARCH.fullmatch, body)):
+        is_python = not syntax_fault(".py", "\n".join(body))  # whose strings may hold anything
+        if any(map(_SEARCH.fullmatch, body)) and not is_python:
             rest, self._lines = self._lines, deque(body)
             self._replacements(start)
             self._lines = rest
-        elif any(map(_REPLACE.fullmatch, body)):
+        elif any(map(_REPLACE.fullmatch, body)) and not is_python:
             raise Unusable(f"a REPLACE line has no SEARCH line before it. {FORM}")
         elif self._lines:
             self._block(start, language, body)
-        elif "".join(body).strip() and not self.edits:
+        elif "".join(body).strip() and (language or start.file or is_python or not self.edits):
             raise Unusable("a fenced block is never closed.")
-        elif "".join(body).strip() and (language or start.file or not syntax_fault(".py", "\n".join(body))):
-            raise Unusable("the last fenced block is never closed.")
         self._take(1)
 
     def _block(self, start: Replacement, language: str, body: list[str]) -> None:

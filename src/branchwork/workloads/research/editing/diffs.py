@@ -9,7 +9,7 @@ from branchwork.workloads.research.editing.forms import FORM, Replacement
 
 _FILE = re.compile(r"\*\*\* (?:Update|Add) File: *(.+)|\+\+\+ ([^\t]+).*|diff --git a/.+ (b/.+)")
 _REMOVAL = re.compile(r"\*\*\* (?:Delete File|Move to):.*|\+\+\+ /dev/null.*|rename from .*")
-_HUNK = re.compile(r"@@(?: *-(\d+)[^@]*@@|[^@]*@@)?(.*)")
+_HUNK = re.compile(r"@@(?:[^@+]*\+(\d+)[^@]*@@|[^@]*@@)?(.*)")
 _NOTE = re.compile(
     r"\*\*\* (?:Begin|End) .*|index \w+\.\.\w+.*|(?:new file|old|new) mode \d+|\\ No newline.*"
 )
@@ -33,7 +33,7 @@ def diff_length(lines: Sequence[str]) -> int:
 
 def read_diff(lines: Sequence[str], start: Replacement, files: Collection[str]) -> list[Replacement]:
     """A replacement for each hunk. `start` holds what the prose said of the diff. Raises Unusable."""
-    hunks: list[tuple[Replacement, list[str]]] = [(replace(start, is_hunk=True), [])]
+    hunks: list[tuple[Replacement, list[str]]] = [(replace(start, is_diff=True), [])]
     for line, following in zip(lines, [*lines[1:], ""], strict=True):
         last, body = hunks[-1]
         if _REMOVAL.fullmatch(line):

@@ -17,6 +17,7 @@ _CERTAIN = re.compile(
     re.IGNORECASE,
 )
 _POSSIBLE = re.compile(rf"\W*{_DOTS}|.*{_KEPT}", re.IGNORECASE)
+_MOST_WORDS = 10
 _BARE = re.compile(rf"[\[(<]?{_DOTS}(?:[\])>,;]|\s+[#(a-z].*)?|(?:def|class) .*: *\.\.\.(?:\s*#.*)?")
 _STUBS = re.compile(r"\bProtocol\b|@(?:\w+\.)?(?:overload|abstractmethod)|>>> ")
 
@@ -49,7 +50,13 @@ def elision(old: str, new: str) -> str | None:
         stands_alone = comment.start() == 0 or line.startswith("pass")
         if _CERTAIN.match(comment[1]) and (stands_alone or re.match(_DOTS, comment[1])):
             return line
-        if stands_alone and _POSSIBLE.match(comment[1]) and _replaces_code(before, after, number):
+        is_brief = len(comment[1].split()) <= _MOST_WORDS
+        if (
+            stands_alone
+            and is_brief
+            and _POSSIBLE.match(comment[1])
+            and _replaces_code(before, after, number)
+        ):
             return line
     return None
 

@@ -17,9 +17,10 @@ class Replacement:
     """The prose between the previous code and this."""
     is_labelled: bool = False
     """Whether `file` stood as a heading, and was not only mentioned in a sentence."""
-    is_hunk: bool = False
+    is_diff: bool = False
+    """Whether it is a hunk or a pair of blocks, which may only restate another edit."""
     line: int | None = None
-    """Where a diff says that `search` starts."""
+    """Where a diff says that `search` starts, once the hunks before it are applied."""
     below: str = ""
     """A line that a diff names as coming before `search`, such as the head of its function."""
 

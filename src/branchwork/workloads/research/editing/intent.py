@@ -34,7 +34,7 @@ _SAYS_ASIDE = re.compile(
 _SAYS_ALSO = re.compile(
     r"\b(?:also|and|then|finally|additionally|forget to),? "
     r"(?:add|insert|append|replace|change|put|update|set)\b"
-    r"|\b(?:part (?:2|two)|continued)\b",
+    r"|\b(?:part (?:2|two)|continued)\b|\bin `?[\w/]+\.\w+`?,? (?:add|replace)\b",
     re.IGNORECASE,
 )
 
@@ -48,11 +48,27 @@ def is_output(block: Block, code: Code) -> bool:
     return not any(suits(block.language, name) for name in ([block.file] if block.file else code))
 
 
-def is_quotation(block: Block, texts: Code) -> bool:
+def without_quotations(edits: Sequence[CodeEdit], code: Code, known: Code) -> list[CodeEdit]:
+    """Without code that is in the `known` files already, and without edits that a later one replaces."""
+    edits = _paired(edits, code)
+    meant = [
+        edit
+        for number, edit in enumerate(edits, 1)
+        if not (
+            _is_quotation(edit, known)
+            if isinstance(edit, Block)
+            else any(_supersedes(later, edit) for later in edits[number:])
+        )
+    ]
+    # A new version that only loses lines looks like a quotation.
+    return meant or [max(edits, key=lambda x: (x.text not in code.values(), x.is_labelled, len(x.text)))]
+
+
+def _is_quotation(block: Block, texts: Code) -> bool:
     """Whether all its code is in one of the files already. Comments and gaps may have been added."""
     lines = [line for line in map(_uncommented, code_lines(block.text)) if not elision("", line)]
     if not lines:
-        return bool(block.file) and block.file in texts and holds_lines(texts[block.file or ""], block.text)
+        return holds_lines(texts.get(block.file or "", ""), block.text)
     for name in [block.file] if block.is_labelled and block.file else texts:
         text = texts.get(name, "")
         if all(line in text for line in lines):
@@ -67,29 +83,25 @@ def is_quotation(block: Block, texts: Code) -> bool:
     return False
 
 
-def paired(edits: Sequence[CodeEdit], code: Code) -> list[CodeEdit]:
+def _paired(edits: Sequence[CodeEdit], code: Code) -> list[CodeEdit]:
     """With each block of old lines and the block of new ones after it joined into one replacement."""
     result: list[CodeEdit] = []
     for edit in edits:
         last = result[-1] if result else None
         if isinstance(edit, Block) and isinstance(last, Block) and _is_a_pair(last, edit, code):
-            result[-1] = Replacement(
-                last.file or edit.file, last.text, _aligned(last.text, edit.text), last.lead
-            )
+            new = _aligned(last.text, edit.text)
+            result[-1] = Replacement(last.file or edit.file, last.text, new, last.lead, is_diff=True)
         else:
             result.append(edit)
     return result
 
 
-def without_superseded(edits: Sequence[Replacement]) -> list[Replacement]:
-    """Without an edit that is repeated or corrected by a later one."""
-
-    def supersedes(later: Replacement, edit: Replacement) -> bool:
-        same_place = (later.search, later.line, later.below) == (edit.search, edit.line, edit.below)
-        same_file = later.file in (edit.file, None) or edit.file is None
-        return same_place and same_file and (later.text == edit.text or bool(_SAYS_FINAL.search(later.lead)))
-
-    return [one for n, one in enumerate(edits) if not any(supersedes(later, one) for later in edits[n + 1 :])]
+def _supersedes(later: CodeEdit, edit: Replacement) -> bool:
+    """Whether `later` repeats or corrects the edit."""
+    if not isinstance(later, Replacement) or (later.file and edit.file and later.file != edit.file):
+        return False
+    same_place = (later.search, later.line, later.below) == (edit.search, edit.line, edit.below)
+    return same_place and (later.text == edit.text or bool(_SAYS_FINAL.search(later.lead)))
 
 
 def is_aside(block: Block) -> bool:
@@ -116,9 +128,10 @@ def last_version(name: str, blocks: Sequence[Block]) -> Block:
     return blocks[-1]
 
 
-def refuse_if_asked_for(block: Block, texts: Code) -> None:
+def refuse_if_left_out(block: Block, texts: Code) -> None:
     """Raise Unusable if the prose asks for a change with this block, and no edit has made it."""
-    is_made = any(set(code_lines(block.text)) <= set(filled(text)) for text in texts.values())
+    lines = {line for line in code_lines(block.text) if not elision("", line)}
+    is_made = any(lines <= set(filled(text)) for text in texts.values())
     if _SAYS_ALSO.search(block.sentence) and not (is_aside(block) or is_made):
         first = filled(block.text)[0][:80]
         raise Unusable(f"the place of the block that starts with `{first}` is not known. {FORM}")
@@ -146,10 +159,12 @@ def _is_a_pair(old: Block, new: Block, code: Code) -> bool:
     texts = [text for name, text in code.items() if occurs(old.text, text) and new.file in (None, name)]
     if not texts or not _SAYS_AFTER.search(new.sentence) or says_whole(new) or is_aside(new):
         return False
+    if len(code_lines(old.text)) > max(len(code_lines(texts[0])) / 2, 3):
+        return False  # the new block has to pass as a whole file
     rest = {line for line in code_lines(texts[0]) if len(line) > 8} - set(filled(old.text))
-    heads = definitions(".py", texts[0]).keys() - definitions(".py", old.text).keys()
+    heads = _heads(".py", texts[0]) - _heads(".py", old.text)
     repeats_the_rest = len(rest & set(filled(new.text))) > len(rest) / 2
-    return not (repeats_the_rest or heads & definitions(".py", new.text).keys())
+    return not (repeats_the_rest or heads & _heads(".py", new.text))
 
 
 def _aligned(old: str, new: str) -> str:

@@ -71,31 +71,31 @@ def missing(name: str, old: ast.Module, new: ast.Module, others: Iterable[str]) 
     lost = set() if "*" in bound(new) else bound(old) - bound(new)
     lost -= {each for node in ast.walk(new) if isinstance(node, ast.Global) for each in node.names}
     needed = lost & used(new)
-    methods = lost_methods(old, new)
-    needed |= methods & {node.attr for node in ast.walk(new) if isinstance(node, ast.Attribute)}
-    if not (lost or methods):
+    members = lost_members(old, new)
+    attributes = [node for node in ast.walk(new) if isinstance(node, ast.Attribute)]
+    members -= {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+    needed |= members & {node.attr for node in attributes}
+    if not (lost or members):
         return []
     path = PurePosixPath(name)
     module = path.parent.name if path.stem == "__init__" else path.stem
     own = lost - bound(*(node for node in old.body if isinstance(node, IMPORTS)))
     for text in others:
         if (module in text or _LOADS_BY_PATH.search(text)) and (tree := parse(text)):
-            taken, attributes = _taken_from(module, tree)
+            taken, read = _taken_from(module, tree)
             needed |= taken & lost
-            needed |= attributes & methods if taken else set()
-            needed |= attributes & own if _LOADS_BY_PATH.search(text) and not taken else set()
+            needed |= read & members if taken else set()
+            needed |= read & own if _LOADS_BY_PATH.search(text) and not taken else set()
     return sorted(needed)
 
 
-def lost_methods(old: ast.Module, new: ast.Module) -> set[str]:
-    """Those of classes that keep their name and their bases."""
+def lost_members(old: ast.Module, new: ast.Module) -> set[str]:
+    """The methods and attributes that are gone from classes which keep their name and their bases."""
     before = {class_head(node): node for node in old.body if isinstance(node, ast.ClassDef)}
     lost: set[str] = set()
     for node in new.body:
         if isinstance(node, ast.ClassDef) and (earlier := before.get(class_head(node))):
-            lost |= bound(*(each for each in earlier.body if isinstance(each, DEFINITIONS))) - bound(
-                *node.body
-            )
+            lost |= bound(*earlier.body) - bound(*node.body)
     return lost
 
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
 
-from branchwork.workloads.research.editing.elisions import elision
+from branchwork.workloads.research.editing.elisions import code_lines, elision
 from branchwork.workloads.research.editing.python import DEFINITIONS, IMPORTS, bound, class_head, parse, used
 from branchwork.workloads.research.editing.replacing import indent
 
@@ -87,9 +87,10 @@ class _Splice:
                 raise _Uncertain
             self.merge(old.body, new.body)
             return
-        if _returns(old) and not _returns(new):  # only its first lines are shown
+        before = "\n".join(self._old[_start(old) : old.end_lineno])
+        if (_returns(old) and not _returns(new)) or _is_excerpt(before, "\n".join(self._lines(new, margin))):
             raise _Uncertain
-        self._refuse_elision("\n".join(self._old[_start(old) : old.end_lineno]), new)
+        self._refuse_elision(before, new)
         start = (
             _start(old) if _start(new) < new.lineno - 1 else old.lineno - 1
         )  # decorators stay, if left out
@@ -123,6 +124,15 @@ def _counterpart(node: ast.stmt, old: Sequence[ast.stmt]) -> ast.stmt | None:
         if len(same) == 1 and type(same[0]) is type(node) and bound(same[0]) == names:
             return same[0]
     raise _Uncertain
+
+
+def _is_excerpt(old: str, new: str) -> bool:
+    """Whether a definition shows only the first lines of the old one, with at most one of them changed."""
+    before, after = code_lines(old), code_lines(new)
+    same = sum(one == other for one, other in zip(before, after, strict=False))
+    return (
+        2 < len(after) < len(before) * 0.6 and same >= len(after) - 1 and not after[-1].startswith("return")
+    )
 
 
 def _start(node: ast.stmt) -> int:

@@ -36,8 +36,8 @@ _KEY = re.compile(r"""^ {0,2}["']?([\w.-]+)["']? *(?:=|: |:$|<-)""", re.MULTILIN
 
 @dataclass(frozen=True)
 class Reading:
-    kind: Literal["whole", "spliced", "doubtful", "partial", "refused"]
-    text: str
+    kind: Literal["whole", "spliced", "doubtful", "partial"]
+    text: str = ""
     """The new file, unless the block is partial."""
     reason: str = ""
     """Why it is not taken as whole."""
@@ -47,23 +47,30 @@ def says_whole(block: Block) -> bool:
     return bool(_SAYS_WHOLE.search(block.sentence)) or START in block.text
 
 
+def says_part(block: Block) -> bool:
+    return bool(_SAYS_PART.search(block.sentence)) and not says_whole(block)
+
+
+def check_syntax(name: str, old: str, new: str) -> None:
+    """Raise Unusable if `new` is not valid Python, and `old` was."""
+    if (fault := syntax_fault(name, new)) and not syntax_fault(name, old):
+        raise Unusable(f"the new {name} is not valid Python: {fault}.")
+
+
 def read_block(name: str, old: str, block: Block, others: Collection[str]) -> Reading:
     """What the block means for the file `name`. `others` are the texts that may use it. Raises Unusable."""
     part = region(name, old, block.text)
-    whole = part.file_with(part.new)
-    if not code_lines(part.old):
-        return Reading("whole", whole)
-    says_part = bool(_SAYS_PART.search(block.sentence)) and not says_whole(block)
-    reason = _why_partial(name, old, part, others)
-    doubt = None if reason or says_whole(block) else _why_doubtful(name, part, says_part)
-    if not (reason or doubt):
-        return Reading("whole", whole)
-    may_splice = name.endswith(".py") and (reason or says_part or not block.is_labelled)
+    whole, is_called_part = part.file_with(part.new), says_part(block)
+    is_empty = not code_lines(part.old)
+    reason = None if is_empty else _why_partial(name, old, part, others)
+    doubt = None if is_empty or reason or says_whole(block) else _why_doubtful(name, part, is_called_part)
+    may_splice = name.endswith(".py") and (reason or (doubt and (is_called_part or not block.is_labelled)))
     if may_splice and (text := spliced(part.old, part.new)):
         return Reading("spliced", part.file_with(text))
-    if not reason and (fault := syntax_fault(name, whole)) and not syntax_fault(name, old):
-        raise Unusable(f"the new {name} is not valid Python: {fault}.")
-    return Reading("partial" if reason or says_part else "doubtful", whole, reason or doubt or "")
+    if reason or (doubt and is_called_part):
+        return Reading("partial", reason=reason or doubt or "")
+    check_syntax(name, old, whole)
+    return Reading("doubtful", whole, doubt) if doubt else Reading("whole", whole)
 
 
 def why_incomplete(name: str, old: str, new: str, others: Iterable[str]) -> str | None:
@@ -91,38 +98,40 @@ def _why_partial(name: str, old: str, part: Region, others: Iterable[str]) -> st
     return why_incomplete(name, old, part.file_with(part.new), others)
 
 
-def _why_doubtful(name: str, part: Region, says_part: bool) -> str | None:
+def _why_doubtful(name: str, part: Region, is_called_part: bool) -> str | None:
     before, after = code_lines(part.old), code_lines(part.new)
     shorter = f"it has {len(after)} lines of code where the file has {len(before)}"
     old, new = (python.parse(text) if name.endswith(".py") else None for text in (part.old, part.new))
     if old and new:
-        return shorter if _drops_python(old, new, before, after, says_part) else None
+        return shorter if _drops_python(old, new, before, after, is_called_part) else None
     keys, new_keys = ({*_KEY.findall(text), *definitions(name, text)} for text in (part.old, part.new))
     if new_keys and new_keys < keys and len(after) < len(before):
         return shorter
     return (
-        shorter if len(before) > _TRIVIAL and len(after) < len(before) * (1 if says_part else 0.6) else None
+        shorter
+        if len(before) > _TRIVIAL and len(after) < len(before) * (1 if is_called_part else 0.6)
+        else None
     )
 
 
 def _drops_python(
-    old: ast.Module, new: ast.Module, before: list[str], after: list[str], says_part: bool
+    old: ast.Module, new: ast.Module, before: list[str], after: list[str], is_called_part: bool
 ) -> bool:
     """Whether the new code lacks parts of the old that a rewrite would have to replace."""
     names, actions = python.bound(new), [node for node in old.body if python.is_action(node)]
     is_script = any(map(python.is_action, new.body))
     if not is_script and python.reachable(old, python.used(*actions)) & names:
         return True  # nothing runs the new definitions
-    if len(before) <= _TRIVIAL and not says_part:
+    if len(before) <= _TRIVIAL and not is_called_part:
         return False
     if is_script and actions:
         is_copied = len(set(after) & set(before)) > len(set(after)) / 2
         ends_early = is_copied and len(after) < len(before) * 0.8 and not _ends_alike(actions[-1], new)
-        is_slight = len(after) < len(before) * (1 if says_part else 0.25)
-        return ends_early or (is_slight and (says_part or not _ends_alike(actions[-1], new)))
+        is_slight = len(after) < len(before) * (1 if is_called_part else 0.25)
+        return ends_early or (is_slight and (is_called_part or not _ends_alike(actions[-1], new)))
     own = python.bound(*(node for node in old.body if not isinstance(node, python.IMPORTS)))
-    lost = own - names - (set() if says_part else python.reachable(old, names))
-    return bool(lost or python.lost_methods(old, new)) and (says_part or len(after) < len(before))
+    lost = own - names - (set() if is_called_part else python.reachable(old, names))
+    return bool(lost or python.lost_members(old, new)) and (is_called_part or len(after) < len(before))
 
 
 def _ends_alike(last: ast.stmt, new: ast.Module) -> bool:
