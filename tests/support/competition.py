@@ -5,6 +5,9 @@ import random
 import struct
 import zlib
 
+from branchwork.workloads.research.competition.folder import read_competition
+from branchwork.workloads.research.competition.options import CompetitionOptions
+
 
 def write_table(path, header, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,3 +80,22 @@ def _tables(folder, description, header, cases, rows, placeholders):
     write_table(folder / "sample_submission.csv", ["id", *placeholders], sample)
     (folder / "description.md").write_text(f"{description}\n")
     return {str(row[0]): str(row[-1]) for row in test}
+
+
+def fill(folder, files):
+    """Write each text or bytes of `files` at its path. In a text, `|` ends a line."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        is_text = isinstance(content, str)
+        (folder / name).write_bytes(f"{content}|".replace("|", "\n").encode() if is_text else content)
+
+
+def read(folder, files=None, **options):
+    """The competition in `folder`, once `files` have been added to it."""
+    fill(folder, files or {})
+    return read_competition(CompetitionOptions(folder=folder.name, **options), folder.parent)
+
+
+def rows_of(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from branchwork.config.data import SplitOptions
+from branchwork.config.data import ReadOptions, SplitOptions
 from branchwork.data.compression import decompressed
 from branchwork.data.formats import READERS
 from branchwork.data.formats.opened import OpenedFile
@@ -31,7 +31,7 @@ class RowReader:
         """A shard that shares no field with the earlier ones is a stray, such as a metadata file."""
         fields: set[str] = set()
         for file in files:
-            items = self._items(file, on_bytes)
+            items = file_items(file, self._options, self.embedded, on_bytes)
             for place, first in islice(items, 1):
                 if isinstance(first, dict):
                     if fields and fields.isdisjoint(first):
@@ -43,22 +43,26 @@ class RowReader:
                 yield place, first
             yield from items
 
-    def _items(self, file: DataFile, on_bytes: _OnBytes) -> Iterator[tuple[str, Item]]:
-        try:
-            with file.open() as stream:
-                while chunk := stream.read(2**20):
-                    on_bytes(chunk)
-                stream.seek(0)
-                with decompressed(stream, file.path, file.location) as content:
-                    opened = OpenedFile(content, file.location, self._options, self.embedded)
-                    yield from READERS[file.format](opened)
-        except UnicodeError as error:
-            cause = str(error)
-            if isinstance(error, UnicodeDecodeError):
-                cause = f"near {error.object[max(0, error.start - 12) : error.end + 12]!r}"
-            raise UserError(
-                f"{file.location} is not {self._options.encoding or 'UTF-8'} ({cause}); "
-                "save it as UTF-8, or set the encoding option, such as to cp1252 or utf-16"
-            ) from None
-        except OSError as error:
-            raise UserError(f"cannot read {file.location}: {error.strerror}") from None
+
+def file_items(
+    file: DataFile, options: ReadOptions, embedded: dict[str, bytes], on_bytes: _OnBytes | None = None
+) -> Iterator[tuple[str, Item]]:
+    """Each item of one file, with its place. `on_bytes` first gets the file's content, a piece at a time."""
+    try:
+        with file.open() as stream:
+            while on_bytes and (chunk := stream.read(2**20)):
+                on_bytes(chunk)
+            stream.seek(0)
+            with decompressed(stream, file.path, file.location) as content:
+                opened = OpenedFile(content, file.location, options, embedded)
+                yield from READERS[file.format](opened)
+    except UnicodeError as error:
+        cause = str(error)
+        if isinstance(error, UnicodeDecodeError):
+            cause = f"near {error.object[max(0, error.start - 12) : error.end + 12]!r}"
+        raise UserError(
+            f"{file.location} is not {options.encoding or 'UTF-8'} ({cause}); "
+            "save it as UTF-8, or set the encoding option, such as to cp1252 or utf-16"
+        ) from None
+    except OSError as error:
+        raise UserError(f"cannot read {file.location}: {error.strerror}") from None

@@ -1,33 +1,267 @@
-"""Reading a competition's folder."""
+"""Reading a competition's folder, as Kaggle gives it or as MLE-bench prepares it."""
 
+import posixpath
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from logging import getLogger
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from branchwork.data.formats import READERS
-from branchwork.data.formats.opened import OpenedFile
+from branchwork.errors import UserError
+from branchwork.workloads.research.competition.columns import comparable, distinct, is_among, without_missing
+from branchwork.workloads.research.competition.extras import with_extras
+from branchwork.workloads.research.competition.ids import (
+    find_ids,
+    in_order_of_sample,
+    is_id_name,
+    positions,
+    row_keys,
+)
+from branchwork.workloads.research.competition.listing import Listing
 from branchwork.workloads.research.competition.model import Competition
+from branchwork.workloads.research.competition.names import find_name, is_table, listed, side
 from branchwork.workloads.research.competition.options import CompetitionOptions
+from branchwork.workloads.research.competition.renaming import with_neutral_names
+from branchwork.workloads.research.competition.row_files import NamedFiles, find_named_files
+from branchwork.workloads.research.competition.tables import TableReader
+from branchwork.workloads.research.competition.targets import (
+    find_targets,
+    labelled_rows,
+    named_targets,
+    one_spelling,
+)
+
+_FILE_NAME = r"(?i)^\S+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm|wav|flac|mp3|ogg|aiff?|npy|txt)$"
+
+_log = getLogger(__name__)
 
 
-def read_competition(options: CompetitionOptions, base: Path) -> Competition:
-    folder = base / options.folder
+def read_competition(options: CompetitionOptions, base: Path, private: Iterable[Path] = ()) -> Competition:
+    """Find the tables, the ids, the targets and the files of each row. What is left out is logged.
 
-    def read(name: str) -> pa.Table:
-        with (folder / name).open("rb") as stream:
-            items = READERS[".csv"](OpenedFile(stream, name, options, {}))
-            return pa.Table.from_pylist([item for _, item in items])
+    Args:
+        options: Name the folder, and settle what its files leave in doubt.
+        base: The folder that `options.folder` is relative to.
+        private: Paths that are no part of the competition though they may lie in its folder, such as the store.
 
-    train, sample = read("train.csv"), read("sample_submission.csv")
-    test = read("test.csv") if (folder / "test.csv").exists() else sample.select([0])
-    targets = tuple(name for name in train.column_names if name not in test.column_names)
-    return Competition(
-        description=(folder / "description.md").read_text(),
-        train=train,
-        test=test,
-        sample=sample,
-        ids=(sample.column_names[0],),
-        targets=targets,
-        classes=tuple(sample.column_names[1:]) if sample.num_columns > 2 else (),
-        folder=folder,
+    Raises:
+        UserError: If something is missing or could be read in several ways. It names the key to set.
+    """
+    folder = _Folder(options, Listing(options, base, private))
+    competition = folder.tables()
+    named = folder.named_files(competition)
+    renamed = with_neutral_names(competition, named, keep=(options.group, options.order))
+    listing, of_rows = folder.listing, {path for each in named for path in each.paths}
+    row_folders = {posixpath.dirname(path) for path in of_rows} - {""}
+    others = [
+        path
+        for path in listing.files
+        if path not in folder.used
+        and path not in of_rows
+        and (posixpath.dirname(path) not in row_folders or path in listing.tables)
+    ]
+    return with_extras(
+        renamed, competition.train, folder.reader, others, set(listing.tables), options.include
     )
+
+
+class _Folder:
+    def __init__(self, options: CompetitionOptions, listing: Listing) -> None:
+        self._options, self.listing = options, listing
+        self.reader = TableReader(listing.folder, options)
+        self._sample_name, self._test_name = listing.sample(), listing.rows("test")
+        self._train_name = listing.rows("train")
+        self.used = {self._sample_name, self._test_name, self._train_name}
+        """The files that the training table, the test and the sample came from."""
+
+    def tables(self) -> Competition:
+        sample = self.reader.read(self._sample_name, header=True)  # classes may name its columns: id,0,1,2
+        test = self.reader.read(self._test_name) if self._test_name else None
+        train = self._training_table(sample, test)
+        named = named_targets(self._options.target, train)
+        if test is None:
+            test = _ids_as_test(train, sample, named)
+        test, had_labels = self._without_labels(test, train, sample, named)
+        candidates = named or [name for name in train.column_names if name not in test.column_names]
+        ids = find_ids(sample, test, candidates)
+        if list(ids.values()) == [None]:
+            test, ids = self._with_index_as_id(test, sample, *ids)
+        predicted = [name for name in sample.column_names if name not in ids]
+        if not predicted:
+            raise UserError(
+                f"the target is unknown: {self._test_name} already has every column of {self._sample_name} "
+                f"({listed(ids)}); name the column to predict in competition.target"
+            )
+        candidates = [name for name in candidates if named or not find_name(name, ids)]
+        targets, classes = find_targets(train, predicted, candidates, named=bool(named))
+        id_columns = {name: column for name, column in ids.items() if column}
+        if ids:
+            row_keys(sample, ids, self._sample_name)
+        test = in_order_of_sample(test, sample, id_columns, (self._test_name or "", self._sample_name))
+        known = classes or pc.unique(sample[predicted[0]]).to_pylist()
+        train = self._labelled(train, targets, known)
+        if id_columns and set(id_columns.values()) <= set(train.column_names):
+            row_keys(train, id_columns.values(), self._train_name or "the training table")
+        if had_labels:  # the sample may have been cut from the same table
+            blank = {name: pa.repeat(sample[name][0], len(sample)) for name in predicted}
+            sample = pa.table({name: blank.get(name, sample[name]) for name in sample.column_names})
+        competition = Competition(
+            description=self.listing.description(),
+            train=train,
+            test=self._learnable(test, train, id_columns.values()),
+            sample=sample,
+            ids=tuple(ids),
+            targets=targets,
+            id_columns=id_columns,
+            folder=self.listing.folder,
+            embedded=dict(self.reader.embedded),
+        )
+        if not classes:
+            return competition
+        return replace(competition, classes=tuple(one_spelling(pa.array(classes), known).to_pylist()))
+
+    def named_files(self, competition: Competition) -> list[NamedFiles]:
+        """Raises UserError if the rows need files that are not there."""
+        files = [path for path in self.listing.files if path not in self.used]
+        train, test, packed = competition.train, competition.test, self.listing.packed()
+        ids = list(competition.id_columns.values())
+        if named := find_named_files(train, test, files, ids):
+            return named
+        if any(map(side, packed)) or any(
+            "image" in path.lower() or "audio" in path.lower() for path in packed
+        ):
+            raise UserError(f"unpack {listed(packed)} in {self.listing.folder} first")
+        if self._test_name is None:
+            raise self.listing.missing("test table, nor files that the sample's ids name", "test")
+        if not competition.embedded and test.num_columns <= len(ids) + 1:
+            for name in test.column_names:
+                if pc.all(pc.match_substring_regex(test[name], _FILE_NAME)).as_py():
+                    raise UserError(
+                        f"the column {name!r} names files such as {test[name][0].as_py()}, which are not in "
+                        f"{self.listing.folder}; download or unpack them there"
+                    )
+        return []
+
+    def _training_table(self, sample: pa.Table, test: pa.Table | None) -> pa.Table:
+        """With its labels, which may be in a table of their own or in the names of folders."""
+        paths = [path for path in self.listing.labels() if path not in self.used]
+        train = self.reader.read(self._train_name) if self._train_name else None
+        features = test.column_names if test else sample.column_names[:1]
+        wanted = self._options.target or [n for n in sample.column_names if not find_name(n, features)]
+
+        def has_targets(table: pa.Table) -> bool:
+            return any(find_name(name, table.column_names) for name in wanted or sample.column_names[1:])
+
+        if train is not None and (not paths or (has_targets(train) and self._options.labels is None)):
+            return train
+        if not paths:
+            return self._from_class_folders(sample)
+        tables = {path: self.reader.read(path) for path in paths}
+        fitting = [path for path in paths if has_targets(tables[path])]
+        if train is not None and not fitting and self._options.labels is None:
+            own = [n for n in train.column_names if not find_name(n, features) and not is_id_name(n)]
+            if own and all(len(table) != len(train) for table in tables.values()):
+                return train  # the other table gives the classes' names
+        path = self.listing.only(fitting or paths, "labels")
+        self.used.add(path)
+        self._train_name = self._train_name or path
+        return tables[path] if train is None else self._joined(train, tables[path], path)
+
+    def _joined(self, train: pa.Table, labels: pa.Table, name: str) -> pa.Table:
+        shared = {own: found for own in labels.column_names if (found := find_name(own, train.column_names))}
+        if shared:
+            keys = row_keys(train, shared.values(), self._train_name or "")
+            labels = labels.take(positions(keys, row_keys(labels, shared, name))).drop_columns(list(shared))
+        elif len(labels) != len(train) or any(map(is_id_name, labels.column_names)):
+            raise UserError(
+                f"the rows of {name} cannot be matched with those of {self._train_name}; give their id columns "
+                "the same name, or name the right table in competition.labels"
+            )
+        for column in labels.column_names:
+            train = train.append_column(column, labels[column].fill_null(""))
+        return train
+
+    def _from_class_folders(self, sample: pa.Table) -> pa.Table:
+        """A row for each file such as train/cat/1.png."""
+        paths = [path.split("/") for path in self.listing.files if not is_table(path)]
+        paths = [parts for parts in paths if len(parts) > 2 and side(parts[-3]) == "train"]
+        if len({parts[-2] for parts in paths}) < 2 or sample.num_columns < 2:
+            raise self.listing.missing(
+                "training table such as train.csv, nor a folder for each class", "train"
+            )
+        names = ["/".join(parts[-2:]) for parts in paths]
+        if not posixpath.splitext(sample[0][0].as_py())[1]:
+            names = [posixpath.splitext(name)[0] for name in names]
+        target = sample.column_names[1] if sample.num_columns == 2 else "label"
+        return pa.table({sample.column_names[0]: names, target: [parts[-2] for parts in paths]})
+
+    def _without_labels(
+        self, test: pa.Table, train: pa.Table, sample: pa.Table, named: Sequence[str]
+    ) -> tuple[pa.Table, bool]:
+        """The test with the training table's spelling of its columns, and whether it held labels."""
+        spare = [name for name in train.column_names if name not in test.column_names]
+        test = test.rename_columns([find_name(name, spare) or name for name in test.column_names])
+        asked = [found for name in sample.column_names if (found := find_name(name, test.column_names))]
+        if named:
+            labels = [name for name in named if name in test.column_names]
+        elif len(asked) == sample.num_columns and (len(asked) <= 2 or is_id_name(asked[0])):
+            labels = asked[1:] if len(asked) > 1 and not is_id_name(asked[-1]) else asked[:1]
+        else:
+            labels = []
+        shared = [name for name in test.column_names if name in train.column_names and not named]
+        empty = [name for name in shared if _is_empty(test[name]) and not _is_empty(train[name])]
+        if filled := [name for name in labels if distinct(test[name]) > 1]:
+            _log.warning("%s already holds %s, which candidates do not get", self._test_name, listed(filled))
+        return test.drop_columns(list({*labels, *empty})), bool(filled)
+
+    def _with_index_as_id(
+        self, test: pa.Table, sample: pa.Table, name: str
+    ) -> tuple[pa.Table, dict[str, str | None]]:
+        """pandas writes ids in a first column with no name, which is otherwise left out."""
+        if self._test_name:
+            with suppress(UserError):  # there is no such column
+                index = self.reader.read(self._test_name, header=True, columns=(name, *test.column_names))[0]
+                if is_among(comparable(sample[name]), comparable(index)).all():
+                    return test.add_column(0, name, index), {name: name}
+        return test, {name: None}
+
+    def _labelled(self, train: pa.Table, targets: Sequence[str], known: Sequence[str]) -> pa.Table:
+        labelled = labelled_rows(train, targets, known)
+        if not len(labelled):
+            raise UserError(
+                f"no row of {self._train_name} has a label in {listed(targets)}; name the column to predict in "
+                "competition.target"
+            )
+        if len(labelled) < len(train):
+            _log.warning("%d training rows have no label, and are left out", len(train) - len(labelled))
+        return labelled
+
+    def _learnable(self, test: pa.Table, train: pa.Table, ids: Iterable[str]) -> pa.Table:
+        """Without the columns that held-back rows could not have."""
+        unknown = [name for name in test.column_names if name not in {*train.column_names, *ids}]
+        if len(unknown) > test.num_columns / 2 or (unknown and len(unknown) >= test.num_columns - 1):
+            raise UserError(
+                f"{self._test_name} has columns that {self._train_name} lacks ({listed(unknown)}); give them "
+                "the same names, or name the right tables in competition.train and competition.test"
+            )
+        if unknown:
+            _log.warning("Only %s has %s, which candidates do not get", self._test_name, listed(unknown))
+        return test.drop_columns(unknown)
+
+
+def _ids_as_test(train: pa.Table, sample: pa.Table, named: Sequence[str]) -> pa.Table:
+    """With no test table, the sample's ids name the test's files. They get the training table's name."""
+    others = [name for name in sample.column_names if not find_name(name, named)] or sample.column_names
+    name = next((name for name in others if distinct(sample[name]) == len(sample)), others[0])
+    theirs = find_name(name, train.column_names) or next(
+        (each for each in train.column_names if each not in named and distinct(train[each]) == len(train)),
+        name,
+    )
+    return pa.table({theirs: sample[name]})
+
+
+def _is_empty(cells: pa.Array) -> bool:
+    return not len(without_missing(cells[:100])) and not len(without_missing(cells))
