@@ -73,7 +73,8 @@ def test_no_copy_of_the_labels_is_given(folder, to, build):
     fill(folder, copies | {"a.json": by_id, "cache.npy": b"\x93NUMPY\0", "notes.txt": "Areas are in m²."})
     write_input(read(folder), to, TRAIN, HELD)
     assert files_in(to) == OWN | {"notes.txt", "train_folds.csv"}
-    assert rows_of(to / "train_folds.csv") == [{"id": str(n + 1), "fold": str((n + 1) % 5)} for n in TRAIN]
+    assert list(rows_of(to / "train_folds.csv")[0]) == [*header[:-1], "fold"]
+    assert column(to / "train_folds.csv", "id") == [str(n + 1) for n in TRAIN]
 
 
 def test_include_gives_a_file_that_cannot_be_checked(folder, to):
@@ -99,7 +100,9 @@ def test_lines_about_held_back_rows_move_to_the_tests_table(folder, to):
     competition = read(folder)
     write_input(competition, to, TRAIN, HELD)
     assert column(to / "train_visits.csv", "id") == [str(n + 1) for n in TRAIN]
-    assert rows_of(to / "test_visits.csv") == [{"id": str(n + 1), "day": str(2 * n + 2)} for n in sorted(HELD)]
+    assert rows_of(to / "test_visits.csv") == [
+        {"id": str(n + 1), "day": str(2 * n + 2)} for n in sorted(HELD)
+    ]
     write_input(competition, to / "real", TRAIN, None)
     assert rows_of(to / "real/test_visits.csv") == rows_of(folder / "test_visits.csv")
 
@@ -174,7 +177,9 @@ def test_a_feature_with_the_numbers_of_pictures_names_none(folder, to):
 
 def test_pictures_within_parquet_become_the_files_of_their_rows(folder, to):
     fill(folder, {"sample_submission.csv": "id,y|3,0"})
-    pq.write_table(pa.table({"id": [0, 1, 2], "p": map(png, range(3)), "y": [0, 1, 0]}), folder / "train.parquet")
+    pq.write_table(
+        pa.table({"id": [0, 1, 2], "p": map(png, range(3)), "y": [0, 1, 0]}), folder / "train.parquet"
+    )
     pq.write_table(pa.table({"id": [3], "p": [png(3)]}), folder / "test.parquet")
     write_input(read(folder), to, [0], [2])
     assert (to / column(to / "test.csv", "p")[0]).read_bytes() == png(2)

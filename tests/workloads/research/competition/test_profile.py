@@ -55,7 +55,9 @@ def wide(folder, names):
 
 
 def test_a_run_of_columns_takes_one_line(tmp_path):
-    assert "- pixel0…pixel783 (784 columns): int 0 to 255" in wide(tmp_path, [f"pixel{n}" for n in range(784)])
+    assert "- pixel0…pixel783 (784 columns): int 0 to 255" in wide(
+        tmp_path, [f"pixel{n}" for n in range(784)]
+    )
 
 
 def test_a_wide_table_shows_all_its_columns_until_the_room_is_full(tmp_path):

@@ -1,6 +1,7 @@
-"""Cells of text that hold numbers, as people and spreadsheets spell them."""
+"""Operations on whole columns of text, and reading numbers as people and spreadsheets spell them."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null",
 """What stands for no value among numbers. Among words, only the empty cell does."""
 
 DATE = r"^\d{4}[-/]\d\d?[-/]\d|^\d\d?[-/.]\d\d?[-/.]\d{4}"
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_MISSING = pa.array(MISSING)
 _SPACES = " \xa0\u202f\u2009'\u2019"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 """Each decimal mark, and the mark that goes with it between thousands."""
@@ -35,16 +36,20 @@ def is_among(cells: pa.Array, values: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(pc.is_in(cells, pc.unique(values)), dtype=bool)
 
 
+def is_missing(cells: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(pc.is_in(cells, _MISSING), dtype=bool)
+
+
 def without_missing(cells: pa.Array) -> pa.Array:
-    return cells.filter(~is_among(cells, pa.array(MISSING)))
+    return cells.filter(~is_missing(cells))
 
 
 def as_numbers(cells: pa.Array) -> NDArray[np.float64] | None:
-    """The cells as numbers, with NaN for the missing ones. None if any is something else, or all are missing."""
-    missing = is_among(cells, pa.array(MISSING))
-    if not all_match(cells.filter(~missing), _NUMBER):
-        return None
-    return np.asarray(pc.if_else(missing, "nan", cells).cast(pa.float64()))
+    """The cells as numbers, with NaN for the missing ones. None unless all the others are numbers."""
+    missing = is_missing(cells)
+    with suppress(pa.ArrowInvalid):
+        return None if missing.all() else np.asarray(pc.if_else(missing, "nan", cells).cast(pa.float64()))
+    return None
 
 
 def comparable(cells: pa.Array) -> pa.Array:
@@ -82,17 +87,17 @@ def plain_numbers(table: pa.Table, name: str, decimal: str | None) -> pa.Table:
     decimal = decimal or (certain.pop() if len(certain) == 1 else None)
     for column, marks in possible.items():
         cells = table[column]
-        if not marks:
+        if not marks or (marks == ["comma"] and decimal == "point"):  # the latter holds lists, such as 1,2
             continue
-        if len(marks) > 1 and decimal is None and holds_any(cells, b","):
+        if "comma" in marks and decimal is None and holds_any(cells, b","):
             example = cells.filter(pc.match_substring(cells, ","))[0].as_py()
             raise UserError(
-                f"{name}: in the column {column!r}, the comma in {example} could mark decimals or thousands; "
-                "set competition.decimal to comma or to point"
+                f"{name}: in the column {column!r}, the comma in {example} may or may not mark decimals; "
+                "set competition.decimal to comma if it does, or else to point"
             )
         mark, thousands = _MARKS[decimal if decimal in marks else marks[0]]
         bare = pc.replace_substring_regex(_trimmed(cells), f"[{thousands}{_SPACES}]", "")
-        plain = pc.if_else(is_among(cells, pa.array(MISSING)), cells, pc.replace_substring(bare, mark, "."))
+        plain = pc.if_else(is_missing(cells), cells, pc.replace_substring(bare, mark, "."))
         table = replaced(table, column, plain)
     return table
 

@@ -17,6 +17,7 @@ from pathspec import GitIgnoreSpec
 from branchwork.data.compression import uncompressed_path
 from branchwork.errors import UserError
 from branchwork.workloads.research.competition.columns import (
+    all_match,
     comparable,
     distinct,
     is_among,
@@ -133,7 +134,7 @@ class _Check:
         rows = positions(table[key[0]], self._train[key[1]]) if key else None
         if rows is not None and rows.null_count == len(rows):
             return None
-        is_about_rows = key is not None or len(table) > len(self._labels) + 1 or self._has_features(table)
+        is_about_rows = key is not None or not self._is_class_list(len(table)) or self._has_features(table)
         telling = [
             name for name in table.column_names if is_about_rows and self._tells(table, name, key, rows)
         ]
@@ -159,6 +160,10 @@ class _Check:
         cells = comparable(self._competition.test[column])
         own = cells.filter(~is_among(cells, comparable(self._train[column])))
         return own if len(own) else cells
+
+    def _is_class_list(self, length: int) -> bool:
+        """Whether something of this length could have one entry for each class."""
+        return length <= len(self._labels) + 1 <= len(self._train) / 2
 
     def _has_features(self, table: pa.Table) -> bool:
         return any(find_name(name, table.column_names) for name in self._competition.test.column_names)
@@ -202,9 +207,9 @@ class _Check:
         return any(values_tell(cells, self._train[target].take(rows.filter(matched))) for target in targets)
 
     def _holds_labels(self, cells: pa.Array) -> bool:
-        """Whether a column that no id ties to rows has the same values as a target of words or many numbers."""
+        """Whether nearly all cells are among the labels, unless those are small whole numbers."""
         labels = pa.array(sorted(self._labels))
-        is_distinctive = len(labels) > 20 or any(re.search(r"[^\d.-]", label) for label in self._labels)
+        is_distinctive = not all_match(labels, r"^-?\d{1,4}$")
         return is_distinctive and bool(is_among(comparable(cells), comparable(labels)).mean() > 0.9)
 
     def is_harmless(self, path: str) -> bool:
@@ -218,14 +223,10 @@ class _Check:
         if b"\0" in content or "submission" in path.lower():
             return False
         text = content.decode(errors="replace")
-        tokens = re.findall(r"[\w.-]+", text) + re.split(r'\s*[\n,;\t":]\s*', text) * any(
-            " " in label for label in self._labels
-        )
-        mentions = [
-            token for token in tokens if token.removesuffix(".0") in self._labels or token in self._labels
-        ]
-        is_class_list = len(mentions) == len(set(mentions)) and len(self._labels) < len(self._train) / 2
-        return is_class_list or len(mentions) < 3
+        phrases = [phrase for phrase in re.split(r'\s*[\n,;\t":]\s*', text) if " " in phrase]
+        tokens = [*re.findall(r"[\w.-]+", text), *phrases]
+        mentions = sum(not self._labels.isdisjoint((token, token.removesuffix(".0"))) for token in tokens)
+        return mentions < 3 or self._is_class_list(mentions)
 
 
 def _is_of_no_use(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from branchwork.data.compression import uncompressed_path
@@ -17,6 +18,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
+@lru_cache(2**16)
 def squeezed(name: str) -> str:
     """The name without case, spaces and punctuation."""
     return "".join(words(name)) or name

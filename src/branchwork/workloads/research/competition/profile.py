@@ -15,10 +15,10 @@ from branchwork.workloads.research.competition.columns import (
     DATE,
     MISSING,
     all_match,
+    as_numbers,
     comparable,
     distinct,
     is_among,
-    as_numbers,
 )
 from branchwork.workloads.research.competition.inputs import Layout, lay_out
 from branchwork.workloads.research.competition.media import describe_file
@@ -258,9 +258,7 @@ def _first_lines(table: pa.Table, count: int) -> str:
     length = max(40, 400 // table.num_columns)
     rows = [table.column_names, *(row.values() for row in table[:count].to_pylist())]
     lines = [",".join(_shown(cell, length) for cell in row) for row in rows]
-    return "\n".join(f"    {line[:500]}{'…' * (len(line) > 500)}" for line in ["", *lines]).replace(
-        "    \n", "\n", 1
-    )
+    return "".join(f"\n    {line[:500]}{'…' * (len(line) > 500)}" for line in lines)
 
 
 def _within(parts: Iterable[str], room: int, separator: str = ", ") -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from branchwork.errors import UserError
-from branchwork.workloads.research.competition.columns import distinct, as_numbers
+from branchwork.workloads.research.competition.columns import as_numbers, distinct
 from branchwork.workloads.research.competition.model import FileColumn, RowFile
 from branchwork.workloads.research.competition.names import side, without_side
 from branchwork.workloads.research.competition.telling import names_tell

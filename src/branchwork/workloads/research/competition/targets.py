@@ -1,19 +1,19 @@
 """Which columns of the training table the sample asks for, and which rows have labels in them."""
 
-import os
 from collections.abc import Sequence
+from os.path import commonprefix
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from branchwork.errors import UserError, suggestion
+from branchwork.workloads.research.competition.cells import meaning
 from branchwork.workloads.research.competition.columns import (
     MISSING,
     all_match,
-    comparable,
-    is_among,
     as_numbers,
+    is_among,
     replaced,
     without_missing,
 )
@@ -88,19 +88,15 @@ def _classes(cells: pa.Array, predicted: Sequence[str]) -> tuple[str, ...]:
     if len(predicted) < 2 or not labels or len(labels) > 2 * len(predicted) + len(MISSING):
         return ()
     required = without_missing(values).to_pylist() if as_numbers(values) is not None else labels
-    shared = os.path.commonprefix(list(predicted))
-    for cut in range(len(shared) + 1):
-        names = [name[cut:] for name in predicted]
-        for form in (str, _whole, squeezed):
-            keys, by_key = list(map(form, names)), {form(label): label for label in labels}
-            is_one_to_one = len(set(keys)) == len(keys) and len(by_key) == len(set(map(_whole, labels)))
-            if is_one_to_one and set(map(form, required)) <= set(keys):
+    shared = len(commonprefix(list(predicted)))  # noqa: RUF071
+    for form in (str, meaning, squeezed):
+        by_key = {form(label): label for label in labels}
+        for cut in range(shared + 1):
+            names = [name[cut:] for name in predicted]
+            keys = list(map(form, names))
+            if len(set(keys)) == len(keys) and set(map(form, required)) <= set(keys):
                 return tuple(by_key.get(key, name) for key, name in zip(keys, names, strict=True))
     return ()
-
-
-def _whole(label: str) -> str:
-    return str(comparable(pa.array([label]))[0].as_py())
 
 
 def labelled_rows(train: pa.Table, targets: Sequence[str], known: Sequence[str]) -> pa.Table:

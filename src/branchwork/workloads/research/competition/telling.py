@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from branchwork.workloads.research.competition.columns import comparable, as_numbers
+from branchwork.workloads.research.competition.columns import as_numbers, comparable
 from branchwork.workloads.research.competition.names import words
 
 _MOST_ROWS = 20_000
