@@ -52,18 +52,22 @@ def outline(
         read: A file's text.
         tokens: The longest that the outline may be.
     """
-    lines = leading(map(entry, names), tokens)
+    lines, rest = leading(map(entry, names), tokens), []
     if len(lines) < len(names):
         folders = _folders(names, tokens // 2)
-        lines = leading(lines, tokens - sum(estimate_tokens(f"{line}\n") for line in folders) - 20)
-        return "\n".join([*sorted(lines), f"... and {len(names) - len(lines)} more. By folder:", *folders])
-    tokens -= sum(estimate_tokens(f"{line}\n") for line in lines)
-    for number, name in enumerate(names):
+        lines = leading(lines, (tokens - _size(folders)) // 2 - 10)
+        rest = [f"... and {len(names) - len(lines)} more. By folder:", *folders]
+    tokens -= _size(lines + rest)
+    for number, name in enumerate(names[: len(lines)]):
         if found := _summary(name, read(name)):
             if (tokens := tokens - estimate_tokens(f": {found}")) < 0:
                 break
             lines[number] += f": {found}"
-    return "\n".join(sorted(lines))
+    return "\n".join(sorted(lines) + rest)
+
+
+def _size(lines: Iterable[str]) -> int:
+    return sum(estimate_tokens(f"{line}\n") for line in lines)
 
 
 def _folders(names: Sequence[str], tokens: int) -> list[str]:
