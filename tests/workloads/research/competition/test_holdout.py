@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from branchwork.data.splits import Splits
 from branchwork.errors import UserError
 from branchwork.workloads.research.competition.holdout import describe, folds, hold_back, small_sample
+from branchwork.workloads.research.competition.model import FileColumn, RowFile
 from support.scored_competitions import DEFAULTS, competition
 
 ROWS = np.arange(600)
@@ -99,6 +101,15 @@ def test_a_later_test_means_that_no_run_trains_on_the_future(name, form):
     assert len(windows) == 5
     for earlier, later in [(train, val), (val, test), *windows]:
         assert day[earlier].max() < day[later].min()
+
+
+@pytest.mark.parametrize(("suffix", "count"), [("png", 1), ("txt", 5)])
+def test_pictures_get_one_fold_and_a_smaller_sample(suffix, count):
+    files = [[RowFile(f"{row}.{suffix}", f"{row}.{suffix}")] for row in ROWS]
+    column = FileColumn(name="id", train=files, test=[], cells_in_test=None)
+    contest = replace(competition(ROWS), file_columns=(column,))
+    assert len(folds_of(contest)) == count
+    assert (small_sample(contest, DEFAULTS, False, ROWS, 0) is None) == (suffix == "txt")
 
 
 def test_a_date_may_be_spread_over_columns():

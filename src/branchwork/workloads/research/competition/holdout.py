@@ -20,7 +20,8 @@ _FEWEST_ROWS = 20
 _SMALL_TABLE = 10_000
 _FOLDS = 5
 _BINS = 10
-_TRIAL_TRAIN, _TRIAL_TEST = 600, 150
+_TEXT_FILES = (".txt", ".md", ".html", ".json")
+_TRIAL_ROWS, _TRIAL_ROWS_WITH_MEDIA = 600, 200
 _TRIAL_UNITS = 6
 """Of each class in a trial's training rows, and in all: enough for a solution's own five folds."""
 _GOLDEN = (5**0.5 - 1) / 2
@@ -103,7 +104,8 @@ def small_sample(
     if len(pool.sizes) < 2:
         return None
     fit, held = pool.cut([4, 1])
-    fit, held = pool.few(fit, _TRIAL_TRAIN, _TRIAL_UNITS, latest=True), pool.few(held, _TRIAL_TEST, 1)
+    count = _TRIAL_ROWS_WITH_MEDIA if _has_media(competition) else _TRIAL_ROWS
+    fit, held = pool.few(fit, count, _TRIAL_UNITS, latest=True), pool.few(held, count // 4, 1)
     if fit.sum() + held.sum() > len(rows) / 2:
         return None
     return Fold(pool.for_training(fit), pool.for_testing(held))
@@ -122,7 +124,14 @@ def describe(competition: Competition, options: CompetitionOptions, is_classific
 
 
 def _fold_count(competition: Competition, options: CompetitionOptions) -> int:
-    return options.folds or (_FOLDS if len(competition.train) <= _SMALL_TABLE else 1)
+    is_small = len(competition.train) <= _SMALL_TABLE and not _has_media(competition)
+    return options.folds or (_FOLDS if is_small else 1)
+
+
+def _has_media(competition: Competition) -> bool:
+    """Whether rows name files other than texts, such as pictures or sound, which are slow to train on."""
+    examples = (next(filter(None, column.train), ()) for column in competition.file_columns)
+    return any(not file.name.lower().endswith(_TEXT_FILES) for files in examples for file in files)
 
 
 class _Rows:

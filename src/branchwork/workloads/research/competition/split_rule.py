@@ -97,7 +97,8 @@ def _from_the_test(competition: Competition) -> SplitRule:
         name = min(unseen, key=lambda name: len(np.unique(unseen[name])))
         how = f"in whole groups of {name!r}, because the real test has almost only new values of it"
         return SplitRule(unseen[name], how)
-    if features := [name for name in shared if name not in competition.ids]:
+    ids = {*competition.ids, *competition.id_columns.values()}
+    if features := [name for name in shared if name not in ids]:
         rows = joined(train.select(features))
         if _has_new_groups(rows, joined(test.select(features)), 0):
             how = "with their exact copies, because the real test holds almost no copies of training rows"
