@@ -143,6 +143,9 @@ def _prepare(
     advisor = Advisor(campaign, store, folder)
     splits = _checked_splits(campaign, plan, folder) if splits is None else splits
     data_and_store = not_code(campaign, folder, store)
+    if plan.find_private and splits:
+        found = plan.find_private([_shown(splits, name) for name in SPLIT_NAMES], data_and_store)
+        data_and_store += sorted(folder / path for path in found)
     private = _private(folder, data_and_store, splits)
     local = frozenset(method for method, executor in executors.items() if executor.capabilities.local)
     sharing = frozenset(method for method, executor in executors.items() if executor.capabilities.sees_files)

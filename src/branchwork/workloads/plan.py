@@ -1,7 +1,7 @@
 """All that the core needs to know of a workload, in one value."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -128,6 +128,9 @@ class Plan:
     """Like `check_items`, for a check that needs to know an item's split, or the files that it names."""
     checks_test_items: bool = False
     """Whether those two are given the test items too. Set it only if they keep nothing of them."""
+    find_private: Callable[[Sequence[SplitItems], Sequence[Path]], Iterable[Path]] | None = None
+    """From all three splits, and the places of the data and the store, to more paths that a model's code
+    must not see. They may be relative to the campaign's folder."""
     check: Callable[[Surroundings], object] | None = None
     """Refuses whatever else could not run, such as a missing file or program."""
     estimate: Callable[[SplitItems, StageResources, bool], Mapping[str, str]] | None = None

@@ -6,12 +6,14 @@ import shutil
 import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from branchwork.config.campaign import Campaign
 from branchwork.data.item_files import ItemFiles
 from branchwork.errors import UserError, suggestion
+from branchwork.llm.prompts import clip
 from branchwork.workloads.answers import read_answer
 from branchwork.workloads.command import Command
 from branchwork.workloads.plan import Plan, Surroundings
@@ -19,12 +21,20 @@ from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRe
 from branchwork.workloads.research.briefing import trial_items
 from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.harness import Harness, Trained
-from branchwork.workloads.research.leaks import item_files_within, refuse_labels_in_paths
+from branchwork.workloads.research.leaks import (
+    data_files,
+    only,
+    private_files,
+    refuse_labels_in_paths,
+    short_texts,
+)
 from branchwork.workloads.research.limits import Crash, Finished
 from branchwork.workloads.research.options import ResearchOptions
+from branchwork.workloads.research.printed import MOST_SHOWN
 from branchwork.workloads.research.project import Project, place_file
 from branchwork.workloads.research.runner import Runner
 from branchwork.workloads.research.sandbox import Sandbox
+from branchwork.workloads.research.working_folder import WorkingFolder, kept_beside
 
 _DEEPEST = 100
 _PASSED_ON = {"experiment", "params", "seed", "root_seed", "cpus", "gpus"}
@@ -41,26 +51,69 @@ class ContractHarness(Harness):
             scores_itself=not self.options.judge,
             check_items=self._check_items,
             checks_test_items=True,
+            find_private=partial(private_files, self.project, campaign.data),
             check=self._check_programs,
         )
 
     def describe(self, request: ProposeRequest | TrainRequest) -> str:
-        return f"`{shlex.join(self.options.run)}` runs the code, once to train and once to evaluate."
+        options, count = self.options, len(request.read_items())
+        run, hidden = shlex.join(options.run), ", ".join(f"`{field}`" for field in options.hidden)
+        reads = f" It reads the {count:,} training items from the file `items`, as JSON Lines." * bool(count)
+        lines = [
+            "The code is run in two steps, each in a new process. REQUEST is a JSON file, whose keys "
+            "are named below.",
+            "",
+            f"1. `{run} train REQUEST` trains from scratch, and saves into the folder `checkpoint`.{reads}",
+            f"2. `{run} evaluate REQUEST` finds that `checkpoint` read-only, and in its working "
+            "folder the files that train wrote there. Nothing that evaluate writes there is kept.",
+            "",
+        ]
+        if count:
+            lines.append("- The `items` of evaluate are other items, which train never sees.")
+            lines.append(
+                "- A path in an item is relative to the folder `data_dir`, and not to the working folder."
+            )
+        if hidden:
+            lines.append(f"- Only train gets these fields and the files that they name: {hidden}.")
+        if options.judge:
+            lines.append(
+                "- Evaluate writes into the folder `outputs`. A judge that you cannot see or change "
+                "scores those files. Any score or metric that the code reports itself is ignored."
+            )
+        else:
+            lines.append(
+                '- Evaluate writes `{"score": ...}` or `{"scores": [...]}`, with any `"metrics": {...}`, '
+                "to the file `result`. Improve what it measures, and do not change how it is measured."
+            )
+        if tried := (min(options.trial, count) if count else 0):
+            lines.append(
+                f"- Evaluate is first tried on {tried} of the training items. You are shown what train "
+                "and that trial print, and never what is printed on the other items."
+            )
+        lines.append("- The request's `seed` and the environment variable `SEED` both hold the seed.")
+        return "\n".join(lines)
 
     def train(self, code: Code, request: TrainRequest, model: Path) -> Trained:
-        steps, items = (
-            Steps(self.options, self.project, request),
-            request.read_items() if request.items else None,
-        )
+        steps = Steps(self.options, self.project, request)
+        items = request.read_items() if request.items else None
         trained = Trained(metrics=steps.train(code, items, model))
         if count := self.options.trial:
             result = steps.evaluate(code, items and trial_items(items, count), model, "train")
-            texts = [result.feedback] if isinstance(result.feedback, str) else dict.fromkeys(result.feedback)
-            trained = replace(
-                trained, trial_scores=result.scores[:count], feedback="\n".join(filter(None, texts))
+            texts = (
+                [result.feedback] if isinstance(result.feedback, str) else [*dict.fromkeys(result.feedback)]
             )
-        output = "\n".join(filter(None, (each.output for each in steps.finished)))
-        return replace(trained, output=output, seconds=max(each.seconds for each in steps.finished))
+            if result.metrics:  # as text, since the constraints must rest on those of validation
+                listed = ", ".join(f"{name} {value}" for name, value in result.metrics.items())
+                texts.insert(0, f"Metrics of the trial{' on training items' * bool(items)}: {listed}")
+            feedback = "\n".join(filter(None, texts))
+            trained = replace(trained, trial_scores=result.scores[:count], feedback=feedback)
+        outputs = {title: each.output for title, each in steps.finished.items() if each.output}
+        room, parts = MOST_SHOWN, {}
+        for title in sorted(outputs, key=lambda title: len(outputs[title])):  # a long one gets what is left
+            parts[title] = clip(outputs[title], room // (len(outputs) - len(parts)))
+            room -= len(parts[title])
+        output = "\n".join(f"[{title}]\n{parts[title]}" for title in outputs)
+        return replace(trained, output=output, seconds=max(each.seconds for each in steps.finished.values()))
 
     def evaluate(self, code: Code, request: EvaluateRequest, model: Path) -> Evaluation:
         items = request.read_items() if request.items else None
@@ -96,33 +149,35 @@ class Steps:
         self._options, self._project, self._request = options, project, request
         self._runner = Runner(options, project, request, options.run)
         self._scratch = self._runner.scratch
-        assert request.campaign is not None
-        self._item_files = item_files_within(project.folder, request.campaign, request.data_dir)
-        self.finished: list[Finished] = []
+        self.finished: dict[str, Finished] = {}
+        """The latest run of "train", "evaluate" and "judge"."""
 
     def train(self, code: Code, items: Sequence[Any] | None, model: Path) -> dict[str, float]:
         """Fill the folder `model`, and return the metrics that the candidate reports."""
         with self._scratch() as scratch:
             outputs = {name: scratch / "out" / name for name in ("checkpoint", "resume")}
-            self._run("train", code, items, (), scratch, {"split": "train", "parents": []}, outputs)
+            working = WorkingFolder(self._project, code, scratch)
+            self._run("train", working, items, (), scratch, {"split": "train", "parents": []}, outputs)
+            working.keep(kept_beside(model))
             shutil.rmtree(model, ignore_errors=True)
             shutil.move(outputs["checkpoint"], model)
             # Constraints may rest on metrics, so under a judge only its own count.
             return (
                 {}
                 if self._options.judge
-                else _answer("train", scratch / "out", scored=False).get("metrics", {})
+                else self._answer("train", scratch / "out", scored=False).get("metrics", {})
             )
 
     def evaluate(self, code: Code, items: Sequence[Any] | None, model: Path, split: str) -> Evaluation:
         with self._scratch() as scratch:
             outputs = {"outputs": scratch / "out" / "outputs"}
             fields = {"split": split, "checkpoint": model}
-            self._run("evaluate", code, items, self._options.hidden, scratch, fields, outputs)
+            working = WorkingFolder(self._project, code, scratch, kept=kept_beside(model))
+            self._run("evaluate", working, items, self._options.hidden, scratch, fields, outputs)
             if self._options.judge:
-                answer = self._judge(self._options.judge, items, scratch, {"split": split, **outputs})
+                answer = self._judge(self._options.judge, items, {"split": split, **outputs})
             else:
-                answer = _answer("evaluate", scratch / "out")
+                answer = self._answer("evaluate", scratch / "out")
         for ignored in answer["ignored"]:
             print(f"ignored in the result: {ignored}", flush=True)
         return Evaluation(
@@ -132,7 +187,7 @@ class Steps:
     def _run(
         self,
         step: str,
-        code: Code,
+        working: WorkingFolder,
         items: Sequence[Any] | None,
         hidden: Sequence[str],
         scratch: Path,
@@ -142,32 +197,21 @@ class Steps:
         given, out, isolated = scratch / "in", scratch / "out", self._runner.sandbox.kind != "none"
         for folder in (given, out / "artifacts", *outputs.values()):
             folder.mkdir(parents=True)
-        visible = items and [
-            {k: v for k, v in each.items() if k not in hidden} if hidden else each for each in items
-        ]
-        named = self._files_of(items)
-        data = self._item_files | {self._project.folder / name.partition("/")[0] for name in named}
-        self._project.copy(code, scratch / "code", without=data, read_only=False)
+        visible = items and only(items, hidden, among=False)
         fields = {**fields, **outputs, "artifacts": out / "artifacts", "result": out / "result.json"}
         if (data_dir := self._request.data_dir) is not None:
             (given / "data").mkdir()
             fields["data_dir"] = given / "data"
-            for name in self._files_of(visible) if hidden else named:
+            for name in self._files_of(items or (), hidden, data_dir):
                 place_file(data_dir / name, given / "data" / name, link=isolated)
         fields["progress"] = progress = (
             step == "train" and self._request.progress
         ) or scratch / "progress.jsonl"
         progress.touch()
-        readable = [given, *([fields["checkpoint"]] if step == "evaluate" else [])]
+        readable = [given, *working.readable, *([fields["checkpoint"]] if step == "evaluate" else [])]
         arguments = [step, str(self._write_request(given, visible, fields))]
-        self.finished.append(
-            self._runner.run(
-                f"the candidate's {step}",
-                scratch / "code",
-                arguments,
-                readable=readable,
-                writable=[out, progress],
-            )
+        self.finished[step] = self._runner.run(
+            f"the candidate's {step}", working.path, arguments, readable=readable, writable=[out, progress]
         )
         _refuse_links(out)
         for folder in (out / "artifacts", *outputs.values()):
@@ -176,21 +220,42 @@ class Steps:
         shutil.copytree(out / "artifacts", self._request.artifacts / "run", dirs_exist_ok=True)
 
     def _judge(
-        self, judge: tuple[str, ...], items: Sequence[Any] | None, scratch: Path, fields: Mapping[str, Any]
+        self, judge: tuple[str, ...], items: Sequence[Any] | None, fields: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Its folder is made only now, when all of the candidate's processes have ended."""
         with self._scratch() as own:
             fields = {**fields, "result": own / "result.json", "data_dir": self._request.data_dir}
             command = [*Command(run=judge).arguments(), str(self._write_request(own, items, fields))]
-            self._runner.run_judge(command, self._project.folder)
-            return _answer("the judge", own)
+            self.finished["judge"] = self._runner.run_judge(command, self._project.folder)
+            answer = self._answer("judge", own)
+        masked = self._runner.without_keys
+        feedback = answer.get("feedback", "")
+        return answer | {
+            "feedback": masked(feedback) if isinstance(feedback, str) else tuple(map(masked, feedback)),
+            "metrics": {masked(name): value for name, value in answer["metrics"].items()},
+        }
 
-    def _files_of(self, items: Sequence[Any] | None) -> set[str]:
-        """The files that items name, such as pictures. A file that holds items is never one."""
-        if not items or (folder := self._request.data_dir) is None:
-            return set()
-        named = ItemFiles(str(folder)).named_by(items)
-        return {name for name in named if (folder / name).resolve() not in self._project.private}
+    def _files_of(self, items: Sequence[Any], hidden: Sequence[str], folder: Path) -> set[str]:
+        """The files that items name, such as pictures, but for answers, the data's own and private ones."""
+        files, visible = ItemFiles(str(folder)), only(items, hidden, among=False)
+        if not (named := files.named_by(visible)):
+            return named
+        view = self._request.campaign
+        assert view is not None
+        barred = data_files(view.history.campaign.data, self._project.folder)
+        barred |= {Path(view.url).resolve()} - {folder.resolve(), *folder.resolve().parents}
+        answers = {(folder / name).resolve() for name in files.named_by(only(items, hidden))}
+        direct = {text.removeprefix("./") for text in short_texts(visible)} if answers else set()
+
+        def may_be_read(name: str) -> bool:
+            """An answer may lie in a folder that a visible field names."""
+            real = (folder / name).resolve()
+            is_barred = not barred.isdisjoint((real, *real.parents)) or (
+                real in answers and name not in direct
+            )
+            return not (is_barred or self._project.is_for_the_judge(folder / name))
+
+        return set(filter(may_be_read, named))
 
     def _write_request(self, folder: Path, items: Sequence[Any] | None, fields: Mapping[str, Any]) -> Path:
         content = self._request.model_dump(mode="json", include=_PASSED_ON) | dict(fields)
@@ -200,12 +265,12 @@ class Steps:
         (folder / "request.json").write_text(json.dumps(content, default=str))
         return folder / "request.json"
 
-
-def _answer(title: str, folder: Path, *, scored: bool = True) -> dict[str, Any]:
-    try:
-        return read_answer(folder / "result.json", scored=scored)
-    except UserError as error:
-        raise Crash(f"{title} {error}") from None
+    def _answer(self, step: str, folder: Path, *, scored: bool = True) -> dict[str, Any]:
+        try:
+            return read_answer(folder / "result.json", scored=scored)
+        except UserError as error:
+            cause = f"{'the judge' if step == 'judge' else step} {self._runner.without_keys(str(error))}"
+            raise Crash(cause, self.finished[step].output) from None
 
 
 def _refuse_links(folder: Path) -> None:

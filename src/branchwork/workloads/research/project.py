@@ -1,36 +1,40 @@
 """The campaign's folder, as far as the model and its code may see it."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
-from pathlib import Path
+from itertools import pairwise, takewhile
+from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
+from branchwork.data.compression import uncompressed_path
+from branchwork.data.formats import READERS
 from branchwork.errors import UserError
 from branchwork.runtime.processes import SOURCE_SUFFIXES
-from branchwork.workloads.research.code import Code, write_code
+from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.edits import marker_fault
 from branchwork.workloads.research.options import ResearchOptions
 
 _NEVER = ("__pycache__", "node_modules")
 _LONGEST_NAME = 200
+_WILDCARD = re.compile(r"[*?[]")
 
 
 class Project:
     def __init__(self, options: ResearchOptions, folder: Path, private: Iterable[str | Path]) -> None:
-        """`private` are the paths of the data and the store."""
+        """`private` are the paths of the data and the store, and the plan's `find_private`."""
         self.folder, self.options = folder.resolve(), options
         self._editable, self._for_the_judge = _patterns(options.edit), _patterns(options.private)
-        paths = [self.folder / place for place in private]
-        paths += [
-            file for file in self._named_in(options.judge or ()) if file not in self._named_in(options.run)
-        ]
-        self.private = {path.resolve() for path in paths}
+        self._judge = {
+            file.resolve() for file in self._named_in(options.judge or ()) - self._named_in(options.run)
+        }
+        self.private = {(self.folder / place).resolve() for place in private} | self._judge
         """Where the data, the store and the judge are."""
+        self._lies_among_data = not self.private.isdisjoint(self.folder.parents)
 
     @property
     def files(self) -> list[str]:
@@ -47,7 +51,9 @@ class Project:
         all_folders, files = [], []
         for top, folders, names in os.walk(self.folder):
             folders[:] = [name for name in folders if self._is_visible(Path(top, name))]
-            all_folders += [self._name(Path(top, name)) for name in folders]
+            all_folders += [
+                self._name(path) for name in folders if not (path := Path(top, name)).is_symlink()
+            ]
             paths = (Path(top, name) for name in names)
             files += [self._name(path) for path in paths if path.is_file() and self._is_visible(path)]
         return sorted(all_folders), sorted(files)
@@ -71,6 +77,15 @@ class Project:
     def private_matches(self) -> list[Path]:
         """The files and folders that the option `private` names."""
         return [path.resolve() for pattern in self.options.private for path in self._glob(pattern)]
+
+    @cached_property
+    def essential(self) -> set[Path]:
+        """What the options name without a wildcard, and the folders above: code, and not an item's files."""
+        options = self.options
+        patterns = (*options.edit, *(options.show or ()), *filter(None, (options.task, options.knowledge)))
+        fixed = (takewhile(lambda part: not _WILDCARD.search(part), Path(each).parts) for each in patterns)
+        paths = {self.folder.joinpath(*parts) for parts in fixed} | self._named_in(options.run)
+        return {each for path in (self.folder, *paths) for each in (path, *path.parents)}
 
     def check_private(self) -> None:
         """Raises a UserError for a pattern that matches nothing, since a typo would hide nothing."""
@@ -100,22 +115,21 @@ class Project:
         )
 
     def is_private(self, path: Path) -> bool:
+        """A private folder above the campaign's keeps only its tables from it. One that equals it, all."""
         target = path.resolve()
-        if not self.private.isdisjoint((target, *target.parents)):
-            return True
-        inside = [each for each in (path, target) if each.is_relative_to(self.folder)]
-        return any(self._for_the_judge.match_file(self._name(each)) for each in inside)
+        around = (target, *target.parents)
+        is_a_table = uncompressed_path(PurePosixPath(target.name)).suffix.lower() in READERS
+        if self._lies_among_data and target.is_relative_to(self.folder) and not is_a_table:
+            around = around[: around.index(self.folder) + 1]
+        return not self.private.isdisjoint(around) or self._matches_private(path, target)
 
-    def copy(self, code: Code, to: Path, *, without: Set[Path], read_only: bool) -> None:
-        """Make a folder of `code` and the other files, but for those in or below `without`."""
-        to.mkdir()
-        for name in self.files:
-            path = self.folder / name
-            if name in code or without.isdisjoint((path, *path.parents)):
-                place_file(path, to / name, link=read_only and name not in code)
-        for name in code.keys() & set(self.files):
-            (to / name).chmod((to / name).stat().st_mode | 0o200)
-        write_code(code, to)
+    def is_for_the_judge(self, path: Path) -> bool:
+        """Whether it is the judge's own file, or one that the option `private` names."""
+        return (target := path.resolve()) in self._judge or self._matches_private(path, target)
+
+    def _matches_private(self, *paths: Path) -> bool:
+        inside = [each for each in paths if each.is_relative_to(self.folder)]
+        return any(self._for_the_judge.match_file(self._name(each)) for each in inside)
 
     def _is_visible(self, path: Path) -> bool:
         if path.name.startswith(".") or path.name in _NEVER or self.is_private(path):

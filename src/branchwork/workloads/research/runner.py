@@ -80,8 +80,7 @@ class Runner:
         Raises:
             Crash: It failed, or broke a limit.
         """
-        with self.scratch() as scratch:
-            (temporary := scratch / "tmp").mkdir()
+        with self.scratch() as scratch, self._temporary(scratch) as temporary:
             disk = DiskUse([folder, *writable, temporary], size_in_bytes(self._options.disk))
             access = Access(
                 code=folder,
@@ -118,6 +117,17 @@ class Runner:
     def without_keys(self, text: str) -> str:
         """With `$NAME` for the value of each variable that holds a secret."""
         return self._masks.text(text)
+
+    @contextmanager
+    def _temporary(self, scratch: Path) -> Iterator[Path]:
+        """With no sandbox to show it at /tmp, a short link to it: a socket's path has at most 107 bytes."""
+        (folder := scratch / "tmp").mkdir()
+        if self.sandbox.kind != "none":
+            yield folder
+            return
+        with TemporaryDirectory(dir="/tmp") as name:
+            (link := Path(name, "tmp")).symlink_to(folder)
+            yield link
 
     def _for_a_prompt(self, folder: Path, text: str) -> str:
         """Paths lose the folder in which the run started, and the random names of scratch folders."""
