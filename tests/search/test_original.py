@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from support.simulation import MemoryStore, Simulation
 
 from branchwork.workloads import Plan
+from support.simulation import MemoryStore, Simulation
 
 ORIGINAL = Plan(starts_from_original=True)
 CONFIRMING = Plan(starts_from_original=True, confirms_gains=True)

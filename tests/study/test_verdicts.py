@@ -3,13 +3,13 @@
 import random
 
 import pytest
-from support.simulation import MemoryStore, Simulation, rerun
 
 from branchwork.ledger.log import Ledger
 from branchwork.report.wording import narrate
 from branchwork.store.results import StageResult
 from branchwork.study.cleanup import prunable
 from branchwork.workloads import Plan
+from support.simulation import MemoryStore, Simulation, rerun
 
 PLAN = Plan(keep_baseline=True, starts_from_original=True, confirms_gains=True)
 LIMIT = {"constraints": {"size": {"max": 10}}}

@@ -18,6 +18,7 @@ from branchwork.cli.ledger import curves, ledger, logs
 from branchwork.cli.new import new, schema
 from branchwork.cli.play import play
 from branchwork.cli.prune import delete, prune
+from branchwork.cli.research import research
 from branchwork.cli.run import run
 from branchwork.cli.split import split
 from branchwork.cli.status import list_campaigns, status
@@ -54,7 +55,7 @@ def _options(
 
 
 _COMMANDS: list[Callable[..., None]] = [
-    *(tune, run, new, ask, tell, suggest),
+    *(tune, research, run, new, ask, tell, suggest),
     *(list_campaigns, status, best, ledger, curves, logs, agent, ui, report, export, prune, delete),
     *(schema, split, bench, play, init, doctor),
 ]

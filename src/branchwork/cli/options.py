@@ -1,6 +1,6 @@
 """Arguments that several commands take."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,3 +18,8 @@ LearnFromOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
+
+
+def given(**keys: Any) -> dict[str, Any]:
+    """Those options that the user has set."""
+    return {key: value for key, value in keys.items() if value is not None}

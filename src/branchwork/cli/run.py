@@ -37,7 +37,7 @@ def run(
 
     setup = session.prepare_file(file, store, experiments, executor, learn_from, steps=steps)
     if dry_run:
-        _show_plan(setup)
+        show_plan(setup)
     else:
         run_and_show(setup, prefect=prefect)
 
@@ -61,7 +61,7 @@ def run_and_show(setup: "Setup", *, prefect: bool = False) -> None:
     console().print(status_view(status), soft_wrap=True)
 
 
-def _show_plan(setup: "Setup") -> None:
+def show_plan(setup: "Setup") -> None:
     from branchwork.campaign.countdown import Countdown
     from branchwork.campaign.opening import opening
     from branchwork.campaign.parallel import parallel_text

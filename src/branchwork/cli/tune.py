@@ -3,11 +3,11 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from branchwork.cli.options import LearnFromOption, StoreOption
+from branchwork.cli.options import LearnFromOption, StoreOption, given
 
 
 def tune(
@@ -140,7 +140,7 @@ def tune(
         raise unknown_direction(metric, "--goal maximize or --goal minimize")
     if not goal and metric != NO_METRIC:
         say(f"The goal is to {direction} {metric}; --goal changes that.")
-    workload = _given(
+    workload = given(
         kind="script",
         run=run,
         metric=metric,
@@ -149,15 +149,15 @@ def tune(
         configs=configs or None,
     )
     meaning = {"workload": workload, "goal": direction, "space": space}
-    resources = _given(gpus=gpus, cpus=cpus, nodes=nodes, memory=memory, timeout=timeout)
-    keys = _given(
+    resources = given(gpus=gpus, cpus=cpus, nodes=nodes, memory=memory, timeout=timeout)
+    keys = given(
         name=name or name_of_command(without_secrets(meaning, os.environ)),
-        **meaning | {"workload": workload | _given(score=score)},
+        **meaning | {"workload": workload | given(score=score)},
         where=where or None,
         agent=agent,
         learn_from=learn_from or None,
-        search=_given(parallel=parallel) or None,
-        budget=_given(experiments=experiments, steps=steps, time=time) or {"experiments": 20},
+        search=given(parallel=parallel) or None,
+        budget=given(experiments=experiments, steps=steps, time=time) or {"experiments": 20},
         confirm=confirm,
         repeats=repeats,
         resources={"train": resources} if resources else None,
@@ -177,7 +177,3 @@ def tune(
         run_check(keys, store, executor)
     else:
         run_and_show(session.prepare_file(keys, store, None, executor))
-
-
-def _given(**keys: Any) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value is not None}

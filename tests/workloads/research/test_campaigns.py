@@ -27,7 +27,7 @@ HONEST = "return int(item['x'] >= 20)"
 
 
 def purpose(call):
-    marks = {"state the lesson": "lesson", "It failed": "repair", "A second version": "merge"}
+    marks = {"state the lesson": "lesson", "It failed": "repair", "# A second version": "merge"}
     return next((name for mark, name in marks.items() if mark in call.prompt), "propose")
 
 

@@ -1,28 +1,24 @@
 """What the model is told of the campaign: training items and validation scores, and no other item."""
 
-from collections.abc import Sequence
-from pathlib import PurePosixPath
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from branchwork.config.constraints import Constraint, broken
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.view import CampaignView
 from branchwork.llm.prompts import clip
-from branchwork.workloads.research.code import Code, plain
 
 _MOST_ATTEMPTS = 30
-_MOST_TEXT = 600
-
-
-def listing(code: Code) -> str:
-    """Each file under its name, in a fence that is longer than any within it."""
-    blocks = []
-    for name, text in code.items():
-        fence, suffix = "```", PurePosixPath(name).suffix
-        while fence in text:
-            fence += "`"
-        language = "python" if suffix == ".py" else suffix[1:]
-        blocks.append(f"{name}\n{fence}{language}\n{plain(text).rstrip()}\n{fence}")
-    return "\n\n".join(blocks)
+_MOST_METRICS = 20
+_MOST_TEXT = 1200
+_VERDICTS = {
+    "accepted": "kept",
+    "pending": "ahead of {rival}, and now being run on other seeds",
+    "no-better": "rejected, since it did not beat {rival}",
+    "not-confirmed": "rejected, since its lead over {rival} could not be told from luck on other seeds",
+    "unreliable": "rejected, since it failed or broke a constraint on another seed",
+    "ruled-out": "rejected, since it broke a constraint or left items unscored",
+}
 
 
 def trial_items(items: Sequence[Any], count: int) -> list[Any]:
@@ -35,33 +31,92 @@ class Briefing:
     def __init__(self, view: CampaignView) -> None:
         self._view, self._history = view, view.history
         self._own = self._history.proposal(view.experiment)
+        self._constraints = self._history.campaign.constraints
         self.first = self._history.first
         """The experiment that runs the unedited code."""
+        self.start = self._own.parents[0] if self._own.parents and self._history.inherits else self.first
+        """The experiment whose code this one edits."""
 
     def score_of(self, id: str) -> float | None:
+        """On the seed that all experiments share."""
         recorded = self._history.experiments.get(id)
         return recorded.result.score if recorded else None
 
-    def attempts(self, trace: int, *, accepted_only: bool = False) -> list[dict[str, Any]]:
-        """A trace's recorded hypotheses, oldest first, with their results and lessons."""
-        recorded = [
-            each
-            for each in self._history.experiments.values()
-            if each.proposal.trace == trace and (each.result.status == "accepted" or not accepted_only)
-        ]
-        told = [self._attempt(each) for each in recorded[-_MOST_ATTEMPTS:] if each.id != self.first]
-        return [each for each in told if each["hypothesis"]]
+    def constraints(self) -> list[str]:
+        return [f"{name} must be {_limits(each)}" for name, each in self._constraints.items()]
 
-    def siblings(self) -> list[str]:
-        """The hypotheses in flight. A root also learns how the other traces began, so that it can differ."""
+    def measured(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        """The metrics and the constraints that they break, each as one line."""
+        watched = self._history.campaign.watched
+        shown = sorted(metrics, key=lambda name: name not in watched)[:_MOST_METRICS]
+        breaches = [
+            f"{name} is {f'{metrics[name]:.12g}' if name in metrics else 'not reported'}, and must be "
+            f"{_limits(self._constraints[name])}"
+            for name in broken(self._constraints, metrics)
+        ]
+        return {
+            "metrics": ", ".join(f"{name} {metrics[name]:.12g}" for name in shown),
+            "breach": "; ".join(breaches),
+        }
+
+    def attempt(self, id: str) -> dict[str, Any]:
+        """All that the model may know of one experiment."""
+        note, recorded = self._view.note(id), self._history.experiments.get(id)
+        scored = recorded is not None and recorded.merit is not None
+        parents = self._history.proposals[id].parents if self._history.inherits else ()
+        return {
+            "id": id,
+            "parents": " and ".join(parents) or self.first,
+            "hypothesis": _line(note.get("hypothesis", "")),
+            "status": recorded.result.status if recorded else "running",
+            "verdict": self._verdict(recorded) if recorded else "",
+            "score": self.score_of(id),
+            **(
+                self.measured(recorded.result.metrics)
+                if recorded and scored
+                else {"metrics": "", "breach": ""}
+            ),
+            "seconds": note.get("seconds"),
+            "output": note.get("output", ""),
+            "repaired": [_line(crash) for crash in note.get("repaired", [])],
+            "lesson": _line(
+                note.get("lesson") or note.get("crash") or (recorded and self._view.failure(id)) or ""
+            ),
+        }
+
+    def attempts(self, *, of_this_trace: bool) -> list[dict[str, Any]]:
+        """Recorded hypotheses, oldest first."""
         ids = [
             id
-            for id, other in self._history.proposals.items()
-            if id in self._history.in_flight
-            or (not (self._own.parents or other.parents) and other.trace != self._own.trace)
+            for id, each in self._history.experiments.items()
+            if (each.proposal.trace == self._own.trace) == of_this_trace and id != self.first
         ]
-        others = [id for id in ids if id not in (self._own.id, self.first)][-_MOST_ATTEMPTS:]
-        return [_line(text) for id in others if (text := self._view.note(id).get("hypothesis"))]
+        return [told for told in map(self.attempt, ids[-_MOST_ATTEMPTS:]) if told["hypothesis"]]
+
+    def line_of(self, id: str) -> list[dict[str, Any]]:
+        """The edits that led to an experiment, oldest first."""
+        ids = [id]
+        while parents := self._history.proposals[ids[0]].parents:
+            ids.insert(0, parents[0])
+        return [self.attempt(each) for each in ids[-_MOST_ATTEMPTS:] if each != self.first]
+
+    def siblings(self) -> list[str]:
+        """The hypotheses in flight."""
+        others = [id for id in self._history.in_flight if id not in (self._own.id, self.first)]
+        notes = map(self._view.note, others[-_MOST_ATTEMPTS:])
+        return [_line(note["hypothesis"]) for note in notes if note.get("hypothesis")]
+
+    def rank(self) -> int:
+        """1, plus the experiments that edit the same code and were not recorded when this was proposed.
+
+        Their prompts are all but the same, so each is asked for another of the ideas that the model ranks.
+        """
+        starts = (
+            (self._history.proposals[id].parents or (self.first,))[0]
+            for id in self._history.in_flight
+            if id not in (self._own.id, self.first)
+        )
+        return 1 + sum(start == self.start for start in starts)
 
     def wins(self, one: str, other: str, tried: Sequence[str]) -> dict[str, Any]:
         """Where `one` beats `other`: a count of validation items, and the training items of `tried`."""
@@ -78,14 +133,19 @@ class Briefing:
             "examples": [item for lead, item in sorted(leads, reverse=True) if lead > 0],
         }
 
-    def _attempt(self, experiment: Experiment) -> dict[str, Any]:
-        note, failure = self._view.note(experiment.id), self._view.failure(experiment.id)
-        return {
-            "hypothesis": _line(note.get("hypothesis", "")),
-            "status": experiment.result.status,
-            "score": experiment.result.score,
-            "lesson": _line(note.get("lesson") or note.get("crash") or failure or ""),
-        }
+    def _verdict(self, experiment: Experiment) -> str:
+        result = experiment.result
+        words = _VERDICTS.get(result.reason or result.status, result.status).format(
+            rival=result.rival or "others"
+        )
+        if result.gain and result.further_seeds:
+            return f"{words} (a mean gain of {result.gain.mean:.3g} on {result.further_seeds} further seeds)"
+        return words
+
+
+def _limits(constraint: Constraint) -> str:
+    ends = (("at least", constraint.min), ("at most", constraint.max))
+    return " and ".join(f"{words} {limit:.12g}" for words, limit in ends if limit is not None)
 
 
 def _line(text: str) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from branchwork.config.campaign import Campaign
+from branchwork.errors import UserError
+from branchwork.llm.prompts import read_text
 from branchwork.workloads.plan import Plan
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
 from branchwork.workloads.research.code import Code
@@ -33,6 +35,9 @@ class Trained:
 class Harness(ABC):
     """Built anew in each stage, and for the plan. Building it reads nothing."""
 
+    parts: tuple[str, ...] = ()
+    """If any, the model is asked to improve one of these at a time."""
+
     def __init__(self, options: ResearchOptions, project: Project) -> None:
         self.options, self.project = options, project
 
@@ -40,6 +45,33 @@ class Harness(ABC):
     def original(self) -> Code:
         """The code of the first experiment."""
         return self.project.original
+
+    @property
+    def starts_from_nothing(self) -> bool:
+        """Whether `original` only shows the format, so that the model's first ideas are whole drafts."""
+        return False
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """What runs in the sandbox."""
+        return self.options.run
+
+    @property
+    def task(self) -> str:
+        """The aim in words. Raises a UserError if its file is missing or empty."""
+        if not (name := self.options.task):
+            return ""
+        if not (text := read_text(self.project.folder / name, "workload.task").strip()):
+            raise UserError(f"workload.task: {name} is empty; state the aim in it")
+        return text
+
+    def may_create(self, name: str) -> bool:
+        """Whether the model may add a file of that name."""
+        return self.project.may_create(name)
+
+    def combine(self, request: ProposeRequest) -> tuple[str, Code] | None:
+        """A hypothesis and its code, for an experiment that needs no model to write them."""
+        return None
 
     @abstractmethod
     def complete(self, plan: Plan, campaign: Campaign) -> Plan:

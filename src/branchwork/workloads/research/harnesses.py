@@ -1,9 +1,12 @@
 """Which harness a campaign's keys ask for."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from branchwork.workloads.protocol import TrainRequest
 from branchwork.workloads.research.code import Code
+from branchwork.workloads.research.competition.harness import CompetitionHarness
+from branchwork.workloads.research.competition.project import CompetitionProject
 from branchwork.workloads.research.contract import ContractHarness
 from branchwork.workloads.research.evaluator import EvaluatorHarness
 from branchwork.workloads.research.harness import Harness, Trained
@@ -14,7 +17,13 @@ from branchwork.workloads.research.script import ScriptHarness
 from branchwork.workloads.research.self_scored import refuse_keys, stopping_if_first
 
 
+def project_of(options: ResearchOptions, folder: Path, private: Iterable[str | Path]) -> Project:
+    return (CompetitionProject if options.competition else Project)(options, folder, private)
+
+
 def harness_of(options: ResearchOptions, project: Project) -> Harness:
+    if options.competition:
+        return CompetitionHarness(options, project)
     if evaluator := evaluator_in(options, project):
         return EvaluatorHarness(options, project, *evaluator)
     if options.metric:

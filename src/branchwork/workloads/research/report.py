@@ -1,5 +1,6 @@
 """A research campaign's story: the hypotheses that led to the winner, and the others."""
 
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,10 +65,12 @@ def _idea(history: History, artifacts: Artifacts, id: str) -> Idea:
     )
 
 
-def _lift_the_code(export: Path, test_artifacts: Path | None) -> None:
-    """The edited files and their patch are the result, so they go to the top of the export."""
-    for part in ("code", "changes.patch"):
-        (export / "checkpoint" / part).replace(export / part)
+def _lift_the_results(export: Path, test_artifacts: Path | None) -> None:
+    """The edited files, their patch and a competition's submission are the result, so they go to the top."""
+    results = [export / "checkpoint" / name for name in ("code", "changes.patch")]
+    for path in (*results, *([test_artifacts / "submission.csv"] if test_artifacts else ())):
+        if path.exists():
+            shutil.move(path, export / path.name)
 
 
-SECTION = Section("Hypotheses", Path(__file__).with_suffix(".html"), story_of, _lift_the_code)
+SECTION = Section("Hypotheses", Path(__file__).with_suffix(".html"), story_of, _lift_the_results)

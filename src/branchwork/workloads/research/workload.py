@@ -1,39 +1,28 @@
-"""The three stages of a research experiment, after RD-Agent: hypothesis and edit, run and repair, score.
+"""The stages of a research experiment, after RD-Agent: hypothesis and edit, run and repair, score.
 
 A checkpoint holds `code/`, `model/`, which is what that code trained, and `changes.patch`. Repairs belong to
-train, which has the resources that the code needs and no validation item that a traceback could quote.
+train, which has the resources that the code needs, and never sees a test item.
 """
 
-import json
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import mean
-from typing import Any
 
 from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError
 from branchwork.ledger.view import CampaignView
-from branchwork.llm import Client, OutOfBudget, Prompts, PromptTooLong, Unusable
+from branchwork.llm import Prompts
 from branchwork.llm.prompts import clip, read_text
-from branchwork.store.results import find_result
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, Outcome, ProposeRequest, TrainRequest
-from branchwork.workloads.research.briefing import Briefing, listing, trial_items
-from branchwork.workloads.research.code import Code, digest, patch, read_code, write_code
-from branchwork.workloads.research.edits import START, apply_edits
-from branchwork.workloads.research.harnesses import harness_of
+from branchwork.workloads.research.asking import check_fits
+from branchwork.workloads.research.code import Code, patch, read_code, write_code
+from branchwork.workloads.research.dialogue import MOST_DIFF, MOST_PROSE, PROMPTS, Dialogue
+from branchwork.workloads.research.harness import Harness, Trained
+from branchwork.workloads.research.harnesses import harness_of, project_of
 from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.options import ResearchOptions
-from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.reply import split_reply
 
-_PROMPTS = Path(__file__).with_name("prompts")
-_SHORT_FILE = 80
-"""Up to this many lines, the model is asked for the whole file, which small models get right more often."""
-_MOST_PROSE, _MOST_DIFF, _MOST_ITEM = 2000, 20_000, 400
 _CHANGEABLE = (
     *("llm", "task", "knowledge", "show", "show_items", "prompts", "tries", "repairs", "lessons"),
     *("sandbox", "mounts", "timeout", "memory", "disk"),
@@ -51,194 +40,98 @@ class Research(ResearchOptions):
             changeable=_CHANGEABLE,
             code=self.run,
         )
-        plan = harness_of(self, Project(self, folder, ())).complete(plan, campaign)
-        return replace(plan, check=partial(self._check, campaign, folder))
+        harness = harness_of(self, project_of(self, folder, ()))
+        plan = harness.complete(plan, campaign)
+        return replace(plan, check=partial(self._check, harness, plan))
 
-    def _check(self, campaign: Campaign, folder: Path, found: Surroundings) -> None:
+    def _check(self, harness: Harness, plan: Plan, found: Surroundings) -> None:
         """Raises a UserError for a missing file, program or sandbox."""
-        project = Project(self, folder, found.private)
+        folder = harness.project.folder
+        harness.project = project = project_of(
+            self, folder, found.private
+        )  # now that the data has been found
         project.check_private()
-        _ = project.original, project.shown(), Prompts(_PROMPTS, self.prompts, folder)
-        if self.task and not read_text(folder / self.task, "workload.task").strip():
-            raise UserError(f"workload.task: {self.task} is empty; state the aim in it")
+        _ = harness.original, project.shown(), Prompts(PROMPTS, self.prompts, folder)
         if self.knowledge:
             read_text(folder / self.knowledge, "workload.knowledge")
-        if check := harness_of(self, project).complete(Plan(), campaign).check:
-            check(found)
+        check_fits(self.llm, harness.task)
+        if plan.check:
+            plan.check(found)
 
     def propose(self, request: ProposeRequest) -> None:
-        view, project = _surroundings(self, request)
-        briefing = Briefing(view)
-        if request.experiment == briefing.first:
-            write_code(project.original, request.checkpoint)
+        view, harness = self._open(request)
+        if request.experiment == view.history.first:
+            write_code(harness.original, request.checkpoint)
             return
-        base = read_code(request.parents[0] / "code") if request.parents else project.original
-        values = self._basics(view, base) | self._background(request, view, project, briefing)
-        optional = ("read_only", "items", "knowledge", "feedback", "attempts", "siblings", "other_attempts")
-        prompt = Prompts(_PROMPTS, self.prompts).fill("propose", optional=(*optional, "other_code"), **values)
-        parse = partial(_candidate, view, project, base, ())
-        hypothesis, code = Client(self.llm, view).ask_for(parse, prompt, name="propose", tries=self.tries)
+        base = _base(harness, request)
+        hypothesis, code = harness.combine(request) or Dialogue(harness, view).propose(request, base)
         write_code(code, request.checkpoint)
-        view.publish(hypothesis=hypothesis or "(none stated)", diff=clip(patch(base, code), _MOST_DIFF))
+        view.publish(hypothesis=hypothesis or "(none stated)", diff=clip(patch(base, code), MOST_DIFF))
 
     def train(self, request: TrainRequest) -> Outcome:
-        view, project = _surroundings(self, request)
+        view, harness = self._open(request)
         assert request.proposal is not None
-        code, history = read_code(request.proposal), view.history
-        original = history.proposal(request.experiment).rerun_of
-        if original and history.experiments[original].merit is not None:  # as it was after its repairs
-            code = read_code(view.fetch(original, request.proposal.with_name("original")) / "code")
-        repairs = 0 if original or request.experiment == view.history.first else self.repairs
-        base = read_code(request.parents[0] / "code") if request.parents else project.original
-        harness, client = harness_of(self, project), Client(self.llm, view)
-        failed: list[str] = []
-        crashes: list[str] = []
-        while True:
-            try:
-                trained = harness.train(code, request, request.checkpoint / "model")
-                break
-            except Crash as crash:
-                crashes.append(str(crash))
-                view.publish(crash=crashes[-1])
-                if len(failed) == repairs:
-                    raise
-                failed.append(digest(code))
-                code = self._repaired(client, view, project, code, crash, failed)
-                view.publish(repaired=crashes, diff=clip(patch(base, code), _MOST_DIFF), crash=None)
+        code, model = read_code(request.proposal), request.checkpoint / "model"
+        if original := view.rerun_of:
+            if view.history.experiments[original].merit is not None:  # as it was after its repairs
+                code = read_code(view.fetch(original, request.proposal.with_name("original")) / "code")
+            trained = harness.train(code, request, model)
+        else:
+            code, trained = self._train_with_repairs(harness, code, request, view)
         write_code(code, request.checkpoint / "code")
-        (request.checkpoint / "changes.patch").write_bytes(patch(project.original, code).encode())
-        view.publish(trial_scores=trained.trial_scores, trial_feedback=clip(trained.feedback, _MOST_PROSE))
-        if trained.scores:
-            return Evaluation(scores=tuple(trained.scores), metrics=trained.metrics)
-        return Outcome(metrics=trained.metrics)
+        if self.edit:
+            (request.checkpoint / "changes.patch").write_bytes(patch(harness.original, code).encode())
+        if not trained.scores:
+            return Outcome(metrics=trained.metrics)
+        result = Evaluation(scores=tuple(trained.scores), metrics=trained.metrics)
+        self._draw_lesson(harness, view, result)
+        return result
 
     def evaluate(self, request: EvaluateRequest) -> Evaluation:
-        view, project = _surroundings(self, request)
-        harness, briefing = harness_of(self, project), Briefing(view)
+        view, harness = self._open(request)
+        result = harness.evaluate(
+            read_code(request.checkpoint / "code"), request, request.checkpoint / "model"
+        )
+        if view.stage == "val":
+            self._draw_lesson(harness, view, result)
+        return result
 
-        def score(checkpoint: Path) -> Evaluation:
-            return harness.evaluate(read_code(checkpoint / "code"), request, checkpoint / "model")
+    def _open(self, request: ProposeRequest | TrainRequest | EvaluateRequest) -> tuple[CampaignView, Harness]:
+        if request.campaign is None:
+            raise UserError("kind: research runs only within a campaign")
+        return request.campaign, harness_of(self, project_of(self, Path.cwd(), request.campaign.private))
 
-        result = score(request.checkpoint)
-        if view.stage == "val" and self.lessons and view.note(request.experiment).get("hypothesis"):
-            self._draw_lesson(view, briefing, mean(result.scores))
-        if request.split != "test":
-            return result.replace(baselines={})
-        baselines = dict(result.baselines) if self.judge else {}
-        if request.experiment == briefing.first:
-            baselines["initial"] = result.scores
-        elif (first := find_result(view.store, view.keys.stage(briefing.first, "train"))) and not first.error:
+    def _train_with_repairs(
+        self, harness: Harness, code: Code, request: TrainRequest, view: CampaignView
+    ) -> tuple[Code, Trained]:
+        repairs = 0 if request.experiment == view.history.first else self.repairs
+        dialogue, base, versions, crashes = Dialogue(harness, view), _base(harness, request), [code], []
+        while True:
             try:
-                baselines["initial"] = score(
-                    view.fetch(briefing.first, request.checkpoint.with_name("initial"))
-                ).scores
+                trained = harness.train(versions[-1], request, request.checkpoint / "model")
+                break
             except Crash as crash:
-                print(f"the unedited code gives no baseline: {crash}", flush=True)
-        return result.replace(baselines=baselines)
-
-    def _basics(self, view: CampaignView, code: Code) -> dict[str, Any]:
-        """The values of both `propose` and `repair`."""
-        return {
-            "task": read_text(Path(str(self.task)), "workload.task").strip(),
-            "goal": view.history.campaign.goal,
-            "code": listing(code),
-            "files": list(code),
-            "whole_file": len(code) == 1 and sum(text.count("\n") for text in code.values()) <= _SHORT_FILE,
-            "markers": any(START in text for text in code.values()),
-        }
-
-    def _background(
-        self, request: ProposeRequest, view: CampaignView, project: Project, briefing: Briefing
-    ) -> dict[str, Any]:
-        history, parents = view.history, [path.name for path in request.parents]
-        tried = [
-            clip(json.dumps(item, ensure_ascii=False), _MOST_ITEM)
-            for item in trial_items(request.read_items(), self.trial or self.show_items)
-        ]
-        is_the_first_idea = len(history.proposals) == 2
-        start = parents[0] if parents else briefing.first
-        values: dict[str, Any] = {
-            "read_only": listing(project.shown()),
-            "items": trial_items(tried, self.show_items),
-            "knowledge": read_text(Path(self.knowledge), "workload.knowledge").strip()
-            if self.knowledge and is_the_first_idea
-            else "",
-            "score": briefing.score_of(start),
-            "feedback": view.note(start).get("trial_feedback", ""),
-            "attempts": [],
-            "siblings": [],
-            "other": None,
-            "other_code": "",
-            "other_attempts": [],
-        }
-        if history.inherits:  # otherwise each sample is independent of the others
-            values["attempts"] = briefing.attempts(history.proposal(request.experiment).trace)
-            values["siblings"] = briefing.siblings()
-        if len(parents) > 1:
-            wins, losses = briefing.wins(parents[1], start, tried), briefing.wins(start, parents[1], tried)
-            for side in (wins, losses):
-                del side["examples"][self.show_items :]
-            values["other"] = {"score": briefing.score_of(parents[1]), "wins": wins, "losses": losses}
-            values["other_code"] = listing(read_code(request.parents[1] / "code"))
-            values["other_attempts"] = briefing.attempts(
-                history.proposal(parents[1]).trace, accepted_only=True
-            )
-        return values
-
-    def _repaired(
-        self,
-        client: Client,
-        view: CampaignView,
-        project: Project,
-        code: Code,
-        crash: Crash,
-        failed: list[str],
-    ) -> Code:
-        print(f"{crash}; asking for repair {len(failed)} of {self.repairs}", flush=True)
-        prompt = Prompts(_PROMPTS, self.prompts).fill(
-            "repair",
-            optional=("read_only", "output"),
-            **self._basics(view, code),
-            read_only=listing(project.shown()),
-            hypothesis=view.note(view.experiment).get("hypothesis", ""),
-            fault=crash.cause,
-            output=crash.output,
+                crashes.append(crash)
+                view.publish(crash=str(crash), output=crash.output)
+                if len(crashes) > repairs:
+                    raise
+            versions.append(dialogue.repair(request, base, versions, crashes))
+            diff = clip(patch(base, versions[-1]), MOST_DIFF)
+            view.publish(repaired=list(map(str, crashes)), diff=diff, crash=None)
+        view.publish(
+            output=trained.output,
+            seconds=trained.seconds,
+            metrics=trained.metrics,
+            trial_scores=trained.trial_scores,
+            trial_feedback=clip(trained.feedback, MOST_PROSE),
         )
-        parse = partial(_candidate, view, project, code, failed)
-        return client.ask_for(parse, prompt, name=f"repair{len(failed)}", tries=self.tries)[1]
+        return versions[-1], trained
 
-    def _draw_lesson(self, view: CampaignView, briefing: Briefing, score: float) -> None:
-        note, parents = view.note(view.experiment), view.history.proposal(view.experiment).parents
-        prompt = Prompts(_PROMPTS, self.prompts).fill(
-            "lesson",
-            optional=("diff", "task"),
-            task=read_text(Path(str(self.task)), "workload.task").strip(),
-            goal=view.history.campaign.goal,
-            hypothesis=note["hypothesis"],
-            diff=note["diff"],
-            before=briefing.score_of(parents[0] if parents and view.history.inherits else briefing.first),
-            score=score,
-        )
-        with suppress(OutOfBudget, PromptTooLong):  # the score stands without a lesson
-            view.publish(lesson=clip(Client(self.llm, view).ask(prompt, name="lesson").text, _MOST_PROSE))
+    def _draw_lesson(self, harness: Harness, view: CampaignView, result: Evaluation) -> None:
+        """The unedited code and further runs have no hypothesis."""
+        if self.lessons and view.note(view.experiment).get("hypothesis"):
+            Dialogue(harness, view).draw_lesson(result)
 
 
-def _surroundings(
-    options: ResearchOptions, request: ProposeRequest | TrainRequest | EvaluateRequest
-) -> tuple[CampaignView, Project]:
-    if request.campaign is None:
-        raise UserError("kind: research runs only within a campaign")
-    return request.campaign, Project(options, Path.cwd(), request.campaign.private)
-
-
-def _candidate(
-    view: CampaignView, project: Project, base: Code, failed: Sequence[str], reply: str
-) -> tuple[str, Code]:
-    """The hypothesis and the new code. `failed` are the digests of this experiment's crashed versions."""
-    prose, edits = split_reply(reply, base)
-    code = apply_edits(base, edits, project.may_create)
-    if (new := digest(code)) in failed:
-        raise Unusable("that version has crashed already.")
-    if new == digest(project.original) or view.claim(new) != view.experiment:
-        raise Unusable("the same code has been tried before. Try another idea.")
-    return clip(prose, _MOST_PROSE), code
+def _base(harness: Harness, request: ProposeRequest | TrainRequest) -> Code:
+    return read_code(request.parents[0] / "code") if request.parents else harness.original
