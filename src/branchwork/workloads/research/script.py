@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +21,7 @@ from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
 from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.harness import Harness, Trained
-from branchwork.workloads.research.leaks import item_files_within
+from branchwork.workloads.research.leaks import private_files
 from branchwork.workloads.research.limits import Crash, Finished
 from branchwork.workloads.research.project import Project, place_file
 from branchwork.workloads.research.runner import Runner
@@ -86,6 +86,7 @@ class ScriptHarness(Harness):
             scores_itself=True,
             changeable=(*plan.changeable, "test_metric"),
             check_nodes=None,
+            find_private=partial(private_files, self.project, campaign.data),
             check=check,
         )
 
@@ -150,10 +151,7 @@ class ScriptHarness(Harness):
         program, *_ = script.test if is_test else script.run
         runner = Runner(self.options, project, request, [program])
         with runner.scratch() as scratch, request.progress.open("a", buffering=1) as progress:
-            item_files = item_files_within(project.folder, request.campaign, request.data_dir)
-            folder = WorkingFolder(
-                project, code, scratch, without=item_files, kept=model if is_test else None
-            )
+            folder = WorkingFolder(project, code, scratch, kept=model if is_test else None)
             inside = _with_own_inputs(request, project, scratch / "in", folder.path)
             if isinstance(inside, EvaluateRequest):
                 files = _KeptFiles(project, scratch / "written", model)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import stat
-from collections.abc import Set
 from pathlib import Path
 
 from branchwork.config.units import size_in_bytes
@@ -32,7 +31,6 @@ class WorkingFolder:
         code: Code,
         scratch: Path,
         *,
-        without: Set[Path] = frozenset(),
         kept: Path | None = None,
     ) -> None:
         """Make the folder.
@@ -41,7 +39,6 @@ class WorkingFolder:
             project: Whose files it holds.
             code: Takes the place of the editable files.
             scratch: Where to make it. The names `code` and `originals` must be free there.
-            without: Files and folders of the project to leave out.
             kept: What `keep` saved of an earlier run, to be put back. It need not exist.
         """
         self.path, self._originals = scratch / "code", scratch / "originals"
@@ -49,7 +46,7 @@ class WorkingFolder:
         self._project = project
         self._sources = {*code, *(name for name in project.files if name.endswith(SOURCE_SUFFIXES))}
         self._originals.mkdir()
-        self._fill(code, without)
+        self._fill(code)
         self._as_made = {path: _version(status) for path, status in entries_below(self.path)}
         if kept:
             self._put_back(kept)
@@ -80,18 +77,13 @@ class WorkingFolder:
                 real.chmod(real.stat().st_mode & 0o755 | 0o600)
                 _copy(real, to / name)
 
-    def _fill(self, code: Code, without: Set[Path]) -> None:
+    def _fill(self, code: Code) -> None:
         project = self._project
-
-        def is_wanted(name: str) -> bool:
-            return not without or without.isdisjoint((path := project.folder / name, *path.parents))
-
         self.path.mkdir()
-        for name in filter(is_wanted, project.folders):  # a script may expect an empty one for its outputs
-            (self.path / name).mkdir(exist_ok=True)
-        names = [name for name in project.files if name in code or is_wanted(name)]
+        for name in project.folders:  # a script may expect an empty one for its outputs
+            (self.path / name).mkdir()
         total = 0
-        for size, name in sorted(((project.folder / name).stat().st_size, name) for name in names):
+        for size, name in sorted(((project.folder / name).stat().st_size, name) for name in project.files):
             total += size
             may_share = (
                 total > _MOST_COPIED and name not in self._sources and project.options.sandbox != "none"
