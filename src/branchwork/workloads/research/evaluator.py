@@ -51,6 +51,10 @@ class EvaluatorHarness(Harness):
         super().__init__(options, project)
         self._python, self._file = tuple(python), file
 
+    @property
+    def command(self) -> tuple[str, ...]:
+        return self._python
+
     def complete(self, plan: Plan, campaign: Campaign) -> Plan:
         keys = ("judge", "hidden", "own_test", "score", "test", "test_metric")
         refuse_keys(self.options, {keys: f"to an evaluator such as {self._file}, which gives the only score"})
