@@ -34,7 +34,7 @@ class Briefing:
         self._constraints = self._history.campaign.constraints
         self.first = self._history.first
         """The experiment that runs the unedited code."""
-        self.start = self._own.parents[0] if self._own.parents and self._history.inherits else self.first
+        self.start = self._start_of(self._own.id)
         """The experiment whose code this one edits."""
 
     def score_of(self, id: str) -> float | None:
@@ -100,23 +100,12 @@ class Briefing:
             ids.insert(0, parents[0])
         return [self.attempt(each) for each in ids[-_MOST_ATTEMPTS:] if each != self.first]
 
-    def siblings(self) -> list[str]:
-        """The hypotheses in flight."""
+    def siblings(self) -> tuple[list[str], int]:
+        """The hypotheses in flight, and how many experiments on the same code have yet to state theirs."""
         others = [id for id in self._history.in_flight if id not in (self._own.id, self.first)]
-        notes = map(self._view.note, others[-_MOST_ATTEMPTS:])
-        return [_line(note["hypothesis"]) for note in notes if note.get("hypothesis")]
-
-    def rank(self) -> int:
-        """1, plus the experiments that edit the same code and were not recorded when this was proposed.
-
-        Their prompts are all but the same, so each is asked for another of the ideas that the model ranks.
-        """
-        starts = (
-            (self._history.proposals[id].parents or (self.first,))[0]
-            for id in self._history.in_flight
-            if id not in (self._own.id, self.first)
-        )
-        return 1 + sum(start == self.start for start in starts)
+        stated = {id: self._view.note(id).get("hypothesis") for id in others[-_MOST_ATTEMPTS:]}
+        unstated = [id for id, text in stated.items() if not text and self._start_of(id) == self.start]
+        return [_line(text) for text in stated.values() if text], len(unstated)
 
     def wins(self, one: str, other: str, tried: Sequence[str]) -> dict[str, Any]:
         """Where `one` beats `other`: a count of validation items, and the training items of `tried`."""
@@ -132,6 +121,10 @@ class Briefing:
             "of": len(pairs),
             "examples": [item for lead, item in sorted(leads, reverse=True) if lead > 0],
         }
+
+    def _start_of(self, id: str) -> str:
+        parents = self._history.proposal(id).parents
+        return parents[0] if parents and self._history.inherits else self.first
 
     def _verdict(self, experiment: Experiment) -> str:
         result = experiment.result

@@ -138,6 +138,7 @@ class Dialogue:
             ),
             "goal": self._campaign.goal,
             "constraints": self._briefing.constraints(),
+            "longest_reply": self._options.llm.longest_reply,
             "whole_file": len(code) == 1 and lines <= _SHORT_FILE,
             "markers": any(START in text for text in code.values()),
         }
@@ -162,7 +163,7 @@ class Dialogue:
             "is_draft": self._is_draft,
             "parts": self._harness.parts,
             "left": max(total - history.usage.experiments, 0) if total and history.inherits else None,
-            "rank": briefing.rank() if history.inherits else 1,
+            "rank": 1,
             **dict.fromkeys(("attempts", "elsewhere", "siblings", "other_attempts"), ()),
             **dict.fromkeys(("last_output", "other_code"), ""),
             "other": None,
@@ -170,7 +171,10 @@ class Dialogue:
         if history.inherits:  # otherwise each sample is independent of the others
             values["attempts"] = briefing.attempts(of_this_trace=True)
             values["elsewhere"] = briefing.attempts(of_this_trace=False)
-            values["siblings"] = briefing.siblings()
+            values["siblings"], unstated = briefing.siblings()
+            values["rank"] += (
+                unstated  # their prompts are all but the same, so each is asked for another idea
+            )
             for last in values["attempts"][-1:]:
                 if last["status"] == "rejected" and last["parents"] == briefing.start:
                     values["last_output"] = last["output"]
