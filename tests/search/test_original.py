@@ -46,7 +46,8 @@ def test_nothing_worse_than_the_original_is_accepted_or_built_on(plan, search):
     history = searched(score, 20, plan, search=search, agent="auto", space={})
     parents = {id for each in history.proposals.values() for id in each.parents}
     accepted = {id for id, each in history.experiments.items() if each.result.status == "accepted"}
-    assert len(history.experiments) == 20 and parents - {"e0001"}
+    assert len(history.experiments) == 20
+    assert parents - {"e0001"}
     assert min(history.experiments[id].score for id in parents | accepted) == 0.7
 
 
@@ -67,7 +68,7 @@ def test_a_restart_after_failures_must_beat_the_original():
 def test_traces_that_do_not_beat_the_original_leave_the_budget_to_one_that_does():
     history = searched(lambda p, parents: (max(parents, default=0) + 1) * (p.trace == 1), 15)
     assert [trace.proposed for trace in history.traces.values()] == [3, 10, 2]
-    assert all(len(each.parents) < 2 for each in history.proposals.values())
+    assert [each.parents[1:] for each in history.proposals.values() if each.parents[1:]] == [("e0001",)]
 
 
 @pytest.mark.parametrize("parallel", [1, 2, 8])
@@ -79,6 +80,8 @@ def test_the_default_search_drafts_then_improves_then_merges(parallel):
     ideas = list(history.proposals.values())[1:]
     drafts = [each.trace for each in ideas if each.parents in ((), ("e0001",))]
     merges = [each for each in ideas if len(each.parents) == 2]
-    assert sorted(drafts) == [0, 1, 2] and merges == ideas[-2:]
-    assert merges[1].parents[0] == merges[0].id and history.best.id == merges[1].id
+    assert sorted(drafts) == [0, 1, 2]
+    assert merges == ideas[-2:]
+    assert merges[1].parents[0] == merges[0].id
+    assert history.best.id == merges[1].id
     assert {history.proposals[id].trace for each in merges for id in each.parents} == {0, 1, 2}

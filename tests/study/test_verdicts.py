@@ -44,7 +44,8 @@ def verdicts(history):
 
 
 def runs(history):
-    return [len(each.runs) for each in history.experiments.values()]
+    """Apart from those that score the winner after the search."""
+    return [sum(run.purpose != "score" for run in each.runs) for each in history.experiments.values()]
 
 
 def sized(score, size):
@@ -71,12 +72,13 @@ def test_means_that_tie_by_chance_do_not_count_as_deterministic():
     assert verdicts(history) == ["accepted", "not-confirmed"]
 
 
-@pytest.mark.parametrize("goal, sign", [("maximize", 1), ("minimize", -1)])
+@pytest.mark.parametrize(("goal", "sign"), [("maximize", 1), ("minimize", -1)])
 def test_a_gain_that_holds_is_accepted_with_its_size_on_the_further_seeds(goal, sign):
     history = searched(*([sign * s for s in row] for row in ([1, 5, 3], [2.1, 6, 3.98])), goal=goal)
     row = history.experiments["e0002"].row()
-    assert (row["status"], row["score"], len(row["runs"])) == ("accepted", sign * 2.1, 3)
-    assert row["gain"]["mean"] == pytest.approx(0.99) and row["gain"]["low"] > 0
+    assert (row["status"], row["score"], runs(history)) == ("accepted", sign * 2.1, [3, 3])
+    assert row["gain"]["mean"] == pytest.approx(0.99)
+    assert row["gain"]["low"] > 0
     assert history.is_noisy
 
 
@@ -117,7 +119,8 @@ def test_a_seed_on_which_only_the_rival_fails_is_passed_over():
 def test_traces_are_ranked_on_the_further_seeds_that_both_have():
     """The second has the higher first score and the higher mean, since it also ran an easy seed."""
     history = searched([0, 0, 0, 50], [7, 4, 5, 55], [6, 6, 6.1], search={"traces": 3})
-    assert verdicts(history) == ["accepted"] * 3 and runs(history) == [4, 4, 3]
+    assert verdicts(history) == ["accepted"] * 3
+    assert runs(history) == [4, 4, 3]
     assert [each.id for each in history.top(3)] == ["e0003", "e0002", "e0001"]
 
 
@@ -152,8 +155,9 @@ def test_a_kill_at_any_entry_leaves_the_same_verdicts():
             if history.last.number == last:
                 raise KeyboardInterrupt
 
-        with pytest.raises(KeyboardInterrupt), campaign(store, 4) as simulation:
-            simulation.listener = kill
+        killed = campaign(store, 4)
+        killed.listener = kill
+        with pytest.raises(KeyboardInterrupt), killed as simulation:
             simulation.search(outcome, 1)
         with campaign(store, 4) as simulation:
             simulation.search(outcome, 1)
@@ -183,7 +187,8 @@ def test_best_of_n_confirms_only_its_winner():
 def test_a_budget_of_time_leaves_room_to_confirm_the_last_gain():
     with campaign(budget={"time": "125s"}) as simulation:
         history = simulation.search(scripted(*([n] for n in range(20))), 1, seconds=10).history
-    assert not history.pending and history.clock <= 125
+    assert not history.pending
+    assert history.clock <= 125
     assert history.best.id == list(history.experiments)[-1] != "e0002"
 
 
@@ -222,7 +227,8 @@ def test_experiments_with_seeds_of_their_own_are_run_on_the_shared_one():
     with campaign(store, 3) as simulation:
         history = simulation.search(lambda proposal: [int(proposal.id[4])], 1).history
         assert simulation.request("e0002-run2", "val").seed == simulation.request("e0003", "val").seed
-    assert len(own) == 2 and history.proposals["e0003"].seed not in own
+    assert len(own) == 2
+    assert history.proposals["e0003"].seed not in own
     assert (history.experiments["e0003"].result.gain.mean, history.best.id) == (1, "e0003")
 
 
@@ -262,7 +268,8 @@ def edits_that_change_nothing(seed, noise):
 def test_edits_that_change_nothing_never_gain_if_the_noise_follows_the_seed():
     for seed in range(20):
         history = edits_that_change_nothing(seed, lambda proposal: proposal.seed)
-        assert verdicts(history) == ["accepted", *["no-better"] * 11] and not history.reruns
+        assert verdicts(history) == ["accepted", *["no-better"] * 11]
+        assert not history.reruns
 
 
 def test_edits_that_change_nothing_seldom_gain_if_the_noise_ignores_the_seed():

@@ -76,12 +76,15 @@ def awaited_traces(history: History) -> set[int]:
     return {history.proposals[id].trace for id in history.pending if history.repeats_in_flight}
 
 
-def seconds_to_confirm(history: History) -> float:
-    """The usual time of an experiment and the runs that confirm it, up to half of `budget.time`."""
+def seconds_to_confirm(history: History, clock: float) -> float:
+    """How much of `budget.time` to keep for a last experiment and the runs that confirm its gain.
+
+    Nothing is kept in the first half of the time, so that a short budget still has a search.
+    """
     limit = history.campaign.budget.time
     if not (limit and history.confirms_gains and history.experiments and further_seeds(history)):
         return 0.0
+    if clock < (history.usage.before_round.seconds + seconds(limit)) / 2:
+        return 0.0
     each = fmean(e.ended - e.started for e in history.experiments.values())
-    seeds = 1 if history.is_noisy is False else FEWEST_SEEDS
-    this_round = seconds(limit) - history.usage.before_round.seconds
-    return max(min((1 + seeds) * each, this_round / 2), 0.0)
+    return each * (1 + (1 if history.is_noisy is False else FEWEST_SEEDS))

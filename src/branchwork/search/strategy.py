@@ -10,7 +10,7 @@ from branchwork.ledger.events import Phase, Proposed
 from branchwork.ledger.experiments import Experiment, Trace
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.budget import has_room, training_length
+from branchwork.search.budget import has_room, has_time, training_length
 from branchwork.search.confirming import awaited_traces, seconds_to_confirm
 from branchwork.search.repeats import next_id
 
@@ -75,9 +75,8 @@ class SearchView:
         """For any random choice in this decision."""
         self.usage = history.usage
         """How much of the budget is used: `experiments`, `repeats`, `steps`, `tokens` and `cost`."""
-        self.seconds_to_confirm = seconds_to_confirm(history)
-        """How much of `budget.time` is kept for confirming the gain of the last experiment."""
-        self.has_room = has_room(history, history.campaign.budget, clock + self.seconds_to_confirm)
+        self._clock_with_reserve = clock + seconds_to_confirm(history, clock)
+        self.has_room = has_room(history, history.campaign.budget, self._clock_with_reserve)
         """Whether the budget allows another experiment. If not, only a `Repeat` is carried out."""
         self.training_length = training_length(history)
         """The mean steps of a run that trains to its end. None until one has reported any."""
@@ -99,6 +98,10 @@ class SearchView:
         """Whether it is given it, and has not been seen to ignore it."""
         self.inheritance_is_unknown = history.inheritance_is_unknown
         """Whether no child has shown that since the workload last changed."""
+
+    def has_time_after(self, seconds: float) -> bool:
+        """Whether `budget.time` would still let an experiment start, that many seconds from now."""
+        return has_time(self._history, self.campaign.budget, self._clock_with_reserve + seconds)
 
     def can_win(self, experiment: Experiment) -> bool:
         """Whether it has a full score and keeps the constraints, and if `confirms_gains` was accepted."""

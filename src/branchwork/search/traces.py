@@ -77,25 +77,33 @@ def _in_merge_share(view: SearchView) -> bool:
         merges = floor((budget.experiments - before.experiments) * share + 0.5)
         if budget.experiments - used.experiments <= merges:
             return True
+    if share and budget.time and not view.has_time_after((seconds(budget.time) - before.seconds) * share):
+        return True
     amounts = (
         (budget.steps, used.steps + (len(view.in_flight) + 0.5) * (view.training_length or 0), before.steps),
         (budget.tokens, used.tokens, before.tokens),
         (budget.cost, used.cost, before.cost),
-        (seconds(budget.time) if budget.time else None, view.clock + view.seconds_to_confirm, before.seconds),
     )
     return any(limit is not None and limit - now <= (limit - start) * share for limit, now, start in amounts)
 
 
 def _next_merge(view: SearchView) -> Merge | None:
-    """The overall best, and the best of each other compatible trace in turn, in order of score."""
+    """The overall best, and the best of each other compatible trace in turn, in order of score.
+
+    All start from the original, so that is a partner only if there is no other, and only once.
+    """
     if (best := view.best) is None:
         return None
     others = [
         trace.best
         for trace in view.traces.values()
-        if trace.best and trace.id != best.proposal.trace and _improves(view, trace.best)
+        if trace.best
+        and trace.id != best.proposal.trace
+        and (view.original is None or view.can_build_on(trace.best))
         if can_merge(view.campaign.space, best, trace.best)
     ]
+    improved = [each for each in others if _improves(view, each)]
+    others = improved if improved or view.usage.merges_in_round else others
     others.sort(key=by_merit, reverse=True)
     return (
         Merge(best.id, others[view.usage.merges_in_round % len(others)].id, phase="merge") if others else None

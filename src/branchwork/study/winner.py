@@ -150,7 +150,11 @@ def pareto_front(history: History) -> list[Experiment]:
         metrics = experiment.result.metrics
         if experiment.outdated_by != history.best.outdated_by:
             continue
-        if experiment.merit is not None and signs.keys() <= metrics.keys() and history.can_win(experiment):
+        if (
+            experiment.merit is not None
+            and signs.keys() <= metrics.keys()
+            and history.is_eligible(experiment)
+        ):
             point = (experiment.merit, *(sign * metrics[name] for name, sign in signs.items()))
             points.setdefault(point, experiment)
     front: list[tuple[float, ...]] = []
