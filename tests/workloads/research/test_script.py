@@ -168,4 +168,4 @@ print('val_acc:', %s)
             run("val_f1")
         assert not server.calls
         status = run("val_acc")
-    assert (status.winner, status.test_score) == ("e0002", 3)
+    assert (status.best_score, status.test_score) == (0.75, 3)
