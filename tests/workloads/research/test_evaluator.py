@@ -54,6 +54,13 @@ def evaluate(path):
     assert stages("TIME = 6", evaluator).later("TIME = 2").scores == [3]
 
 
+def test_a_thread_that_is_left_running_does_not_cost_the_score(stages):
+    program = (
+        "import threading\nthreading.Thread(target=threading.Event().wait).start()\nRESULT = {'size': 3}"
+    )
+    assert stages(program, timeout="20s").first().scores == [3]
+
+
 def test_several_numbers_need_a_metric(stages):
     program = "RESULT = {'size': 3, 'time': 9}"
     with pytest.raises(StopRun, match=r"no combined_score, but size, time\. Name .* workload\.metric"):

@@ -13,6 +13,7 @@ import hmac
 import importlib.util
 import inspect
 import json
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -82,6 +83,8 @@ def main() -> None:
     parts = (metrics, getattr(returned, "artifacts", None) or {})
     content = json.dumps([{str(name): _plain(part[name]) for name in part} for part in parts]).encode()
     Path(result).write_bytes(signature(key, content) + b"\n" + content)
+    sys.stdout.flush()
+    os._exit(0)  # an evaluator may have given up on a thread that never ends
 
 
 if __name__ in ("__main__", "__mp_main__"):  # the second in a process that the evaluator spawns

@@ -169,7 +169,14 @@ class EvaluatorHarness(Harness):
                 raise Crash(f"the process ended before `evaluate` of {self._file} had returned", output)
             folder.keep(model)
         model.mkdir(exist_ok=True)
-        metrics, artifacts = json.loads(content.decode().replace(copy.name, program.name))
+
+        def for_a_prompt(text: str) -> str:
+            return runner.without_keys(text).replace(f"{folder.path}/", "").replace(copy.name, program.name)
+
+        metrics, artifacts = (
+            {name: for_a_prompt(each) if isinstance(each, str) else each for name, each in part.items()}
+            for part in json.loads(content)
+        )
         return Trained(output=output, seconds=ran.seconds), metrics, artifacts
 
 

@@ -153,14 +153,13 @@ class ScriptHarness(Harness):
         with runner.scratch() as scratch, request.progress.open("a", buffering=1) as progress:
             folder = WorkingFolder(project, code, scratch, kept=model if is_test else None)
             inside = _with_own_inputs(request, project, scratch / "in", folder.path)
+            files = _KeptFiles(project, scratch / "written" if is_test else model, model if is_test else None)
             if isinstance(inside, EvaluateRequest):
-                files = _KeptFiles(project, scratch / "written", model)
                 call = call_for(
                     script.test_metric or script.metric, script.test_call(inside), {}, scratch / "in"
                 )
                 reading = Reading.of_test(script, files, progress.write)
             else:
-                files = _KeptFiles(project, model, None)
                 call = call_for(script.metric, script.training_call(inside), inside.params, scratch / "in")
                 reading = Reading.of_training(script, request.watched, files, progress.write)
             variables = dict(call.variables)
