@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from branchwork.config.campaign import Campaign
-from branchwork.data.item_files import ItemFiles
 from branchwork.errors import UserError, suggestion
 from branchwork.llm.prompts import clip
 from branchwork.workloads.answers import read_answer
@@ -22,11 +21,10 @@ from branchwork.workloads.research.briefing import trial_items
 from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.harness import Harness, Trained
 from branchwork.workloads.research.leaks import (
-    data_files,
+    files_to_give,
     only,
     private_files,
     refuse_labels_in_paths,
-    short_texts,
 )
 from branchwork.workloads.research.limits import Crash, Finished
 from branchwork.workloads.research.options import ResearchOptions
@@ -108,7 +106,7 @@ class ContractHarness(Harness):
             feedback = "\n".join(filter(None, texts))
             trained = replace(trained, trial_scores=result.scores[:count], feedback=feedback)
         outputs = {title: each.output for title, each in steps.finished.items() if each.output}
-        room, parts = MOST_SHOWN, {}
+        room, parts = MOST_SHOWN, dict[str, str]()
         for title in sorted(outputs, key=lambda title: len(outputs[title])):  # a long one gets what is left
             parts[title] = clip(outputs[title], room // (len(outputs) - len(parts)))
             room -= len(parts[title])
@@ -202,7 +200,8 @@ class Steps:
         if (data_dir := self._request.data_dir) is not None:
             (given / "data").mkdir()
             fields["data_dir"] = given / "data"
-            for name in self._files_of(items or (), hidden, data_dir):
+            assert self._request.campaign is not None
+            for name in files_to_give(self._project, self._request.campaign, data_dir, items or (), hidden):
                 place_file(data_dir / name, given / "data" / name, link=isolated)
         fields["progress"] = progress = (
             step == "train" and self._request.progress
@@ -234,28 +233,6 @@ class Steps:
             "feedback": masked(feedback) if isinstance(feedback, str) else tuple(map(masked, feedback)),
             "metrics": {masked(name): value for name, value in answer["metrics"].items()},
         }
-
-    def _files_of(self, items: Sequence[Any], hidden: Sequence[str], folder: Path) -> set[str]:
-        """The files that items name, such as pictures, but for answers, the data's own and private ones."""
-        files, visible = ItemFiles(str(folder)), only(items, hidden, among=False)
-        if not (named := files.named_by(visible)):
-            return named
-        view = self._request.campaign
-        assert view is not None
-        barred = data_files(view.history.campaign.data, self._project.folder)
-        barred |= {Path(view.url).resolve()} - {folder.resolve(), *folder.resolve().parents}
-        answers = {(folder / name).resolve() for name in files.named_by(only(items, hidden))}
-        direct = {text.removeprefix("./") for text in short_texts(visible)} if answers else set()
-
-        def may_be_read(name: str) -> bool:
-            """An answer may lie in a folder that a visible field names."""
-            real = (folder / name).resolve()
-            is_barred = not barred.isdisjoint((real, *real.parents)) or (
-                real in answers and name not in direct
-            )
-            return not (is_barred or self._project.is_for_the_judge(folder / name))
-
-        return set(filter(may_be_read, named))
 
     def _write_request(self, folder: Path, items: Sequence[Any] | None, fields: Mapping[str, Any]) -> Path:
         content = self._request.model_dump(mode="json", include=_PASSED_ON) | dict(fields)

@@ -13,6 +13,7 @@ from branchwork.config.data import Data
 from branchwork.data.item_files import ItemFiles
 from branchwork.data.sources import find_files
 from branchwork.errors import UserError
+from branchwork.ledger.view import CampaignView
 from branchwork.workloads.plan import SplitItems
 from branchwork.workloads.research.data_copies import Copies
 from branchwork.workloads.research.project import Project
@@ -24,28 +25,11 @@ _FEWEST_ALIKE = 3
 """Fewer files than this may be named like items by chance."""
 
 
-def data_files(data: Data | None, folder: Path) -> set[Path]:
-    """The files on this machine that hold the items."""
-    with suppress(UserError):  # a copy of the campaign's folder lacks them
-        if data and not (source := str(data.path or data.split_dir)).startswith("s3://"):
-            return {Path(file.location).resolve() for file in find_files(folder / Path(source).expanduser())}
-    return set()
-
-
 def only(items: Iterable[Any], fields: Sequence[str], *, among: bool = True) -> list[Any]:
     """The items with only those fields, or with only the others."""
     if not fields:
         return [] if among else list(items)
     return [{k: v for k, v in item.items() if (k in fields) == among} for item in items]
-
-
-def short_texts(values: Iterable[Any]) -> Iterator[str]:
-    """Each text or whole number, at any depth, that is short enough to be a path."""
-    for value in values:
-        if isinstance(value, dict | list):
-            yield from short_texts(value.values() if isinstance(value, dict) else value)
-        elif isinstance(value, str | int) and 0 < len(str(value)) <= _LONGEST_PATH:
-            yield str(value)
 
 
 def private_files(
@@ -60,7 +44,7 @@ def private_files(
     """
     if data is None:
         return set()
-    options, tables = project.options, data_files(data, project.folder)
+    options, tables = project.options, _data_files(data, project.folder)
     roots = {split.name: _root(split, data, project.folder) for split in splits}
     named = {split.name: _named(roots[split.name], split.items) for split in splits}
     answers = {split.name: _named(roots[split.name], only(split.items, options.hidden)) for split in splits}
@@ -74,7 +58,7 @@ def private_files(
         if not found.isdisjoint(mount.parents) and any(file.is_relative_to(mount) for file in real):
             found.add(mount)
     # The judge starts in the campaign's folder, so it may be given paths from there, or absolute ones.
-    values = {value for item in only(held_out, options.hidden) for value in short_texts(item.values())}
+    values = {value for item in only(held_out, options.hidden) for value in _short_texts(item.values())}
     found |= {project.folder / value for value in values if os.path.isfile(project.folder / value)}  # noqa: PTH113
 
     rest = Project(options, project.folder, (*known, *found, *tables))
@@ -96,6 +80,27 @@ def private_files(
     }
 
 
+def files_to_give(
+    project: Project, view: CampaignView, folder: Path, items: Sequence[Any], hidden: Sequence[str] = ()
+) -> set[str]:
+    """The files in `folder` that items name, but for answers, private files, the data's and the store's."""
+    files, visible = ItemFiles(str(folder)), only(items, hidden, among=False)
+    if not (named := files.named_by(visible)):
+        return named
+    barred = _data_files(view.history.campaign.data, project.folder)
+    barred |= {Path(view.url).resolve()} - {folder.resolve(), *folder.resolve().parents}
+    answers = {(folder / name).resolve() for name in files.named_by(only(items, hidden))}
+    direct = {text.removeprefix("./") for text in _short_texts(visible)} if answers else set()
+
+    def may_be_read(name: str) -> bool:
+        real = (folder / name).resolve()
+        if real in answers and name not in direct:  # it lies in a folder that a visible field names
+            return False
+        return barred.isdisjoint((real, *real.parents)) and not project.is_for_the_judge(folder / name)
+
+    return set(filter(may_be_read, named))
+
+
 def refuse_labels_in_paths(items: Sequence[dict[str, Any]], hidden: Sequence[str]) -> None:
     """Raises a UserError if every item's file is named after a hidden value, as in `cat/1.png`."""
     for field in hidden:
@@ -114,6 +119,23 @@ def _spells(path: Any, label: Any) -> bool:
     if not isinstance(path, str) or not _FILE_NAME.fullmatch(path):
         return False
     return bool(re.search(rf"(?<![^\W_]){re.escape(str(label))}(?![^\W_])", path, re.IGNORECASE))
+
+
+def _data_files(data: Data | None, folder: Path) -> set[Path]:
+    """The files on this machine that hold the items."""
+    with suppress(UserError):  # a copy of the campaign's folder lacks them
+        if data and not (source := str(data.path or data.split_dir)).startswith("s3://"):
+            return {Path(file.location).resolve() for file in find_files(folder / Path(source).expanduser())}
+    return set()
+
+
+def _short_texts(values: Iterable[Any]) -> Iterator[str]:
+    """Each text or whole number, at any depth, that is short enough to be a path."""
+    for value in values:
+        if isinstance(value, dict | list):
+            yield from _short_texts(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, str | int) and 0 < len(str(value)) <= _LONGEST_PATH:
+            yield str(value)
 
 
 def _root(split: SplitItems, data: Data, folder: Path) -> Path:
@@ -148,7 +170,7 @@ def _named_like_items(project: Project, splits: Sequence[SplitItems], root: Path
     for split in splits:
         for item in split.items:
             for field, value in item.items() if isinstance(item, dict) else [("", item)]:
-                texts = short_texts([value])  # a label may be a number that some file has too
+                texts = _short_texts([value])  # a label may be a number that some file has too
                 columns[field][split.name] += (
                     filter(_FILE_NAME.fullmatch, texts) if field in hidden else texts
                 )

@@ -14,14 +14,13 @@ from pydantic import ValidationError
 
 from branchwork.config.base import explain
 from branchwork.config.campaign import Campaign
-from branchwork.data.item_files import ItemFiles
 from branchwork.errors import UserError
 from branchwork.workloads.answers import MAX_SCORE
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
 from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.harness import Harness, Trained
-from branchwork.workloads.research.leaks import private_files
+from branchwork.workloads.research.leaks import files_to_give, private_files
 from branchwork.workloads.research.limits import Crash, Finished
 from branchwork.workloads.research.project import Project, place_file
 from branchwork.workloads.research.runner import Runner
@@ -209,6 +208,7 @@ def _with_own_inputs(request: _Request, project: Project, given: Path, working: 
 
     Where those files lie in the project, the `working` folder gets links to them in their usual place.
     """
+    assert request.campaign is not None
     given.mkdir()
     paths: dict[str, Path] = {"checkpoint": given / "checkpoint"}  # the file of params is written beside it
     named: set[str] = set()
@@ -216,13 +216,14 @@ def _with_own_inputs(request: _Request, project: Project, given: Path, working: 
         if file := getattr(request, key):
             paths[key] = Path(shutil.copy(file, given / f"{key}.jsonl"))
             if request.data_dir:
-                named |= ItemFiles(str(request.data_dir)).named_by(request.replace(items=file).read_items())
+                named |= files_to_give(
+                    project, request.campaign, request.data_dir, request.replace(items=file).read_items()
+                )
     if data_dir := request.data_dir and request.data_dir.resolve():
         paths["data_dir"] = given / "data"
         paths["data_dir"].mkdir()
         for name in named:
-            if (data_dir / name).resolve() not in project.private:
-                place_file(data_dir / name, given / "data" / name, link=project.options.sandbox != "none")
+            place_file(data_dir / name, given / "data" / name, link=project.options.sandbox != "none")
         for entry in paths["data_dir"].iterdir() if data_dir.is_relative_to(project.folder) else ():
             link = working / data_dir.relative_to(project.folder) / entry.name
             if not link.exists():
