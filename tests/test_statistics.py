@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from branchwork import statistics
+from branchwork.statistics import seeds
 from branchwork.statistics.distributions import f_tail, t_cdf, t_critical
 
 DRAWS = {
@@ -100,3 +101,17 @@ def test_confidences_are_those_of_scipys_t_tests(sizes):
     assert statistics.unpaired_confidence(ours, theirs) == pytest.approx(welch.pvalue, abs=1e-10)
     one_sample = stats.ttest_1samp(ours, 0, alternative="less")
     assert statistics.confidence_above_zero(ours) == pytest.approx(one_sample.pvalue, abs=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("items", "by_seed", "by_item"), [(50, 1, 0.1), (50, 0.01, 1), (50, 0.2, 1), (1, 1, 0)]
+)
+def test_an_interval_over_seeds_and_items_holds_whichever_varies_more(items, by_seed, by_item):
+    rng = np.random.default_rng(0)
+
+    def draw():
+        return rng.normal(0, by_seed, (3, 1)) + rng.normal(0, by_item, (1, items))
+
+    intervals = [seeds.difference_interval(draw() + 1, draw()) for _ in range(500)]
+    assert all(intervals)
+    assert 0.005 < misses(intervals, 1) < 0.075

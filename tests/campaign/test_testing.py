@@ -4,7 +4,6 @@ import random
 from contextlib import suppress
 
 import pytest
-from tests.support.simulation import MemoryStore, ScriptedStages, Simulation
 
 from branchwork.campaign import loop
 from branchwork.campaign.final_test import final_test
@@ -12,11 +11,15 @@ from branchwork.cli.output import console
 from branchwork.cli.views import status_view
 from branchwork.errors import CampaignFailed
 from branchwork.ledger.log import Ledger
+from branchwork.ledger.stored_campaign import StoredCampaign, scored_itself
 from branchwork.report.export import export_campaign
+from branchwork.report.page import render_report
+from branchwork.report.sections import Section
 from branchwork.report.status import status_of
 from branchwork.store.results import StageResult
 from branchwork.study.cleanup import prunable
 from branchwork.workloads import Plan
+from support.simulation import MemoryStore, ScriptedStages, Simulation
 
 RESEARCH = Plan(stages=("propose", "train", "evaluate"), starts_from_original=True, confirms_gains=True)
 SKILL = Plan(starts_from_original=True)
@@ -201,6 +204,7 @@ def test_a_winner_that_is_worse_on_test_gives_way_to_the_original(store, tmp_pat
     assert status.baselines["initial"].gain.high == 0
     said = "e0002 led on validation, but was worse than the original on test, with a gain of -1"
     assert said in shown(status)
+    assert said in render_report(store, history_in(store))
     for asked, id in ((None, ORIGINAL), (EDIT, EDIT)):
         out = export_campaign(store, history_in(store), tmp_path / id, asked)
         assert f'"id": "{id}"' in (out / "experiment.json").read_text()
@@ -265,10 +269,36 @@ def test_an_extension_tests_again_only_for_a_new_leader():
     assert (status.winner, status.loser, status.test_looks) == ("e0004", None, 2)
 
 
-def test_code_that_has_scored_itself_is_never_held_out():
+def test_code_that_has_scored_itself_is_never_held_out(folder_store):
     self_scored = Plan(**vars(RESEARCH) | {"scores_itself": True})
     assert run(MemoryStore(), noisy_gain)[0].held_out
-    run(store := MemoryStore(), noisy_gain, self_scored)
+    run(store := folder_store, noisy_gain, self_scored)
     status, _ = run(store, noisy_gain, experiments=3)
     assert (status.held_out, status.scores_itself, status.has_test_split) == (False, True, True)
     assert "no judge" in shown(status)
+    assert "on the test split, self-scored" in render_report(store, history_in(store))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, True), ({"judge": ["judge"]}, False), ({"judge": ["judge"], "sandbox": "none"}, True)],
+)
+def test_an_earlier_format_scored_itself_unless_a_judge_and_a_sandbox_kept_the_answers(options, expected):
+    campaign = StoredCampaign(name="old", workload={"kind": "research", **options}, budget={})
+    assert scored_itself(campaign) is expected
+
+
+def test_an_export_gets_the_artifacts_of_the_test_of_its_own_checkpoint(store, tmp_path, monkeypatch):
+    def answer(id, request):
+        store.put(f"{request.place.artifacts}/made.txt", f"{request.experiment} {request.stage}".encode())
+        return noisy_gain(id, request)
+
+    def arrange(export, artifacts):
+        found.append(artifacts and (artifacts / "made.txt").read_text())
+
+    found = []
+    monkeypatch.setattr("branchwork.report.export.section_of", lambda _: Section("", None, None, arrange))
+    further = next(each for each in run(store, answer, experiments=3)[1] if each.view.is_further_test)
+    for id in (None, ORIGINAL, "e0003", further.experiment):
+        export_campaign(store, history_in(store), tmp_path / f"out-{id}", id)
+    assert found == ["e0002 test", "e0001 test", None, None]

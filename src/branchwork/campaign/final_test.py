@@ -1,4 +1,4 @@
-"""The end of a campaign: choose the winner among the finalists, and test it once."""
+"""The end of a campaign: choose the winner among the finalists, and test it."""
 
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.final_budget import (
@@ -81,7 +81,7 @@ def _require_a_finalist(history: History) -> None:
 
 
 def _choose(driver: Driver, runner: StageRunner) -> str:
-    """Enter the winner in the ledger, by the finalists' runs or else by a second validation."""
+    """Enter the winner in the ledger, by the runs that there are, or else by a second validation."""
     history = driver.history
     was_run_again = not history.inherits and history.is_noisy is not None
     if waiting := waiting_winner(history):

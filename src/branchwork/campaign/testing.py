@@ -1,6 +1,6 @@
 """Running the test stage for the winner, and for the original where the two are compared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from branchwork.campaign.driver import Driver
 from branchwork.campaign.final_budget import run_within_budget
@@ -90,7 +90,7 @@ def _conclusion(driver: Driver, tests: _Tests, winner: str) -> Tested:
     return conclude(history, winner, ours, baselines)
 
 
-def _over_seeds(driver: Driver, tests: _Tests, winner: str) -> tuple[Measured, Mapping[str, Measured]]:
+def _over_seeds(driver: Driver, tests: _Tests, winner: str) -> tuple[Measured, dict[str, Measured]]:
     """Test the original, and the fresh runs of both. A seed on which either fails counts for neither."""
     history = driver.history
     pair = [history.experiments[winner]]

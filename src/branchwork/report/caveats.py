@@ -45,5 +45,5 @@ def _gain_text(winner: str, gain: Estimate) -> str:
     if gain.low is None or gain.high is None:
         return f"{winner} is no sure gain over the original: {size}, from too few scores or seeds to tell"
     if gain.high < 0:
-        return f"{winner} is worse than the original, which cannot win: {size}"
+        return f"{winner} is worse than the original: {size}"
     return "" if gain.low > 0 else f"{winner} is no sure gain over the original: {size}"

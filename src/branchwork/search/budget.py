@@ -6,6 +6,7 @@ from statistics import fmean
 from branchwork.config.campaign import Budget
 from branchwork.config.units import seconds
 from branchwork.ledger.history import History
+from branchwork.search.repeats import FINALISTS
 from branchwork.search.reserve import search_limits
 from branchwork.search.step_budget import free_steps, has_steps_to_repeat, steps_to_set_aside
 from branchwork.store.spending import Expense
@@ -16,7 +17,7 @@ MOST_FAILURES_IN_A_ROW = 20
 """The same after a success. It leaves time for three traces to fail five times each and start again."""
 _SEARCH_SHARE = 0.8
 """Of a budget of steps or time, if a quarter as much again confirms the winner."""
-_FRESH_SEEDS = 3
+_FRESH_SEEDS, _CHOOSING_SEEDS = 3, 2
 _FEWEST_ADDED = 12
 """A smaller extension counts as this many experiments, since it may have a new winner too."""
 
@@ -143,7 +144,7 @@ def confirmation_runs(history: History, budget: Budget | None = None) -> int:
     """
     campaign, usage, budget = history.campaign, history.usage, budget or history.campaign.budget
     if history.opened.confirms_gains:
-        return 2 * fresh_seeds(history)
+        return 2 * fresh_seeds(history) + FINALISTS * choosing_seeds(history)
     if not _may_confirm(history):
         return 0
     if campaign.confirm is not None:
@@ -163,6 +164,11 @@ def confirmation_runs(history: History, budget: Budget | None = None) -> int:
 def fresh_seeds(history: History) -> int:
     """On how many fresh seeds a search that confirms its gains trains both its winner and the original."""
     return _FRESH_SEEDS if history.campaign.confirm is None else (history.campaign.confirm + 1) // 2
+
+
+def choosing_seeds(history: History) -> int:
+    """On how many further seeds its finalists first run. They need none if each gain was confirmed."""
+    return 0 if history.confirms_gains else min(fresh_seeds(history), _CHOOSING_SEEDS)
 
 
 def _may_confirm(history: History) -> bool:

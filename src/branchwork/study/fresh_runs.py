@@ -13,8 +13,8 @@ from branchwork.ledger.experiments import Experiment, ExperimentRun, by_merit
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import checkpoint_of
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.budget import confirmation_runs, fresh_seeds, seconds_a_run
-from branchwork.search.confirming import FEWEST_SEEDS, has_room_to_confirm
+from branchwork.search.budget import choosing_seeds, fresh_seeds, seconds_a_run
+from branchwork.search.confirming import has_room_to_confirm
 from branchwork.search.repeats import FINALISTS, repeat_of, running_repeats, trained_again
 
 _FAILURES = 2
@@ -75,9 +75,9 @@ def next_fresh_run(history: History, clock: float) -> Proposed | None:
     running = {history.proposal(id).repeat for id in history.unfinished}
     if running - {"choose", "score"} or not (leader := leader_on_shared_seeds(history)):
         return None
-    if not history.confirms_gains and len(finalists := _ranked(history)) > 1:
-        seeds, reserved = min(fresh_seeds(history), FEWEST_SEEDS), confirmation_runs(history)
-        run = _next_run(history, finalists, "choose", seeds, clock + reserved * seconds_a_run(history))
+    if (seeds := choosing_seeds(history)) and len(finalists := _ranked(history)) > 1:
+        reserved = 2 * fresh_seeds(history) * seconds_a_run(history)
+        run = _next_run(history, finalists, "choose", seeds, clock + reserved)
         if run or "choose" in running:
             return run
     if leader.id == history.first or history.looks.get((leader.id, history.versions.code)):
