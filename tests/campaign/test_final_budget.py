@@ -8,6 +8,7 @@ from branchwork.campaign import loop
 from branchwork.campaign.final_test import final_test
 from branchwork.data import Splits
 from branchwork.errors import StopRun, UserError
+from branchwork.execution.request import failure_of
 from branchwork.ledger import events
 from branchwork.ledger.log import Ledger
 from branchwork.llm import Model, OutOfBudget
@@ -91,6 +92,18 @@ def test_the_search_leaves_enough_for_the_second_validations_and_the_whole_test(
     assert 4500 < getattr(status, unit) == trial.used <= 6000
     assert (trial.stages.count("reval"), trial.tested) == (3, [list(SPLITS.test)])
     assert (status.state, status.failed, status.caveats) == ("finished", 0, ())
+
+
+def test_merges_get_the_last_share_of_what_the_search_may_spend(folder_store):
+    Trial(folder_store, REPORTING).run(tokens=6000)
+    assert [*Ledger.of(folder_store, "trial").history.proposals.values()][-1].phase == "merge"
+
+
+def test_a_stage_whose_worker_is_lost_keeps_what_it_has_spent(folder_store):
+    with Simulation(folder_store, plan=CALLING) as campaign:
+        request = campaign.request(campaign.propose().id, "train")
+    Trial(folder_store, CALLING).spend(request, 70)
+    assert failure_of(folder_store, request, "lost its worker").tokens == 70
 
 
 @pytest.mark.parametrize("plan", [CALLING, REPORTING], ids=["calls", "reports"])

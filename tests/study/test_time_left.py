@@ -5,6 +5,7 @@ import pytest
 from branchwork.ledger.events import Recorded
 from branchwork.store.results import StageResult
 from branchwork.study.time_left import TimeLeft, pace_of, time_left, time_left_by_steps
+from branchwork.workloads import Plan
 from support.simulation import MemoryStore, Simulation, noisy_scores
 from support.timed import search_in_simulated_time
 
@@ -35,8 +36,8 @@ def estimates(store, slots, duration=lambda _: 100, outcome=costly, **keys):
     [
         {"budget": {"experiments": 14}},
         {"budget": {"experiments": 8}, "repeats": 2},
-        {"budget": {"tokens": 1400}},
-        {"budget": {"cost": 3.5}},
+        {"budget": {"tokens": 1400}, "plan": Plan(only_search_spends=True)},
+        {"budget": {"cost": 3.5}, "plan": Plan(only_search_spends=True)},
         {"budget": {"experiments": 6, "time": "1h"}},
         {
             "budget": {"experiments": 99},
@@ -48,6 +49,12 @@ def estimates(store, slots, duration=lambda _: 100, outcome=costly, **keys):
 def test_runs_of_equal_length_give_the_exact_time_from_the_first_result_on(slots, keys):
     for left, real in estimates(MemoryStore(), slots, **keys):
         assert (left.most if left else 0) == pytest.approx(real)
+
+
+def test_what_is_reserved_for_the_final_test_adds_no_time():
+    found = estimates(MemoryStore(), 1, budget={"tokens": 1400})
+    assert [left.most if left else 0 for left, _ in found] == [real for _, real in found]
+    assert len(found) == 7
 
 
 def test_runs_of_unequal_length_give_about_the_right_time():

@@ -117,7 +117,7 @@ def _out_of_budget(driver: Driver, run: str) -> StopRun:
     history, name = driver.history, f"{run}/test"
     spent = history.final_spending.expenses.get(name, Expense())
     driver.study.write(lambda _: Spent(name=name, expense=spent, stops_test=True))
-    items, used = history.chosen and history.chosen.test_items, history.usage
+    items, used = history.chosen.test_items if history.chosen else None, history.usage
     # A test that has run out costs more than was estimated. Its baselines may be all that is missing.
     rest = spent * driver.setup.plan.baselines if spent else Expense()
     rest = rest.at_least(reserve.expense_of_test(history, items) - spent) * reserve.MARGIN

@@ -88,11 +88,8 @@ def budget_text(budget: Budget) -> str:
 
 def expense_text(expense: Expense, budget: Budget) -> str:
     """Only in the units that `budget` limits."""
-    amounts = (
-        budget.tokens and f"{expense.tokens:,} tokens",
-        budget.cost and f"a cost of {expense.cost:.3g}",
-    )
-    return " and ".join(filter(None, amounts))
+    amounts = {"tokens": f"{expense.tokens:,} tokens", "cost": f"a cost of {expense.cost:.3g}"}
+    return " and ".join(amounts[unit] for unit in reserve.limits_of(budget))
 
 
 def reserve_text(history: History) -> str:

@@ -27,9 +27,8 @@ def has_room(history: History, budget: Budget, clock: float) -> bool:
     if history.learned.ends_search and budget == history.campaign.budget:
         return False
     has_experiments = budget.experiments is None or history.usage.experiments < budget.experiments
-    has_the_rest = (
-        has_time(history, budget, clock) and has_steps(history, budget) and not is_spent(history, budget)
-    )
+    has_the_rest = has_time(history, budget, clock) and has_steps(history, budget)
+    has_the_rest = has_the_rest and not is_spent(history, budget)
     return has_experiments and has_room_to_repeat(history, budget, clock) and has_the_rest
 
 
@@ -204,10 +203,12 @@ def is_spent(history: History, budget: Budget) -> bool:
     if scoring:
         recorded, coming = recorded + len(history.repeats), len(history.unfinished) + 1
     at_the_end = sum(final.expenses.values(), Expense())
-    return any(
-        (spent := getattr(usage, unit)) + coming * (spent - getattr(at_the_end, unit)) / recorded >= limit
-        for unit, limit in search_limits(history, budget, len(history.proposals)).items()
-    )
+    for unit, limit in search_limits(history, budget, len(history.proposals)).items():
+        spent = getattr(usage, unit)
+        expected = spent + coming * (spent - getattr(at_the_end, unit)) / recorded
+        if expected > limit or (expected == limit and not scoring):
+            return True
+    return False
 
 
 def is_hopeless(history: History) -> bool:

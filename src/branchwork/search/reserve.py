@@ -104,7 +104,7 @@ def budget_for_whole_test(history: History) -> Expense:
     return Expense(tokens=before.tokens, cost=before.cost) + expense_of_test(history) * (2 * MARGIN)
 
 
-def search_limits(history: History, budget: Budget, number: int) -> Limits:
+def search_limits(history: History, budget: Budget, number: int = _FIRST_COMPARISON) -> Limits:
     """`budget`, less what is `reserved`."""
     kept = reserved(history, budget, number)
     return {unit: limit - kept[unit] for unit, limit in limits_of(budget).items()}

@@ -13,6 +13,7 @@ from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import has_room, has_time, training_length
 from branchwork.search.confirming import awaited_traces, seconds_to_confirm
 from branchwork.search.repeats import next_id
+from branchwork.search.reserve import search_limits
 
 ScoresOf = Callable[[str], Sequence[float]]
 """Fetches the score of each validation item, for the experiment with that id."""
@@ -75,6 +76,8 @@ class SearchView:
         """For any random choice in this decision."""
         self.usage = history.usage
         """How much of the budget is used: `experiments`, `repeats`, `steps`, `tokens` and `cost`."""
+        self.spendable = search_limits(history, history.campaign.budget)
+        """Under "tokens" and "cost", if the budget has them: its limit, less the final test's reserve."""
         self._clock_with_reserve = clock + seconds_to_confirm(history, clock)
         self.has_room = has_room(history, history.campaign.budget, self._clock_with_reserve)
         """Whether the budget allows another experiment. If not, only a `Repeat` is carried out."""

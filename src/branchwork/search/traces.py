@@ -81,8 +81,8 @@ def _in_merge_share(view: SearchView) -> bool:
         return True
     amounts = (
         (budget.steps, used.steps + (len(view.in_flight) + 0.5) * (view.training_length or 0), before.steps),
-        (budget.tokens, used.tokens, before.tokens),
-        (budget.cost, used.cost, before.cost),
+        (view.spendable.get("tokens"), used.tokens, before.tokens),
+        (view.spendable.get("cost"), used.cost, before.cost),
     )
     return any(limit is not None and limit - now <= (limit - start) * share for limit, now, start in amounts)
 

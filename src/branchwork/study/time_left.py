@@ -16,6 +16,7 @@ from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.search.adaptive import narrowed_after
 from branchwork.search.budget import confirmation_runs, has_room, has_room_to_repeat, waits_for_steps
+from branchwork.search.reserve import search_limits
 from branchwork.study.confirmation import SCORING_SHARE
 
 NEWEST = 24
@@ -189,10 +190,11 @@ def _rest(durations: Iterable[float], age: float) -> float:
 def _work_left(history: History, pace: Pace) -> float:
     """The seconds of runs that the steps, tokens and cost still pay for, those in flight included."""
     usage, budget = history.usage, history.campaign.budget
+    spendable = search_limits(history, budget)
     amounts = (
         (budget.steps, usage.steps, pace.steps),
-        (budget.tokens, usage.tokens, pace.tokens),
-        (budget.cost, usage.cost, pace.cost),
+        (spendable.get("tokens"), usage.tokens, pace.tokens),
+        (spendable.get("cost"), usage.cost, pace.cost),
     )
     usual = fmean(pace.durations)
     return min(

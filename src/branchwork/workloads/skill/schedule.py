@@ -26,7 +26,7 @@ def edit_budget(schedule: Schedule, first: int, last: int, progress: float) -> i
 def progress_of(history: History) -> float:
     """The used share of the limit that is nearest. The first experiment, the initial skill, is no step."""
     budget, steps = history.campaign.budget, (history.campaign.budget.experiments or 0) - 1
-    spendable = search_limits(history, budget, len(history.proposals))
+    spendable = search_limits(history, budget)
     limits = [
         (len(history.proposals) - 1, steps if steps > 1 else None),
         (history.usage.steps, budget.steps),
