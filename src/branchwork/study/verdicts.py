@@ -76,7 +76,7 @@ class _Comparison:
 
     def _on_further_seeds(self, rival: Experiment, selecting: list[_Pair]) -> Judged | None:
         """A seed on which only the rival fails is passed over."""
-        history, gains = self._history, []
+        history, gains = self._history, list[float]()
         for seed in further_seeds(history):
             ours, theirs = history.run_on(self._experiment, seed), history.run_on(rival, seed)
             if ours and self._is_faulty(ours, theirs):
