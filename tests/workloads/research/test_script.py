@@ -138,11 +138,11 @@ def test_a_campaign_stops_unpaid_is_corrected_and_sees_test_items_only_in_the_te
     script = """import glob, json, sys
 items = [json.loads(line) for file in sys.argv[1:3] for line in open(file)]
 named = sorted(item['file'] for item in items)
-assert sorted(glob.glob('files/*')) == named == sorted(glob.glob('files/*', root_dir=sys.argv[3]))
+assert sorted(glob.glob('*.txt')) == named == sorted(glob.glob('*.txt', root_dir=sys.argv[3]))
 assert not glob.glob('*.jsonl')
 print('val_acc:', %s)
 """
-    files = {f"files/{n}.txt": str(n) for n in range(9)}
+    files = {f"{n}.txt": str(n) for n in range(9)}
     files |= {"items.jsonl": "".join(json.dumps({"file": name}) + "\n" for name in files)}
     files["test.py"] = "import json, sys\nprint('test_acc:', sum(bool(open(json.loads(line)['file']).read()) "
     files["test.py"] += "for line in open(sys.argv[1])))"

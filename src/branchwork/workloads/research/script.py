@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -39,7 +38,7 @@ from branchwork.workloads.script.logged.spelling import refuse_shared_file
 from branchwork.workloads.script.logged.starting import STARTUP, call_for
 from branchwork.workloads.script.scoring import Reading, Scoring
 
-_Request = TypeVar("_Request", TrainRequest, EvaluateRequest)
+_Request = TrainRequest | EvaluateRequest
 _SPLITS = frozenset({"train", "val", "test"})
 _RULES = {"last": "the last value", "best": "the best value"}
 
