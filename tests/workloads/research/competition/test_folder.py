@@ -152,6 +152,7 @@ REFUSED = {
     "still zipped": (dict.fromkeys(PLAIN) | {"a.zip": zipped(train="x", test="x")}, "unpack a.zip"),
     "zipped pictures": ({"train_images.zip": zipped(a="x", b="x")}, "unpack train_images.zip"),
     "absent pictures": ({TRAIN: "id,x,y|1,a.png,1|2,b.png,2", TEST: "id,x|4,c.png|5,d.png"}, "such as c.png"),
+    "totals": ({TRAIN: PLAIN[TRAIN] + "|Total,4.5,45"}, "row of totals"),
     "both marks": ({TRAIN: 'id,x,y|1,0.5,"1,2"|2,6,3'}, "1,2 may or may not.*competition.decimal"),
     "comma in doubt": ({TRAIN: "id;x;y|1;5;1,200|2;6;950"}, "1,200.*competition.decimal"),
 }
@@ -181,6 +182,7 @@ def test_the_target_option_settles_a_doubt_and_is_checked(tmp_path):
         ('id,x,y|1,0.5,"1,2"|2,6,"1,2,3"', None, ["1,2", "1,2,3"]),
         ('id,x,y|1,0.5,"1,2"|2,6,3', "point", ["1,2", "3"]),
         ("id,x,y|1,5,TRUE|2,6,FALSE", None, ["True", "False"]),
+        ("id,x,y|1,5,caf\xe9|2,6,cafe\u0301", None, ["café", "café"]),
         ("id,x,y|1,5,007|2,6,010", None, ["007", "010"]),
     ],
 )

@@ -120,6 +120,13 @@ def test_ids_in_the_order_of_the_labels_are_replaced_in_every_table(folder, to):
     assert read(folder, order="id").train["id"].to_pylist() == list(map(str, range(60)))
 
 
+def test_an_id_that_the_sample_lacks_is_replaced_too(folder):
+    write_table(folder / "train.csv", ["row_id", "x", "y"], [(n, n % 7, n * 1.5) for n in range(60)])
+    competition = read(folder, {"test.csv": "row_id,x|60,1|61,2", "sample_submission.csv": "y|0|0"})
+    ids = list(map(int, competition.train["row_id"].to_pylist()))
+    assert ids != sorted(ids) == list(range(62, 122))
+
+
 LAYOUTS = {  # the training cell and path, the test's cell and path, and where a cell's file is in input/
     "id": ("{n}", "train/{n}.png", "{n}", "test/{n}.png", "{side}/{}.png"),
     "file name": ("{n}.png", "train/train/{n}.png", "{n}.png", "test/test/{n}.png", "{side}/{side}/{}"),

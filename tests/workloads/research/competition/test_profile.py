@@ -11,8 +11,8 @@ from support.competition import pictures, png, probabilities, read, regression, 
 
 def test_it_gives_each_columns_kind_gaps_and_differences_in_the_test(tmp_path):
     files = {
-        "train.csv": "id,age,port,day,casual,y|1,20,S,2024-01-02,1,NA|2,,S,2024-01-03,2,a|3,40.5,C,2024-01-04,3,a"
-        "|4,30,S,2024-01-05,4,a",
+        "train.csv": "id,age,port,day,casual,y|1,20,S,2024-01-02,1,NA|2,,S,2024-01-03,2,a"
+        "|3,40.5,C,2024-01-04,3,a|4,30,S,2024-01-05,4,a",
         "test.csv": "id,age,port,day|5,90,Q,2024-02-01|6,30,S,2024-02-02",
         "sample_submission.csv": "id,y|5,a|6,a",
     }

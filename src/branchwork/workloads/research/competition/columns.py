@@ -24,6 +24,17 @@ def replaced(table: pa.Table, name: str, cells: pa.Array) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, cells)
 
 
+def shared_columns(table: pa.Table, other: pa.Table) -> list[str]:
+    names = set(other.column_names)
+    return [name for name in table.column_names if name in names]
+
+
+def own_columns(table: pa.Table, other: pa.Table) -> list[str]:
+    """The columns of `table` that `other` lacks."""
+    names = set(other.column_names)
+    return [name for name in table.column_names if name not in names]
+
+
 def distinct(cells: pa.Array) -> int:
     return int(pc.count_distinct(cells).as_py())
 

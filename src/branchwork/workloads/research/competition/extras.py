@@ -22,9 +22,10 @@ from branchwork.workloads.research.competition.columns import (
     distinct,
     is_among,
     replaced,
+    shared_columns,
     without_missing,
 )
-from branchwork.workloads.research.competition.ids import positions
+from branchwork.workloads.research.competition.ids import identifying_columns, positions
 from branchwork.workloads.research.competition.model import Competition, ExtraTable
 from branchwork.workloads.research.competition.names import (
     LABEL_WORDS,
@@ -41,15 +42,8 @@ from branchwork.workloads.research.competition.tables import TableReader
 from branchwork.workloads.research.competition.telling import values_tell
 
 OWN_FILES = ("train.csv", "test.csv", "sample_submission.csv", "description.md")
-_ANSWER_WORDS = LABEL_WORDS | {
-    "answer",
-    "truth",
-    "submission",
-    "submissions",
-    "private",
-    "oof",
-    "predictions",
-}
+_ANSWER_WORDS = {*LABEL_WORDS, "answer", "truth", "mask", "masks", "annotations", "private"}
+_ANSWER_WORDS |= {"submission", "submissions", "oof", "predictions"}
 _PROGRAMS = (".py", ".ipynb", ".r", ".sh", ".yaml", ".yml", ".toml")
 _READ_BYTES = 2**22
 
@@ -112,8 +106,8 @@ def with_extras(
 class _Check:
     def __init__(self, competition: Competition, original: pa.Table, reader: TableReader) -> None:
         self._competition, self._train, self._reader = competition, original, reader
-        identifying = [*competition.id_columns.values(), *(each.name for each in competition.file_columns)]
-        self._ids = [name for name in identifying if name in original.column_names]
+        self._ids = [*identifying_columns(competition), *(each.name for each in competition.file_columns)]
+        self._train_columns, self._test_columns = original.column_names, competition.test.column_names
         self._labels = set(pc.unique(original[competition.targets[0]]).to_pylist())
 
     def read(self, path: str) -> pa.Table | None:
@@ -139,7 +133,7 @@ class _Check:
             name for name in table.column_names if is_about_rows and self._tells(table, name, key, rows)
         ]
         table = table.drop_columns(telling)
-        is_new = [name for name in table.column_names if not find_name(name, self._train.column_names)]
+        is_new = [name for name in table.column_names if not find_name(name, self._train_columns)]
         is_suspect = is_about_rows and key is None and not _ANSWER_WORDS.isdisjoint(words(path))
         if is_suspect or not set(is_new).difference(key or ()):
             return None
@@ -166,18 +160,18 @@ class _Check:
         return length <= len(self._labels) + 1 <= len(self._train) / 2
 
     def _has_features(self, table: pa.Table) -> bool:
-        return any(find_name(name, table.column_names) for name in self._competition.test.column_names)
+        return any(find_name(name, self._test_columns) for name in table.column_names)
 
     def _key(self, table: pa.Table, *, any_column: bool) -> tuple[str, str] | None:
         """The column that says which row a line is about, and the training table's name for it."""
-        shared = [name for name in self._competition.test.column_names if name in self._train.column_names]
-        named = {theirs: own for theirs in shared if (own := find_name(theirs, table.column_names))}
+        shared = shared_columns(self._competition.test, self._train)
+        named = {theirs: own for own in table.column_names if (theirs := find_name(own, shared))}
         if theirs := max(set(self._ids) & set(named), key=self._variety, default=None):
             return (named[theirs], theirs) if self._variety(theirs)[0] > len(self._train) / 2 else None
         first = comparable(table[0])
         for theirs in self._ids if not named else ():
             known = is_among(first, comparable(self._train[theirs])) | is_among(first, self._in_test(theirs))
-            if known.mean() > 0.9 and distinct(first) > len(self._labels) * (len(self._labels) < 20):
+            if known.mean() > 0.9 and not self._is_class_list(distinct(first)):
                 return table.column_names[0], theirs
         if any_column and (theirs := max(named, key=self._variety, default=None)):
             return named[theirs], theirs
@@ -190,10 +184,10 @@ class _Check:
         competition = self._competition
         if key and name == key[0]:
             return False
-        if find_name(name, competition.test.column_names):
+        if find_name(name, self._test_columns):
             return any(name == each.name for each in competition.file_columns)  # its files may have new names
         answers = [*competition.targets, *competition.predicted]
-        if find_name(name, self._train.column_names) or squeezed(name) in _ANSWER_WORDS:
+        if find_name(name, self._train_columns) or squeezed(name) in _ANSWER_WORDS:
             return True
         if any(set(words(answer)) <= set(words(name)) for answer in answers if words(answer)):
             return True

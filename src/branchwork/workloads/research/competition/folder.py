@@ -1,7 +1,7 @@
 """Reading a competition's folder, as Kaggle gives it or as MLE-bench prepares it."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from logging import getLogger
@@ -11,7 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from branchwork.errors import UserError
-from branchwork.workloads.research.competition.columns import comparable, distinct, is_among, without_missing
+from branchwork.workloads.research.competition.columns import (
+    comparable,
+    distinct,
+    is_among,
+    own_columns,
+    shared_columns,
+    without_missing,
+)
 from branchwork.workloads.research.competition.extras import with_extras
 from branchwork.workloads.research.competition.ids import (
     find_ids,
@@ -45,7 +52,7 @@ def read_competition(options: CompetitionOptions, base: Path, private: Iterable[
     Args:
         options: Name the folder, and settle what its files leave in doubt.
         base: The folder that `options.folder` is relative to.
-        private: Paths that are no part of the competition though they may lie in its folder, such as the store.
+        private: Paths to ignore if they lie in the folder, such as the store.
 
     Raises:
         UserError: If something is missing or could be read in several ways. It names the key to set.
@@ -85,7 +92,7 @@ class _Folder:
         if test is None:
             test = _ids_as_test(train, sample, named)
         test, had_labels = self._without_labels(test, train, sample, named)
-        candidates = named or [name for name in train.column_names if name not in test.column_names]
+        candidates = named or own_columns(train, test)
         ids = find_ids(sample, test, candidates)
         if list(ids.values()) == [None]:
             test, ids = self._with_index_as_id(test, sample, *ids)
@@ -177,8 +184,8 @@ class _Folder:
             labels = labels.take(positions(keys, row_keys(labels, shared, name))).drop_columns(list(shared))
         elif len(labels) != len(train) or any(map(is_id_name, labels.column_names)):
             raise UserError(
-                f"the rows of {name} cannot be matched with those of {self._train_name}; give their id columns "
-                "the same name, or name the right table in competition.labels"
+                f"the rows of {name} cannot be matched with those of {self._train_name}; give their id "
+                "columns the same name, or name the right table in competition.labels"
             )
         for column in labels.column_names:
             train = train.append_column(column, labels[column].fill_null(""))
@@ -202,7 +209,7 @@ class _Folder:
         self, test: pa.Table, train: pa.Table, sample: pa.Table, named: Sequence[str]
     ) -> tuple[pa.Table, bool]:
         """The test with the training table's spelling of its columns, and whether it held labels."""
-        spare = [name for name in train.column_names if name not in test.column_names]
+        spare = own_columns(train, test)
         test = test.rename_columns([find_name(name, spare) or name for name in test.column_names])
         asked = [found for name in sample.column_names if (found := find_name(name, test.column_names))]
         if named:
@@ -211,7 +218,7 @@ class _Folder:
             labels = asked[1:] if len(asked) > 1 and not is_id_name(asked[-1]) else asked[:1]
         else:
             labels = []
-        shared = [name for name in test.column_names if name in train.column_names and not named]
+        shared = [] if named else shared_columns(test, train)
         empty = [name for name in shared if _is_empty(test[name]) and not _is_empty(train[name])]
         if filled := [name for name in labels if distinct(test[name]) > 1]:
             _log.warning("%s already holds %s, which candidates do not get", self._test_name, listed(filled))
@@ -232,16 +239,16 @@ class _Folder:
         labelled = labelled_rows(train, targets, known)
         if not len(labelled):
             raise UserError(
-                f"no row of {self._train_name} has a label in {listed(targets)}; name the column to predict in "
-                "competition.target"
+                f"no row of {self._train_name} has a label in {listed(targets)}; name the column to "
+                "predict in competition.target"
             )
         if len(labelled) < len(train):
             _log.warning("%d training rows have no label, and are left out", len(train) - len(labelled))
         return labelled
 
-    def _learnable(self, test: pa.Table, train: pa.Table, ids: Iterable[str]) -> pa.Table:
+    def _learnable(self, test: pa.Table, train: pa.Table, ids: Collection[str]) -> pa.Table:
         """Without the columns that held-back rows could not have."""
-        unknown = [name for name in test.column_names if name not in {*train.column_names, *ids}]
+        unknown = [name for name in own_columns(test, train) if name not in ids]
         if len(unknown) > test.num_columns / 2 or (unknown and len(unknown) >= test.num_columns - 1):
             raise UserError(
                 f"{self._test_name} has columns that {self._train_name} lacks ({listed(unknown)}); give them "

@@ -7,7 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from branchwork.errors import UserError
-from branchwork.workloads.research.competition.columns import comparable, distinct, is_among, replaced
+from branchwork.workloads.research.competition.columns import (
+    comparable,
+    distinct,
+    is_among,
+    replaced,
+    shared_columns,
+)
+from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.names import find_name, words
 
 
@@ -37,6 +44,13 @@ def find_ids(sample: pa.Table, test: pa.Table, targets: Sequence[str]) -> dict[s
 
 def is_id_name(name: str) -> bool:
     return words(name)[-1:] == ["id"]
+
+
+def identifying_columns(competition: Competition) -> list[str]:
+    """The columns of both tables that tell each training row from the others, and are meant to."""
+    train, ids = competition.train, competition.id_columns.values()
+    names = [name for name in shared_columns(competition.test, train) if name in ids or is_id_name(name)]
+    return [name for name in names if distinct(train[name]) == len(train)]
 
 
 def _same_values(ids: pa.Array, test: pa.Table) -> str | None:

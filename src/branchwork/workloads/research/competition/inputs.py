@@ -84,9 +84,7 @@ def _as_test(competition: Competition, held: pa.Table, rows: Sequence[int]) -> t
     real = competition.sample
     sample = {name: pa.repeat(real[name][0], len(held)) for name in real.column_names}
     for name in competition.ids:
-        column_name = competition.id_columns.get(
-            name, name if name in competition.test.column_names else None
-        )
+        column_name = competition.id_columns.get(name)
         if column_name in held.column_names:
             sample[name] = held[column_name]
             continue

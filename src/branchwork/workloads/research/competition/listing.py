@@ -141,7 +141,8 @@ class Listing:
         path = next((top / name for top in (self._given, self.folder) if (top / name).is_file()), None)
         if path is None or not is_table(name):
             raise UserError(
-                f"competition.{key}: {name} is not a table in {self._given} (its tables: {listed(self.tables)})"
+                f"competition.{key}: {name} is not a table in {self._given} "
+                f"(its tables: {listed(self.tables)})"
             )
         return Path(os.path.relpath(path, self.folder)).as_posix()
 

@@ -35,7 +35,7 @@ _MOST_FILES = 12
 
 
 def profile(competition: Competition, rows: Sequence[int]) -> str:
-    """Markdown on the files, columns and labels, from only these labelled rows and the real test's features."""
+    """Markdown on the files, columns and labels, from only these labelled rows and the real test."""
     layout = lay_out(competition, rows, None)
     train, test = layout.tables["train.csv"], competition.test
     most = max(min(_MOST_ROWS, _MOST_CELLS // train.num_columns), 100)
@@ -121,7 +121,8 @@ def _submission(competition: Competition) -> Iterator[str]:
     if competition.classes:
         pairs = zip(competition.predicted, competition.classes, strict=True)
         shown = _within((name if name == label else f"{name} for {label}" for name, label in pairs), 800)
-        yield f"- a column for each of the {len(competition.classes)} classes of {competition.targets[0]}: {shown}"
+        count, target = len(competition.classes), competition.targets[0]
+        yield f"- a column for each of the {count} classes of {target}: {shown}"
     else:
         pairs = zip(competition.predicted, competition.targets, strict=True)
         yield _within((f"- {name}: the prediction of {target}" for name, target in pairs), 800, "\n")
@@ -132,9 +133,10 @@ def _submission(competition: Competition) -> Iterator[str]:
 def _columns(competition: Competition, train: pa.Table, test: pa.Table) -> list[str]:
     names = [name for name in train.column_names if name not in competition.targets]
     numeric = {name for name in names if as_numbers(pc.unique(train[name])) is not None}
+    tested = set(test.column_names)
 
     def kind(name: str) -> tuple[str, bool]:
-        return re.sub(r"\d+$", "", name) if name in numeric else name, name in test.column_names
+        return re.sub(r"\d+$", "", name) if name in numeric else name, name in tested
 
     runs = [list(run) for _, run in groupby(names, kind)]
     if len(names) <= _MOST_CLASSES:
@@ -165,7 +167,7 @@ def _line(group: Sequence[str], train: pa.Table, test: pa.Table, detail: int) ->
 
     ours = cells(train)
     line = f"- {_title(group)}: {_summary(ours, detail)}"
-    if group[0] not in test.column_names:
+    if test.schema.get_field_index(group[0]) < 0:
         return f"{line}; NOT in test.csv"
     notes = _differences(ours, cells(test))
     return f"{line}; test: {', '.join(notes)}" if notes else line

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from branchwork.workloads.research.competition.columns import DATE, all_match, replaced
+from branchwork.workloads.research.competition.ids import identifying_columns
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.row_files import NamedFiles
 from branchwork.workloads.research.competition.telling import names_tell
@@ -49,10 +50,10 @@ def with_neutral_names(
             if files.name not in ids:
                 test = replaced(test, files.name, pa.array([k and files.test.head + k for k in test_keys]))
         columns.append(files.placed(labels, train_keys, test_keys))
-    others = set(train.column_names).difference(keep, (files.name for files in named))
-    if len(ids) == 1 and ids[0] in others and tells(ids[0]):
-        renamed = _numbered(train[ids[0]].to_pylist(), test[ids[0]].to_pylist(), labels[0], ())
-        train = replaced(train, ids[0], pa.array(renamed))
+    for name in identifying_columns(competition):
+        if name not in keep and all(name != files.name for files in named) and tells(name):
+            renamed = _numbered(train[name].to_pylist(), test[name].to_pylist(), labels[0], ())
+            train = replaced(train, name, pa.array(renamed))
     return replace(competition, train=train, test=test, file_columns=tuple(columns))
 
 

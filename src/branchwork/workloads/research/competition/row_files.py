@@ -6,11 +6,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
+from unicodedata import normalize
 
 import pyarrow as pa
 
 from branchwork.errors import UserError
-from branchwork.workloads.research.competition.columns import as_numbers, distinct
+from branchwork.workloads.research.competition.columns import (
+    as_numbers,
+    distinct,
+    shared_columns,
+)
 from branchwork.workloads.research.competition.model import FileColumn, RowFile
 from branchwork.workloads.research.competition.names import side, without_side
 from branchwork.workloads.research.competition.telling import names_tell
@@ -51,7 +56,7 @@ class _Side:
     """The files that one column of the training or the test table names."""
 
     def __init__(self, cells: pa.Array, index: _Index, other_side: str | None) -> None:
-        paths = [cell.strip().replace("\\", "/") for cell in cells.to_pylist()]
+        paths = list(map(_as_path, cells.to_pylist()))
         self.head = _common_folder([path[: path.rfind("/") + 1] for path in paths if path])
         """The folder with which every cell starts."""
         self.keys = [path.removeprefix(self.head) for path in paths]
@@ -161,7 +166,7 @@ def find_named_files(
             index[key].append(match)
     found: list[NamedFiles] = []
     taken: set[str] = set()
-    shared = [name for name in test.column_names if name in train.column_names] if index else []
+    shared = shared_columns(test, train) if index else []
     for name in sorted(shared, key=lambda name: name not in ids):
         if not any(_names_files(table[name], index, is_id=name in ids) for table in (train, test)):
             continue
@@ -171,8 +176,8 @@ def find_named_files(
         for ours, which in ((column.train, "training"), (column.test, "test")):
             if ours.found < sum(map(bool, ours.keys)) / 2:
                 raise UserError(
-                    f"the column {name!r} names files, but only {ours.found:,} of the {len(ours.keys):,} {which} "
-                    "rows have theirs in the folder; download or unpack the others"
+                    f"the column {name!r} names files, but only {ours.found:,} of the {len(ours.keys):,} "
+                    f"{which} rows have theirs in the folder; download or unpack the others"
                 )
         found.append(column)
         taken |= column.paths
@@ -182,7 +187,7 @@ def find_named_files(
 def _names_files(cells: pa.Array, index: _Index, *, is_id: bool) -> bool:
     """Whether most of the first cells do. Values that repeat much must be whole names, such as a.png."""
     tried = [cell for cell in cells[:_TRIED_ROWS].to_pylist() if cell]
-    keys = {posixpath.basename(cell.strip().replace("\\", "/")) for cell in tried}
+    keys = {posixpath.basename(_as_path(cell)) for cell in tried}
     is_varied = is_id or distinct(cells[:_TRIED_ROWS]) > len(tried) / 2
     is_number = as_numbers(cells[:_TRIED_ROWS]) is not None
     hits = sum(
@@ -195,7 +200,7 @@ def _names_files(cells: pa.Array, index: _Index, *, is_id: bool) -> bool:
 
 def _keys(path: str) -> Iterator[tuple[str, _Match]]:
     """Each text by which a cell could name this file."""
-    parts, extension = path.split("/"), _extension(path)
+    parts, extension = normalize("NFC", path).split("/"), _extension(path)
     for depth, part in enumerate(parts):
         folder, rest = "".join(f"{each}/" for each in parts[:depth]), "/".join(parts[depth:])
         yield rest, _Match(path, folder, "", "")
@@ -213,6 +218,11 @@ def _names(matches: Sequence[_Match], key: str, *, bare: bool) -> Iterator[tuple
     for number, match in enumerate(matches):
         counter = f"_{number}" if len(matches) > 1 else ""
         yield match, (key + counter + _extension(match.after) if bare else match.before + key + match.after)
+
+
+def _as_path(cell: str) -> str:
+    """macOS may store an accent in a file's name in another form than the table has."""
+    return normalize("NFC", cell.strip().replace("\\", "/"))
 
 
 def _extension(path: str) -> str:

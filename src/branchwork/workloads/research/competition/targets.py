@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from os.path import commonprefix
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -71,8 +72,8 @@ def find_targets(
         )
     if not candidates:
         raise UserError(
-            f"the target is unknown: {asks}, and the training table has no such column, nor one that the test "
-            "lacks; name the column to predict in competition.target, or the table that has it in "
+            f"the target is unknown: {asks}, and the training table has no such column, nor one that the "
+            "test lacks; name the column to predict in competition.target, or the table that has it in "
             "competition.labels"
         )
     raise UserError(
@@ -116,13 +117,14 @@ def labelled_rows(train: pa.Table, targets: Sequence[str], known: Sequence[str])
 
 
 def one_spelling(labels: pa.Array, known: Sequence[str]) -> pa.Array:
-    """1 for pandas' 1.0 among whole numbers, and the sample's True for a spreadsheet's TRUE."""
+    """1 for pandas' 1.0 among whole numbers, the sample's True for TRUE, and one form of each accent."""
     values = without_missing(pc.unique(labels))
     if all_match(values, r"^-?\d+(\.0+)?$"):
         return pc.replace_substring_regex(labels, r"\.0+$", "")
     if all_match(values, "(?i)^(true|false)$"):
         example = next((label for label in known if label.lower() in ("true", "false")), "True")
-        return (
-            pc.utf8_upper if example.isupper() else pc.utf8_lower if example.islower() else pc.utf8_title
-        )(labels)
-    return labels
+        if example.isupper():
+            return pc.utf8_upper(labels)
+        return pc.utf8_lower(labels) if example.islower() else pc.utf8_title(labels)
+    texts = pc.unique(labels)
+    return pa.array([normalize("NFC", text) for text in texts.to_pylist()]).take(pc.index_in(labels, texts))
