@@ -197,6 +197,7 @@ def test_ids_get_the_leading_zeros_of_the_sample(tmp_path):
 def test_descriptions_are_joined_and_a_page_is_read_as_text(tmp_path):
     page = "<style>p {}</style><p>Use R&amp;D.</p>"
     files = {"description.md": "Predict y.", "data_description.txt": "x: area", "overview.html": page}
+    files["notes.md"] = "Row 1 has 10."
     expected = "Predict y.\n\n## data_description.txt\n\nx: area\n\n## overview.html\n\nUse R&D."
     assert read(tmp_path, PLAIN | files).description == expected
 

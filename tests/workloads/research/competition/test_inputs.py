@@ -176,10 +176,11 @@ def test_a_held_back_row_has_only_the_files_that_real_test_rows_have(folder, to,
     assert (to / "test/1.png").read_bytes() == png(1)
 
 
-def test_a_feature_with_the_numbers_of_pictures_names_none(folder, to):
+@pytest.mark.parametrize("place", ["photos/", ""])
+def test_only_the_ids_of_the_runs_rows_bring_pictures(folder, to, place):
     regression(folder)
-    write_input(read(folder, {f"photos/{n}.png": png(n) for n in range(1, 81)}), to, [20], [30])
-    assert files_in(to) - OWN == {"photos/21.png", "photos/31.png"}
+    write_input(read(folder, {f"{place}{n}.png": png(n) for n in range(1, 90)}), to, [20], [30])
+    assert files_in(to) - OWN == {f"{place}21.png", f"{place}31.png"}
 
 
 def test_pictures_within_parquet_become_the_files_of_their_rows(folder, to):

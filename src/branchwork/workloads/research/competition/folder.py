@@ -62,17 +62,15 @@ def read_competition(options: CompetitionOptions, base: Path, private: Iterable[
     named = folder.named_files(competition)
     renamed = with_neutral_names(competition, named, keep=(options.group, options.order))
     listing, of_rows = folder.listing, {path for each in named for path in each.paths}
-    row_folders = {posixpath.dirname(path) for path in of_rows} - {""}
-    others = [
-        path
-        for path in listing.files
-        if path not in folder.used
-        and path not in of_rows
-        and (posixpath.dirname(path) not in row_folders or path in listing.tables)
-    ]
-    return with_extras(
-        renamed, competition.train, folder.reader, others, set(listing.tables), options.include
-    )
+    of_some_row, tables = set(map(_kind_of_file, of_rows)), set(listing.tables)
+    others = [path for path in listing.files if path not in folder.used and path not in of_rows]
+    others = [path for path in others if path in tables or _kind_of_file(path) not in of_some_row]
+    return with_extras(renamed, competition.train, folder.reader, others, tables, options.include)
+
+
+def _kind_of_file(path: str) -> str:
+    """Equal for the files of one subfolder, and at the top for those with one extension."""
+    return posixpath.dirname(path) or posixpath.splitext(path)[1]
 
 
 class _Folder:

@@ -24,7 +24,7 @@ from branchwork.workloads.research.competition.options import CompetitionOptions
 
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX|__pycache__|~\$|Thumbs\.db$|desktop\.ini$)")
 _DESCRIPTION = re.compile(
-    r"[^/]*(\.md|(descr|readme|overview|task|evaluation|instruction|dictionary)[^/]*\.(txt|rst|html?))",
+    r"[^/]*(descr|readme|overview|task|evaluation|instruction|dictionary)[^/]*\.(md|txt|rst|html?)",
     re.IGNORECASE,
 )
 _USUAL_NAME = r"x?{}(ing)?(data|set|dataset|features|values|x)?"
@@ -48,6 +48,10 @@ class Listing:
         self.files = [path for path in paths if not (_HIDDEN.search(path) or f"{path}/".startswith(hidden))]
         self.descriptions: list[Path] = []
         self._enter_wrapping_folders()
+        pages = [path for path in self.files if re.fullmatch(r"[^/]*\.(md|html?)", path)]
+        if not self.descriptions and len(pages) == 1:
+            self.descriptions.append(self.folder / pages[0])
+            self.files.remove(pages[0])
         by_folder: dict[str, list[str]] = {}
         for path in filter(is_table, self.files):
             by_folder.setdefault(path.rpartition("/")[0], []).append(path)

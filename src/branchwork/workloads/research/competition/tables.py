@@ -47,7 +47,7 @@ class TableReader:
             return pa.concat_tables(batches, promote_options="default")
 
         is_large = path.suffix == ".csv" and path.stat().st_size > _LARGE_BYTES and not options.encoding
-        table = (_plain_csv(path, parse) if is_large else None) or parse(partial(path.open, "rb"))
+        table = (_plain_csv(path, parse) if is_large else None) or parse(lambda: path.open("rb"))
         if re.fullmatch(r"(?i)\s*(grand )?totals?:?\s*", table[0][-1].as_py() or "") and all_match(
             table[0][:-1], r"\d"
         ):
