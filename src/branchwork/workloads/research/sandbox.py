@@ -85,9 +85,10 @@ class Sandbox:
             ]
             return self._docker(arguments, access, passed), {**os.environ, **access.variables}
         # A package that is installed from the campaign's folder must be the edited one.
-        paths = [self._edited(path, access.code) for path in self._libraries]
+        paths = [str(self._edited(path, access.code)) for path in self._libraries]
+        paths[:0] = filter(None, [access.variables.get("PYTHONPATH")])
         variables |= {"PATH": os.environ.get("PATH", os.defpath)}
-        variables |= {"PYTHONPATH": os.pathsep.join(map(str, paths))} if paths else {}
+        variables |= {"PYTHONPATH": os.pathsep.join(paths)} if paths else {}
         wrapper = self._bubblewrap(access) if self.kind == "bubblewrap" else []
         if access.largest_file:
             wrapper = [*_LIMITS_FILE_SIZE, str(access.largest_file // 512), *wrapper]

@@ -42,14 +42,14 @@ class Research(ResearchOptions):
         )
         harness = harness_of(self, project_of(self, folder, ()))
         plan = harness.complete(plan, campaign)
-        return replace(plan, check=partial(self._check, harness, plan))
+        scores_itself = plan.scores_itself or self.sandbox == "none"
+        return replace(plan, scores_itself=scores_itself, check=partial(self._check, harness, plan))
 
     def _check(self, harness: Harness, plan: Plan, found: Surroundings) -> None:
         """Raises a UserError for a missing file, program or sandbox."""
         folder = harness.project.folder
-        harness.project = project = project_of(
-            self, folder, found.private
-        )  # now that the data has been found
+        # Only now is it known where the data and the store are.
+        harness.project = project = project_of(self, folder, found.private)
         project.check_private()
         _ = harness.original, project.shown(), Prompts(PROMPTS, self.prompts, folder)
         if self.knowledge:
