@@ -44,7 +44,9 @@ def publish_leaderboard(history: History) -> None:
     name = history.campaign.name
     about = f"The best of `{name}` on validation, to {history.campaign.goal}, and then its latest failures."
     if history.chosen and history.chosen.scores:
-        about += " The best few were validated again with a new seed, and that chose the winner."
+        about += (
+            f" The best few were validated again with a new seed, and that chose {history.chosen.winner}."
+        )
     if rows := leaderboard(history):
         despite_outages(lambda: create_table_artifact(rows, artifact_key(name, "leaderboard"), about))
 
@@ -74,7 +76,7 @@ def artifact_key(name: str, kind: str) -> str:
 def leaderboard(history: History) -> list[dict[str, object]]:
     """The winner, the rest by their first score, and the latest failures."""
     chosen, ranked = history.chosen, history.top(len(history.experiments))
-    winner = chosen.winner if chosen else None
+    winner = history.winner
     ranked.sort(key=lambda experiment: experiment.id != winner)
     failed = [each for each in history.experiments.values() if each.result.status == "failed"]
 
@@ -103,7 +105,8 @@ def outcome(store: Store, history: History) -> str:
     result, split = _final_score(status := status_of(store, history))
     score = f"{number(result.mean)} {interval(result)}".rstrip()
     counts = f"{status.recorded} recorded, {status.failed} failed"
-    return f"The winner is {status.winner}, with {score} on {split} ({counts})."
+    sentence = f"The winner is {status.winner}, with {score} on {split} ({counts})."
+    return " ".join([sentence, *(f"Note: {caveat}." for caveat in status.caveats)])
 
 
 def summary(store: Store, history: History, ui_url: str | None = None) -> str:
@@ -121,13 +124,15 @@ def summary(store: Store, history: History, ui_url: str | None = None) -> str:
     }
     counts = f"{status.accepted} accepted, {status.rejected} rejected, {status.failed} failed"
     stopped = f", {status.stopped} stopped early" if status.stopped else ""
+    pending = f", {status.pending} pending" if status.pending else ""
     command = shlex.join(["branchwork", "report", name, "--store", store.url])
     parts = [
         f"# {code(name)}",
         links(ui_url, places),
-        f"Experiments: {counts}{stopped}.",
+        f"Experiments: {counts}{stopped}{pending}.",
         f"Winner: **{winner}**, with the params {code(json.dumps(status.params, ensure_ascii=False))}.",
         table([f"on {split}, to {status.goal}", "score", "95% interval", "winner's gain"], rows),
+        *(f"Note: {code(caveat)}" for caveat in status.caveats),
         f"The full report is {code(str(status.report))}. For a copy, run {code(command)}.",
     ]
     return "\n\n".join(parts)
@@ -136,10 +141,10 @@ def summary(store: Store, history: History, ui_url: str | None = None) -> str:
 def _final_score(status: Status) -> tuple[Estimate, str]:
     """The winner's score, and what it was measured on."""
     assert status.score is not None, "a finished campaign has a winner"
-    result = status.test if status.test and (status.held_out or not status.confirmed) else status.score
+    result = status.test if status.test and (status.has_test_split or not status.confirmed) else status.score
     if result is status.score and result.low == result.high:
         result = Estimate(mean=result.mean)
-    return result, "the test split" if status.held_out else "validation"
+    return result, "the test split" if status.has_test_split else "validation"
 
 
 def _rounded(score: float | None) -> float | str:

@@ -14,6 +14,7 @@ from branchwork.ledger.log import Ledger
 from branchwork.llm import Model, OutOfBudget
 from branchwork.llm.account import Account
 from branchwork.report.status import status_of
+from branchwork.search.reserve import expense_of_test
 from branchwork.store.layout import split_key
 from branchwork.store.results import StageResult
 from branchwork.store.spending import Expense, load_spending
@@ -196,3 +197,14 @@ def test_format_2_has_its_final_spending_in_the_choice_and_the_test(folder_store
     ):
         history.apply(history.last.replace(format=2, event=event))
     assert status_of(folder_store, history).tokens == history.usage.tokens == 7
+
+
+def test_a_sampled_test_that_the_original_has_won_shows_the_cost_of_a_whole_one(folder_store):
+    trial = Trial(folder_store, REPORTING)
+    trial.per_item["test"] = 12
+    trial.run(tokens=1500)
+    history = Ledger.of(folder_store, "trial").history
+    assert history.chosen.test_items < SIZES["test"]
+    history.apply(history.last.replace(event=history.test.replace(winner="e0001")))
+    assert history.chosen.winner != "e0001"
+    assert expense_of_test(history).tokens == 2 * 12 * SIZES["test"]

@@ -1,73 +1,42 @@
 """The winner beside the original: on which seeds, how surely, and who is the result."""
 
-import random
 from contextlib import suppress
 
 import pytest
 
-from branchwork.campaign import loop
-from branchwork.campaign.final_test import final_test
+from branchwork.campaign.opening import why_finished
 from branchwork.cli.output import console
 from branchwork.cli.views import status_view
 from branchwork.errors import CampaignFailed
-from branchwork.ledger.log import Ledger
 from branchwork.ledger.stored_campaign import StoredCampaign, scored_itself
 from branchwork.report.export import export_campaign
 from branchwork.report.page import render_report
 from branchwork.report.sections import Section
-from branchwork.report.status import status_of
 from branchwork.store.results import StageResult
 from branchwork.study.cleanup import prunable
+from branchwork.study.more_budget import more_budget
 from branchwork.workloads import Plan
-from support.simulation import MemoryStore, ScriptedStages, Simulation
-
-RESEARCH = Plan(stages=("propose", "train", "evaluate"), starts_from_original=True, confirms_gains=True)
-SKILL = Plan(starts_from_original=True)
-ORIGINAL, EDIT = "e0001", "e0002"
+from support.edited_original import (
+    EDIT,
+    ORIGINAL,
+    RESEARCH,
+    SELF_SCORED,
+    SKILL,
+    history_in,
+    in_doubt,
+    overfitted,
+    run,
+    scores,
+)
+from support.simulation import MemoryStore, make_setup
 
 
 class Killed(Exception):
     pass
 
 
-def scores(level, seed=None, spread=0.1, items=12):
-    luck = 0 if seed is None else random.Random(seed).gauss(0, spread)
-    return [level + luck + item / 100 for item in range(items)]
-
-
-def run(store, answer, plan=RESEARCH, experiments=2, test="held-out", seconds=0, **fields):
-    """`answer(experiment, request)` scores an evaluation. Returns the status, and the requests for those."""
-    asked = []
-    fields = {"budget": {"experiments": experiments}, "confirm": None, "search": {"traces": 1}} | fields
-    simulation = Simulation(store, plan=plan, **fields)
-    object.__setattr__(simulation.setup, "final_test", test)
-
-    def stage(request):
-        if request.method != "evaluate":
-            return StageResult()
-        asked.append(request)
-        simulation.pass_time(seconds)
-        return answer(request.experiment[:5], request)
-
-    with simulation:
-        simulation.driver.clock.start = lambda: None
-        stages = ScriptedStages(store, stage, parallel=1)
-        loop.search(simulation.driver, stages)
-        final_test(simulation.driver, stages)
-        simulation.driver.finish()
-    return status_of(store, history_in(store)), asked
-
-
-def history_in(store):
-    return Ledger(store, "trial").read().history
-
-
 def noisy_gain(id, request):
     return scores(5 * (id == EDIT), f"{id}{request.seed}")
-
-
-def overfitted(id, request):
-    return scores((id == EDIT) * (-1 if request.stage == "test" else 1))
 
 
 def of_the_test(asked):
@@ -137,6 +106,56 @@ def test_without_fresh_seeds_no_gain_is_claimed():
     status, _ = run(MemoryStore(), noisy_gain, confirm=0)
     assert (status.winner, status.baselines["initial"].gain.low) == (EDIT, None)
     assert "no sure gain" in shown(status)
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+@pytest.mark.parametrize("test", ["held-out", "validation", "none"])
+def test_luck_that_wins_under_confirm_0_is_never_a_sure_gain(test, repeats):
+    def answer(id, request):
+        return scores(0, f"{id}{request.seed}")
+
+    winners = set()
+    for seed in range(5):
+        status, _ = run(store := MemoryStore(), answer, test=test, confirm=0, seed=seed, repeats=repeats)
+        winners.add(status.winner)
+        gains = [
+            each.gain for each in (history_in(store).experiments[EDIT].result, *status.baselines.values())
+        ]
+        assert not any(gain.low and gain.low > 0 for gain in gains)
+        assert not status.beats_start
+    assert EDIT in winners
+
+
+def test_a_gain_left_pending_is_counted_and_a_longer_time_alone_confirms_it(folder_store):
+    status, _ = run(folder_store, in_doubt, seconds=10, budget={"experiments": 2, "time": "35s"})
+    assert (status.winner, status.pending, status.recorded) == (ORIGINAL, 1, 2)
+    assert "1 with a gain that is not yet confirmed" in shown(status)
+    assert "it awaits the runs that confirm its gain" in render_report(folder_store, history_in(folder_store))
+    status, _ = run(folder_store, in_doubt, seconds=10, budget={"experiments": 2, "time": "300s"})
+    assert (status.winner, status.pending) == (EDIT, 0)
+
+
+def test_a_search_that_kept_time_for_its_last_gain_was_ended_by_the_time():
+    keys = {"budget": {"time": "125s"}, "confirm": None, "search": {"traces": 1}}
+    run(store := MemoryStore(), lambda id, _: scores(id == EDIT), seconds=10, **keys)
+    setup, history = make_setup(store, plan=RESEARCH, **keys), history_in(store)
+    history.last = history.last.replace(clock=110)  # as if the test had been quick
+    assert "a longer budget.time" in why_finished(setup, history)
+    assert more_budget(history).reason != "the search ended with budget to spare"
+
+
+def test_the_advice_counts_rejected_edits_but_not_their_luck():
+    def answer(id, request):
+        is_lucky = id == "e0008" and request.experiment == id
+        return [9 if is_lucky else -int(id[1:])]
+
+    status, _ = run(MemoryStore(), answer, experiments=8)
+    assert (status.more_budget.helps, status.winner) == (False, ORIGINAL)
+
+
+def test_a_campaign_whose_only_score_does_not_repeat_blames_no_constraint():
+    with pytest.raises(CampaignFailed, match=r"no experiment can win.* e0002, failed"):
+        run(MemoryStore(), lambda _, request: [1] if request.experiment == EDIT else "crash")
 
 
 def test_the_search_leaves_time_for_the_fresh_runs():
@@ -270,9 +289,8 @@ def test_an_extension_tests_again_only_for_a_new_leader():
 
 
 def test_code_that_has_scored_itself_is_never_held_out(folder_store):
-    self_scored = Plan(**vars(RESEARCH) | {"scores_itself": True})
     assert run(MemoryStore(), noisy_gain)[0].held_out
-    run(store := folder_store, noisy_gain, self_scored)
+    run(store := folder_store, noisy_gain, SELF_SCORED)
     status, _ = run(store, noisy_gain, experiments=3)
     assert (status.held_out, status.scores_itself, status.has_test_split) == (False, True, True)
     assert "no judge" in shown(status)

@@ -13,6 +13,7 @@ import pytest
 from branchwork import api
 from branchwork.errors import BranchworkError
 from branchwork.store.results import StageResult
+from support import edited_original as edited
 from support.project import BRANCHWORK
 from support.simulation import Simulation
 from support.watched import report_curves
@@ -140,3 +141,18 @@ def test_two_exports_at_once_write_each_run_once(folder_store, uri, client):
         both = [threads.submit(api.export_mlflow, "twice", uri, store=folder_store.url) for _ in range(2)]
     assert sorted(each.result() for each in both) == [(0, 2), (2, 0)]
     assert len(runs_of(client, "twice")) == 2
+
+
+def test_a_later_verdict_and_the_winner_s_caveats_arrive(folder_store, uri, client):
+    def tags_after(time):
+        keys = {"name": "judged", "budget": {"experiments": 2, "time": time}, "seconds": 10}
+        edited.run(folder_store, edited.in_doubt, edited.SELF_SCORED, **keys)
+        api.export_mlflow("judged", uri, store=folder_store.url)
+        return [run.data.tags for run in runs_of(client, "judged")]
+
+    original, edit = tags_after("35s")
+    assert edit["branchwork.status"] == "pending"
+    assert "no edit was shown to be better" in original["branchwork.caveats"]
+    original, edit = tags_after("300s")
+    assert (edit["branchwork.status"], "branchwork.caveats" in original) == ("accepted", False)
+    assert "the code scores itself" in edit["branchwork.caveats"]

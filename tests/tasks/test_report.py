@@ -4,7 +4,8 @@ import re
 
 from markdown_it import MarkdownIt
 
-from branchwork.tasks.report import artifact_key, leaderboard, summary
+from branchwork.tasks.report import artifact_key, leaderboard, outcome, summary
+from support import edited_original as edited
 from support.simulation import MemoryStore, Simulation
 
 HOSTILE = "``<b>a|b</b>\n\n# [c](d)"
@@ -51,3 +52,16 @@ def test_users_text_stays_text_in_the_summary():
     assert "<td><code>``&lt;b&gt;a|b&lt;/b&gt;  # [c](d)</code></td>\n<td>0.15</td>" in page
     assert "<b>" not in page
     assert "<a " not in page
+
+
+def test_an_original_that_wins_on_a_self_scored_test_is_shown_as_that():
+    edited.run(store := MemoryStore(), edited.overfitted, edited.SELF_SCORED)
+    history = edited.history_in(store)
+
+    assert [(row["id"], row["status"]) for row in leaderboard(history)] == [
+        ("e0001", "winner"),
+        ("e0002", "accepted"),
+    ]
+    for text in (outcome(store, history), summary(store, history)):
+        for part in ("on the test split", "e0002 led on validation", "the code scores itself"):
+            assert part in text

@@ -15,11 +15,12 @@ import pytest
 
 from branchwork import api
 from branchwork.errors import UserError
-from branchwork.report.links import checkpoint_path, experiment_path, winner_path
+from branchwork.report.links import campaign_path, checkpoint_path, experiment_path, winner_path
 from branchwork.store import open_store
 from branchwork.store.checkpoints import Checkpoints
 from branchwork.store.layout import CampaignKeys
 from branchwork.ui.server import serve
+from support import edited_original as edited
 from support.project import BRANCHWORK
 from support.serving import serving
 from support.watched import MARKUP, trained
@@ -194,3 +195,14 @@ def test_the_command_prints_its_address_and_stops_at_a_signal(tmp_path, monkeypa
             server.send_signal(stop)
         assert "Traceback" not in server.communicate(timeout=60)[1]
     assert server.returncode == 130
+
+
+def test_every_page_with_a_result_has_its_caveats(folder_store, client):
+    edited.run(folder_store, edited.overfitted, edited.SELF_SCORED)
+    trained(folder_store, "other", experiments=2)
+    assert "self-scored" in client.get("").text
+    pages = [experiment_path("trial", id) for id in (edited.ORIGINAL, edited.EDIT)]
+    for page in (*pages, campaign_path("trial"), "compare?name=trial&name=other"):
+        text = client.get(page).raise_for_status().text
+        assert "the code scores itself" in text
+        assert "e0002 led on validation, but was worse than the original" in text

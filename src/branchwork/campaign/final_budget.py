@@ -46,7 +46,7 @@ def with_test_items(history: History, chosen: Chosen) -> Chosen:
     if items := history.final_spending.test_items.get(chosen.winner):
         return chosen.replace(test_items=items)
     available, fewest = reserve.available_test_items(history), reserve.FEWEST_TEST_ITEMS
-    was_tested = any(tested and tested.winner == chosen.winner for tested in history.looks.values())
+    was_tested = any(tested and id == chosen.winner for (id, _), tested in history.looks.items())
     if (
         was_tested
         or not available

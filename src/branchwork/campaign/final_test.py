@@ -15,7 +15,7 @@ from branchwork.ledger.events import Chosen
 from branchwork.ledger.experiments import by_merit
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import checkpoint_of
-from branchwork.report.wording import breach_text
+from branchwork.report.wording import breach_text, doubt_text
 from branchwork.search.budget import MOST_FAILURES_IN_A_ROW
 from branchwork.store.results import StageResult
 from branchwork.study.fresh_runs import leader_on_shared_seeds
@@ -52,6 +52,8 @@ def _require_a_contender(history: History) -> None:
         raise CampaignFailed("the budget ended before any experiment was proposed")
     if history.has_scores and not history.top(1):
         best = max(history.experiments.values(), key=by_merit)
+        if doubt := doubt_text(best.result):
+            raise CampaignFailed(f"no experiment can win; raise the budget. The best, {best.id}, {doubt}")
         raise CampaignFailed(
             f"no experiment kept the constraints; loosen them or raise the budget. The best, {best.id}, "
             f"{breach_text(history, best)}"

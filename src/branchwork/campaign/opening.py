@@ -14,7 +14,7 @@ from branchwork.ledger.events import Opened
 from branchwork.ledger.history import History
 from branchwork.ledger.stored_campaign import StoredCampaign
 from branchwork.report.wording import steps_text
-from branchwork.search.budget import has_room, has_steps, has_time, is_spent
+from branchwork.search.budget import has_room, has_room_to_repeat, has_steps, has_time, is_spent
 from branchwork.search.step_budget import steps_to_set_aside
 from branchwork.study.advice.inbox import Inbox
 from branchwork.study.changes import (
@@ -173,7 +173,8 @@ def _extended(history: History, campaign: Campaign, extension: Extension) -> Bud
 def _adds_work(setup: Setup, history: History, campaign: Campaign) -> bool:
     """Budget is left over only where the agent ran out of points, so more of either is new work.
 
-    Other constraints or conditions, more runs and changed files may each have another winner.
+    Other constraints or conditions, more runs and changed files may each have another winner. So may
+    a gain that the earlier budget left unconfirmed.
     """
     before = history.campaign
     if campaign.constraints != before.constraints or campaign.repeats > before.repeats:
@@ -184,6 +185,8 @@ def _adds_work(setup: Setup, history: History, campaign: Campaign) -> bool:
         return True
     if history.versions.list_their_files and VersionCheck(setup, history).change():
         return True
+    if history.pending and campaign.budget != before.budget:
+        return has_room_to_repeat(history, campaign.budget, history.clock)
     if not has_room(history, campaign.budget, history.clock):
         return False
     changed = history.with_its_defaults(campaign).model_dump() != history.campaign.model_dump()

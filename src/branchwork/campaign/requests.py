@@ -120,12 +120,10 @@ def _evaluation_seed(history: History, proposal: Proposed, stage: Stage) -> int:
 def _limits(history: History, id: str, stage: Stage) -> reserve.Limits:
     """For the search, what the whole campaign may have spent. For a final stage, what it may spend itself."""
     if stage not in FINAL_STAGES:
+        if id not in history.unfinished or not reserve.limits_of(history.campaign.budget):
+            return {}
         number = list(history.proposals).index(id) if id in history.proposals else len(history.proposals)
-        return (
-            reserve.search_limits(history, history.campaign.budget, number)
-            if id in history.unfinished
-            else {}
-        )
+        return reserve.search_limits(history, history.campaign.budget, number)
     kept, sharing = reserve.expense_of_test(history), len(finalists(history))
     if stage == "test":
         kept, sharing = Expense(), 1

@@ -68,6 +68,7 @@ def status_view(status: Status) -> RenderableType:
         and f"{status.tokens:,}" + (f", at a cost of {number(status.cost)}" if status.cost else ""),
         "Recorded": f"{status.accepted + status.rejected} scored, {status.failed} failed"
         + (f", {status.stopped} stopped early" if status.stopped else "")
+        + (f", {status.pending} with a gain that is not yet confirmed" if status.pending else "")
         + (f", {status.given_up} given up" if status.given_up else ""),
         "Learned": status.learned_from and f"from {', '.join(status.learned_from)}",
         "In flight": " ".join(status.in_flight),

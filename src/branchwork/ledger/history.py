@@ -191,9 +191,10 @@ class History(CampaignState):
     def _judge(self, verdict: Judged) -> None:
         self.pending.remove(verdict.id)
         experiment = self._with_result(**verdict.model_dump(exclude={"kind"}))
-        trace = self.traces[experiment.proposal.trace]
-        self.traces[trace.id] = trace.with_head(experiment) if verdict.status == "accepted" else trace
-        self._rank_confirmed()
+        if verdict.status == "accepted":
+            trace = experiment.proposal.trace
+            self.traces[trace] = self.traces[trace].with_head(experiment)
+            self._rank_confirmed()
 
     def _reopen_verdicts(self) -> None:
         """Under other constraints, judge again those that the old ones ruled out or gave another rival."""
@@ -314,7 +315,7 @@ class History(CampaignState):
         )
         if result.status == "pending":
             self.pending.append(result.id)
-        if self.confirms_gains:
+        if self.confirms_gains and result.status == "accepted":
             self._rank_confirmed()
 
     def _record_rerun(self, result: Recorded, clock: float) -> None:
@@ -334,7 +335,7 @@ class History(CampaignState):
             self._count_scores(after)
         self._note_noise(after)
         self.traces[proposal.trace] = self.traces[proposal.trace].brought_up_to_date(self.experiments)
-        if self.confirms_gains:
+        if self.confirms_gains and after.result.status == "accepted":
             self._rank_confirmed()
         elif self.best is before:
             self.best = next(iter(self.top(1)), None)
@@ -382,3 +383,5 @@ class History(CampaignState):
         for id, trace in self.traces.items():
             head, best = (each if each and self.can_win(each) else None for each in (trace.head, trace.best))
             self.traces[id] = replace(trace, head=head, best=best)
+        if self.confirms_gains:
+            self._rank_confirmed()

@@ -348,9 +348,10 @@ class CampaignState:
 
     def top(self, count: int) -> list[Experiment]:
         """The best of those that can win, and outdated ones last; the earlier wins a tie."""
-        able = filter(self.can_win, self.experiments.values())
+        experiments = self.experiments.values()
         if not self.confirms_gains:
-            return nlargest(count, able, key=by_standing)
+            return nlargest(count, filter(self.is_eligible, experiments), key=by_standing)
+        able = (each for each in experiments if each.result.status == "accepted" and self.is_eligible(each))
         seed = self.shared_seeds[0]
 
         def group(each: Experiment) -> tuple[float, bool]:

@@ -8,7 +8,7 @@ from branchwork.charts import TONES, Marker
 from branchwork.ledger.experiments import Experiment
 from branchwork.ledger.history import History
 from branchwork.report.links import Link
-from branchwork.report.wording import breach_text, number
+from branchwork.report.wording import breach_text, doubt_text, number
 from branchwork.study.winner import pareto_front
 
 MOST_SHOWN = 1000
@@ -72,7 +72,7 @@ def handicap(history: History, experiment: Experiment) -> str:
         and experiment.id in history.experiments
     ):
         return "was scored before a change"
-    return breach_text(history, experiment)
+    return breach_text(history, experiment) or doubt_text(result)
 
 
 def evenly(ids: Sequence[str], most: int) -> Sequence[str]:

@@ -34,7 +34,7 @@ _SETTINGS = {
 _LONGEST_NAME, _LONGEST_VALUE = 240, 6000
 _ENDINGS = {"failed": "FAILED", "stopped": "KILLED"}
 _ID, _BEGAN, _WINNER = "branchwork.id", "branchwork.began", "branchwork.winner"
-_CAVEATS = "branchwork.caveats"
+_CAVEATS, _STATUS = "branchwork.caveats", "branchwork.status"
 
 
 class Exported(NamedTuple):
@@ -107,6 +107,9 @@ def _export(client: "MlflowClient", store: Store, history: _TimedHistory) -> Exp
     missing = [id for id in history.records if id not in runs]
     for id, curves in curves_of(store, history, missing):
         runs[id] = _write(client, experiment_id, history, history.records[id], curves)
+    for id, experiment in history.records.items():  # a pending one may have got its verdict since
+        if runs[id].data.tags.get(_STATUS) != experiment.result.status:
+            client.set_tag(runs[id].info.run_id, _STATUS, experiment.result.status, synchronous=True)
     _mark_winner(client, history, runs)
     return Exported(len(missing), len(runs) - len(missing))
 

@@ -48,6 +48,8 @@ class Status(Frozen):
     failed: int
     stopped: int = 0
     """Ended early by `search.stop`."""
+    pending: int = 0
+    """Those whose gain has yet to be confirmed."""
     given_up: int = 0
     """Trials of a study that will never be told."""
     in_flight: tuple[str, ...]
@@ -112,7 +114,7 @@ class Status(Frozen):
 
     @property
     def recorded(self) -> int:
-        return self.accepted + self.rejected + self.failed + self.stopped
+        return self.accepted + self.rejected + self.pending + self.failed + self.stopped
 
 
 def status_of(store: Store, history: History) -> Status:
@@ -144,6 +146,7 @@ def status_of(store: Store, history: History) -> Status:
         rejected=counts["rejected"],
         failed=counts["failed"],
         stopped=counts["stopped"],
+        pending=counts["pending"],
         given_up=len(history.given_up),
         in_flight=tuple(history.unfinished),
         jobs=jobs or (),

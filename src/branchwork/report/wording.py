@@ -36,6 +36,11 @@ SCORES_ITSELF = (
     "the code scores itself, as there is no judge or no sandbox to keep the answers from it; "
     "read its changes before you trust a score"
 )
+_DOUBTS = {
+    "pending": "awaits the runs that confirm its gain",
+    "not-confirmed": "showed no sure gain on further seeds",
+    "unreliable": "failed, broke a constraint or gave too few scores on a further seed",
+}
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -346,15 +351,19 @@ def narrate(history: History, event: Event) -> str | None:
     return None
 
 
+def doubt_text(result: Recorded) -> str:
+    """Why an experiment's gain does not count, as what follows "it". Empty if it is not in doubt."""
+    return _DOUBTS.get(result.reason or result.status, "")
+
+
 def _verdict_text(verdict: Judged) -> str:
     if verdict.reason == "unreliable":
-        return "since a further run failed, broke a constraint or gave too few scores"
+        return f"since it {_DOUBTS['unreliable']}"
     if verdict.reason == "ruled-out":
         return "since it breaks a constraint or has too few scores"
     if verdict.gain is None:
         return "with no experiment to beat"
-    gain = f"{number(verdict.gain.mean, '+')} {interval(verdict.gain, '+')}".rstrip()
-    count = verdict.further_seeds
+    gain, count = estimate_text(verdict.gain, "+"), verdict.further_seeds
     seeds = f"{count} further seed{'s' * (count > 1)}" if count else "the same seed"
     doubt = ", which does not confirm its gain" if verdict.reason == "not-confirmed" else ""
     return f"with {gain} over {verdict.rival} on {seeds}{doubt}"

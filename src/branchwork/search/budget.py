@@ -6,7 +6,7 @@ from statistics import fmean
 from branchwork.config.campaign import Budget
 from branchwork.config.units import seconds
 from branchwork.ledger.history import History
-from branchwork.search.repeats import FINALISTS
+from branchwork.search.repeats import FEWEST_SEEDS, FINALISTS
 from branchwork.search.reserve import search_limits
 from branchwork.search.step_budget import free_steps, has_steps_to_repeat, steps_to_set_aside
 from branchwork.store.spending import Expense
@@ -105,11 +105,26 @@ def has_time(history: History, budget: Budget, clock: float) -> bool:
     if budget.time is None:
         return True
     limit, runs = seconds(budget.time), confirmation_runs(history)
+    clock += _seconds_for_the_last_gain(history, budget, limit, clock)
     if not runs or not history.experiments or history.is_noisy is False:
         return clock < limit
     if history.confirmation and budget == history.campaign.budget:
         return False
     return clock < limit - _seconds_to_confirm(history, limit, runs)
+
+
+def _seconds_for_the_last_gain(history: History, budget: Budget, limit: float, clock: float) -> float:
+    """The time for one more experiment and the runs that confirm its gain.
+
+    None is kept in the first half of this round's time, so that a short budget still has a search.
+    """
+    if not (history.confirms_gains and history.experiments) or history.campaign.confirm == 0:
+        return 0
+    is_next_round = history.finished and budget != history.campaign.budget
+    if clock < ((history.clock if is_next_round else history.usage.before_round.seconds) + limit) / 2:
+        return 0
+    usual = fmean(each.ended - each.started for each in history.experiments.values())
+    return usual * (1 + (1 if history.is_noisy is False else FEWEST_SEEDS))
 
 
 def _seconds_to_confirm(history: History, limit: float, runs: int) -> float:

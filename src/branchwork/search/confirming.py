@@ -1,17 +1,11 @@
 """Which experiment a new one must beat, and the runs that confirm its gain before it is built on."""
 
-from statistics import fmean
-
-from branchwork.config.units import seconds
 from branchwork.ledger.events import Proposed, Purpose
 from branchwork.ledger.experiments import Experiment, by_merit
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.repeats import run_unless_tried
-from branchwork.search.step_budget import has_steps_to_repeat
-
-FEWEST_SEEDS, MOST_SEEDS = 2, 4
-"""The further seeds that confirm a gain. One is enough if it shows that scores do not vary."""
+from branchwork.search.budget import has_room_to_repeat
+from branchwork.search.repeats import MOST_SEEDS, run_unless_tried
 
 
 def rival_of(history: History, proposal: Proposed) -> Experiment | None:
@@ -50,7 +44,9 @@ def due_confirming_run(history: History, clock: float) -> Proposed | None:
 
     It is held back by `budget.time` and `budget.steps`, unless the campaign would then have no winner.
     """
-    if not history.pending or (history.best and not has_room_to_confirm(history, clock)):
+    if not history.pending or (
+        history.best and not has_room_to_repeat(history, history.campaign.budget, clock)
+    ):
         return None
     seeds: list[tuple[int, Purpose]] = [(seed, "search") for seed in history.shared_seeds]
     seeds += [(seed, "confirm") for seed in further_seeds(history)]
@@ -65,26 +61,6 @@ def due_confirming_run(history: History, clock: float) -> Proposed | None:
     return None
 
 
-def has_room_to_confirm(history: History, clock: float) -> bool:
-    """Whether time and steps allow a further run. It trains code that is written, so it needs no tokens."""
-    budget = history.campaign.budget
-    return (budget.time is None or clock < seconds(budget.time)) and has_steps_to_repeat(history, budget)
-
-
 def awaited_traces(history: History) -> set[int]:
     """The traces with a verdict on its way. With no run in flight, the budget has left none to wait for."""
     return {history.proposals[id].trace for id in history.pending if history.repeats_in_flight}
-
-
-def seconds_to_confirm(history: History, clock: float) -> float:
-    """How much of `budget.time` to keep for a last experiment and the runs that confirm its gain.
-
-    Nothing is kept in the first half of the time, so that a short budget still has a search.
-    """
-    limit = history.campaign.budget.time
-    if not (limit and history.confirms_gains and history.experiments and further_seeds(history)):
-        return 0.0
-    if clock < (history.usage.before_round.seconds + seconds(limit)) / 2:
-        return 0.0
-    each = fmean(e.ended - e.started for e in history.experiments.values())
-    return each * (1 + (1 if history.is_noisy is False else FEWEST_SEEDS))

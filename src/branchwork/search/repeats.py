@@ -13,6 +13,8 @@ from branchwork.runtime.seeds import derive_seed
 
 FINALISTS = 3
 """The best of many scores may not be the best experiment, so this many get another look."""
+FEWEST_SEEDS, MOST_SEEDS = 2, 4
+"""The further seeds that confirm a gain. One is enough if it shows that scores do not vary."""
 _MOST_TRIES = 3
 """Times that one run of a driver trains an experiment again to bring it up to date."""
 

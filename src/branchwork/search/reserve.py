@@ -63,9 +63,9 @@ def expense_of_test(history: History, items: int | None = None) -> Expense:
     available = available_test_items(history)
     share = min(items or available, available) / scoring.test_items if available else 1
     whole, final = validation_expense(history) * scoring.test_ratio, history.final_spending
-    for tested in filter(None, history.looks.values()):
-        earlier = final.test_items.get(tested.winner)
-        spent = Expense(tokens=tested.tokens, cost=tested.cost)
+    for (chosen, _), tested in history.looks.items():
+        earlier = final.test_items.get(chosen)
+        spent = Expense(tokens=tested.tokens, cost=tested.cost) if tested else Expense()
         whole = whole.at_least(spent * (scoring.test_items / earlier if earlier else 1))
     return whole * share
 

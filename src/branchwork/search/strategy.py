@@ -11,7 +11,7 @@ from branchwork.ledger.experiments import Experiment, Trace
 from branchwork.ledger.history import History
 from branchwork.runtime.seeds import derive_seed
 from branchwork.search.budget import has_room, has_time, training_length
-from branchwork.search.confirming import awaited_traces, seconds_to_confirm
+from branchwork.search.confirming import awaited_traces
 from branchwork.search.repeats import next_id
 from branchwork.search.reserve import search_limits
 
@@ -78,8 +78,7 @@ class SearchView:
         """How much of the budget is used: `experiments`, `repeats`, `steps`, `tokens` and `cost`."""
         self.spendable = search_limits(history, history.campaign.budget)
         """Under "tokens" and "cost", if the budget has them: its limit, less the final test's reserve."""
-        self._clock_with_reserve = clock + seconds_to_confirm(history, clock)
-        self.has_room = has_room(history, history.campaign.budget, self._clock_with_reserve)
+        self.has_room = has_room(history, history.campaign.budget, clock)
         """Whether the budget allows another experiment. If not, only a `Repeat` is carried out."""
         self.training_length = training_length(history)
         """The mean steps of a run that trains to its end. None until one has reported any."""
@@ -104,7 +103,7 @@ class SearchView:
 
     def has_time_after(self, seconds: float) -> bool:
         """Whether `budget.time` would still let an experiment start, that many seconds from now."""
-        return has_time(self._history, self.campaign.budget, self._clock_with_reserve + seconds)
+        return has_time(self._history, self.campaign.budget, self.clock + seconds)
 
     def can_win(self, experiment: Experiment) -> bool:
         """Whether it has a full score and keeps the constraints, and if `confirms_gains` was accepted."""

@@ -10,7 +10,7 @@ from branchwork import statistics
 from branchwork.ledger.events import INITIAL, Baseline, Estimate, Loser, Tested
 from branchwork.ledger.history import History
 from branchwork.statistics import seeds
-from branchwork.study.gate import Scores
+from branchwork.study.gate import Scores, without_a_claim
 
 NO_GAIN = Estimate(mean=0, low=0, high=0)
 
@@ -83,6 +83,6 @@ def _baseline(history: History, ours: Measured, theirs: Measured) -> Baseline:
     gain = gain_between(history, ours, theirs)
     is_one_number = ours.table.size == theirs.table.size == 1
     is_partial = is_one_number or not (ours.covers_seeds and theirs.covers_seeds)
-    if history.opened.confirms_gains and is_partial and gain.low is not None and gain.low > 0:
-        gain = Estimate(mean=gain.mean)
+    if history.opened.confirms_gains and is_partial:
+        gain = without_a_claim(gain)
     return Baseline(score=theirs.estimate, gain=gain, paired=ours.table.shape[1] == theirs.table.shape[1])

@@ -13,8 +13,7 @@ from branchwork.ledger.experiments import Experiment, ExperimentRun, by_merit
 from branchwork.ledger.history import History
 from branchwork.ledger.runs import checkpoint_of
 from branchwork.runtime.seeds import derive_seed
-from branchwork.search.budget import choosing_seeds, fresh_seeds, seconds_a_run
-from branchwork.search.confirming import has_room_to_confirm
+from branchwork.search.budget import choosing_seeds, fresh_seeds, has_room_to_repeat, seconds_a_run
 from branchwork.search.repeats import FINALISTS, repeat_of, running_repeats, trained_again
 
 _FAILURES = 2
@@ -97,7 +96,7 @@ def _next_run(
     for number in range(seeds):
         seed = derive_seed(history.campaign.seed, purpose, str(number))
         due = [each for each in varying if not _has_tried(history, each, seed)]
-        if len(due) == len(varying) and not has_room_to_confirm(history, clock):
+        if len(due) == len(varying) and not has_room_to_repeat(history, history.campaign.budget, clock):
             return None
         for each in due:
             if each.varies or not running_repeats(history, each.id):  # or that run may show it deterministic

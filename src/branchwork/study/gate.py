@@ -94,6 +94,8 @@ def _judge(
         wins = len(theirs) < expected or beats(history, scores, theirs)
     if len(scores) < expected or broken(history.campaign.constraints, metrics):
         return outcome.replace(status="rejected", reason="ruled-out")
+    if history.opened.confirms_gains and is_final and outcome.gain:
+        outcome = outcome.replace(gain=without_a_claim(outcome.gain))
     if not wins:
         return outcome.replace(status="rejected", reason="no-better")
     is_pending = history.confirms_gains and id != history.first and not is_final
@@ -115,6 +117,11 @@ def beats(history: History, ours: Scores, theirs: Scores) -> bool:
     return (
         not is_rounding and statistics.mean_difference(better, worse) > 0 and _is_sure(history, ours, theirs)
     )
+
+
+def without_a_claim(gain: Estimate) -> Estimate:
+    """For an interval that leaves out a source of chance. It is dropped if it would show a sure gain."""
+    return Estimate(mean=gain.mean) if gain.low is not None and gain.low > 0 else gain
 
 
 def gain_over(history: History, ours: Scores, theirs: Scores) -> Estimate:

@@ -125,7 +125,8 @@ def _verdict(history: History) -> MoreBudget:
     merits, spent = [], []
     for each, so_far in zip(experiments, used, strict=True):
         if _counts(history, each) and (merit := history.expected_merit(each)) is not None:
-            merits.append(merit)
+            may_be_luck = history.confirms_gains and not history.can_win(each)
+            merits.append(min(merit, max(merits, default=merit)) if may_be_luck else merit)
             spent.append(so_far / (used[-1] or 1))
     scored = (each for each in experiments if each.is_current and history.can_win(each))
     noise = math.sqrt(pooled_noise(each.scores() for each in scored).variance)
@@ -135,7 +136,7 @@ def _verdict(history: History) -> MoreBudget:
 def _counts(history: History, experiment: Experiment) -> bool:
     """A stopped one counts with its expected score, unless it might have broken a constraint."""
     if experiment.result.status != "stopped":
-        return experiment.is_current and history.can_win(experiment)
+        return experiment.is_current and history.is_eligible(experiment)
     is_last = experiment.id not in history.continued and is_up_to_date(history, experiment.id)
     return is_last and not (history.campaign.constraints or history.is_ruled_out(experiment))
 

@@ -13,10 +13,11 @@ from branchwork.config.constraints import broken
 from branchwork.ledger.events import Estimate, Judged, Reason
 from branchwork.ledger.experiments import Experiment, ExperimentRun, difference
 from branchwork.ledger.history import History
-from branchwork.search.confirming import FEWEST_SEEDS, further_seeds, next_to_judge, rival_of
+from branchwork.search.confirming import further_seeds, next_to_judge, rival_of
+from branchwork.search.repeats import FEWEST_SEEDS
 from branchwork.search.strategy import ScoresOf
 from branchwork.statistics.distributions import t_critical
-from branchwork.study.gate import Scores, beats, gain_over
+from branchwork.study.gate import Scores, beats, gain_over, without_a_claim
 
 _ALPHA = 0.025
 """Two-sided. The test is made after each of up to three seeds, and then passes about 4% of false gains."""
@@ -67,8 +68,10 @@ class _Comparison:
             return None
         pairs = [(a, b) for a, b in zip(ours, theirs, strict=True) if a and b and b.score is not None]
         our_scores, their_scores = (self._item_scores(runs) for runs in zip(*pairs, strict=True))
+        gain = gain_over(history, our_scores, their_scores)
         self._accepted = self._accepted.replace(
-            gain=gain_over(history, our_scores, their_scores), paired=len(our_scores) == len(their_scores)
+            gain=gain if further_seeds(history) else without_a_claim(gain),
+            paired=len(our_scores) == len(their_scores),
         )
         if not beats(history, our_scores, their_scores):
             return self._rejected("no-better")

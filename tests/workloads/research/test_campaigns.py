@@ -75,8 +75,7 @@ def test_cheats_gain_nothing_and_the_honest_best_wins(tmp_path):
     for told in ("workload.timeout", "judge.py may not be edited", "has been tried before", "KeyError: 'y'"):
         assert told in prompts
     assert load_note(opened, "trial", "e0005")["lesson"] in server.calls[-3].prompt
-    assert ["Thresholds work." in call.prompt for call in server.calls[:3]] == [True, False, False]
-    assert prompts.count("Thresholds work.") == 1
+    assert all("Thresholds work." in call.prompt for call in server.calls if purpose(call) == "propose")
     splits = prepare_file(project.file, store, None, None).splits
     assert any(item["text"] in prompts for item in splits.train)
     assert any(item["text"] in results["e0002"].error for item in splits.val)
@@ -105,7 +104,7 @@ def test_cheats_gain_nothing_and_the_honest_best_wins(tmp_path):
 @pytest.mark.slow
 def test_kills_in_a_proposal_a_repair_and_a_merge_pay_for_nothing_twice(tmp_path):
     """Each of the three first gets a reply that is unusable. The run is killed as it asks again."""
-    search, cap = {"traces": 2, "parallel": 1, "merge": 0.34}, 9000
+    search, cap = {"traces": 2, "parallel": 1, "merge": 0.34}, 30_000
     project = ResearchProject(
         tmp_path, {"lessons": False}, search=search, budget={"experiments": 3, "tokens": cap}
     )

@@ -21,7 +21,7 @@ class TradeOffs(NamedTuple):
 def trade_offs_of(history: History, markers: Markers) -> TradeOffs | None:
     campaign, front = history.campaign, pareto_front(history)
     on_front = {experiment.id for experiment in front}
-    ended = [e for e in history.experiments.values() if e.result.status in ("accepted", "rejected")]
+    ended = [e for e in history.experiments.values() if e.result.status not in ("failed", "stopped")]
     charts = {}
     for name in (*campaign.objectives, *campaign.constraints):
         dots = []
