@@ -25,6 +25,7 @@ from branchwork.workloads.research.listing import listing
 PROMPTS = Path(__file__).with_name("prompts")
 MOST_PROSE, MOST_DIFF = 2000, 20_000
 _MOST_ITEM = 2000
+_TASK_IN_A_LESSON = 4000
 _SHORT_FILE = 80
 """Up to this many lines, the model is asked for the whole file, which small models get right more often."""
 _OPTIONAL = (
@@ -80,7 +81,7 @@ class Dialogue:
         prompt = self._prompts.fill(
             "lesson",
             optional=("diff", "task", "output", "feedback"),
-            task=self._harness.task,
+            task=clip(self._harness.task, _TASK_IN_A_LESSON),
             goal=self._campaign.goal,
             timeout=self._options.timeout,
             hypothesis=note["hypothesis"],
@@ -92,6 +93,8 @@ class Dialogue:
             score=mean(result.scores),
             **briefing.measured(note.get("metrics", {}) | result.metrics),
             before=before["score"],
+            start=briefing.start,
+            best=briefing.attempt(best.id) if (best := view.history.best) and view.history.inherits else None,
             metrics_before=before["metrics"],
             gain=gain if gain and gain.low is not None else None,
         )
