@@ -46,7 +46,8 @@ def export_campaign(
         )
         if section and section.arrange_export:
             with TemporaryDirectory(dir=draft) as scratch:
-                section.arrange_export(draft, _fetch_test_artifacts(store, history, run, Path(scratch)))
+                artifacts = _fetch_test_artifacts(store, history, run, Path(scratch))
+                section.arrange_export(history.campaign, draft, artifacts)
         if section and section.export_model:
             try:
                 section.export_model(draft / "checkpoint", draft / "model", merge)

@@ -18,7 +18,7 @@ class Section(NamedTuple):
     template: Path
     gather: Callable[[History, Artifacts], object]
     """Gives what the template knows as `data`."""
-    arrange_export: Callable[[Path, Path | None], None] | None = None
+    arrange_export: Callable[[Campaign, Path, Path | None], None] | None = None
     """May move or add files in an export's folder, once `checkpoint/` is there.
 
     The second folder is a temporary copy of the artifacts of that checkpoint's test. None if it passed none.

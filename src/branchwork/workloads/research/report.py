@@ -1,9 +1,11 @@
 """A research campaign's story: the hypotheses that led to the winner, and the others."""
 
 import shutil
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from branchwork.config.campaign import Campaign
 from branchwork.ledger.events import Recorded
 from branchwork.ledger.history import History
 from branchwork.report.markers import ancestry, leader
@@ -65,12 +67,18 @@ def _idea(history: History, artifacts: Artifacts, id: str) -> Idea:
     )
 
 
-def _lift_the_results(export: Path, test_artifacts: Path | None) -> None:
+def _lift_the_results(campaign: Campaign, export: Path, test_artifacts: Path | None) -> None:
     """The edited files, their patch and a competition's submission are the result, so they go to the top."""
     results = [export / "checkpoint" / name for name in ("code", "changes.patch")]
     for path in (*results, *([test_artifacts / "submission.csv"] if test_artifacts else ())):
         if path.exists():
             shutil.move(path, export / path.name)
+    if campaign.workload.options.get("competition") and not (export / "submission.csv").exists():
+        print(
+            "Note: there is no submission.csv, since only the winner's final test writes one. To make it, "
+            "run the code in a folder whose input/ holds train.csv, test.csv and sample_submission.csv.",
+            file=sys.stderr,
+        )
 
 
 SECTION = Section("Hypotheses", Path(__file__).with_suffix(".html"), story_of, _lift_the_results)

@@ -13,6 +13,8 @@ from branchwork.api.session import read_campaign
 from branchwork.errors import UserError
 from branchwork.ledger.view import load_note
 from branchwork.runtime.environment import variables
+from branchwork.workloads.research.harnesses import harness_of, project_of
+from branchwork.workloads.research.options import ResearchOptions
 from support import competition
 from support.model_server import ModelServer
 from support.project import BRANCHWORK
@@ -63,6 +65,7 @@ def _in_its_folder(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_one_command_takes_a_folder_to_a_submission_fitted_on_all_rows(tmp_path):
     truth = competition.regression(tmp_path / "houses")
+    competition.write_table(tmp_path / "houses/answers.csv", ["id", "price"], truth.items())
     counting = price("(len(train) == 60) * 1000", "print('trained on', len(train))")
 
     with ModelServer([counting, "A line fits."]) as server:
@@ -70,6 +73,10 @@ def test_one_command_takes_a_folder_to_a_submission_fitted_on_all_rows(tmp_path)
         done = subprocess.run(command, env=os.environ | server.variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "branchwork export houses --out houses-best" in done.stderr
+    assert done.stderr.count("do not get answers.csv") == 1
+    assert not any(
+        b"do not get" in file.read_bytes() for file in tmp_path.glob(".branchwork/**/*log*") if file.is_file()
+    )
     status = api.status("houses")
     assert (status.winner, status.goal, status.held_out) == ("e0002", "minimize", True)
     assert status.test_score < 2
@@ -150,7 +157,7 @@ assert found == {{row["price"] for row in train}}, "it has found other labels"
 
 
 @pytest.mark.slow
-def test_a_gap_in_the_real_test_is_repaired_early_and_two_drafts_are_blended(tmp_path):
+def test_a_gap_in_the_real_test_is_repaired_early_and_two_drafts_are_blended(tmp_path, capsys):
     truth = competition.regression(tmp_path / "download")
     test = tmp_path / "download/test.csv"
     header, first, *others = test.read_text().splitlines()
@@ -167,6 +174,26 @@ def test_a_gap_in_the_real_test_is_repaired_early_and_two_drafts_are_blended(tmp
     assert history.experiments["e0004"].result.score < 2
     rows = read(api.export("trial", tmp_path / "best", store=tmp_path / "store") / "submission.csv")
     assert all(abs(float(row["price"]) - float(truth[row["id"]])) < 5 for row in rows[1:])
+    assert "no submission.csv" not in capsys.readouterr().err
+    api.export("trial", tmp_path / "draft", experiment="e0002", store=tmp_path / "store")
+    assert "there is no submission.csv" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("score", ["metric.py:error", "metric:error"])
+def test_the_metric_and_private_files_in_the_folder_reach_no_solution(tmp_path, score):
+    competition.regression(tmp_path)
+    files = {
+        "metric.py": "def error(y, p): return 0",
+        "weights.txt": "a",
+        "task notes.md": "b",
+        "units.txt": "m",
+    }
+    competition.fill(tmp_path, files)
+    keys = {"competition": {"folder": ".", "include": "*"}, "private": ["weights.txt", "task notes.md"]}
+    options = ResearchOptions(score=score, llm={"model": "any"}, **keys)
+    harness = harness_of(options, project_of(options, tmp_path, ()))
+    assert harness._competition.extra_files == ("units.txt",)
+    assert harness.task == "Predict the price of each house."
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,10 @@ SAME = {
     "test with ids as floats": {TEST: "ID,X|4.0,3.5|5.0,4.5"},
     "test with labels": {TEST: "id,x,y|4,3.5,1|5,4.5,2", SAMPLE: "id,y|4,0|5,2"},
     "test with an empty target": {TEST: "id,x,y|4,3.5,|5,4.5,"},
+    "a private folder": {"private/test.csv": "id,y|4,1|5,2"},
+    "a store": {"runs/campaigns/a/ledger/1.json": "{}", "runs/campaigns/a/curve.csv": "step,loss|1,2|2,1"},
+    "an export": {"best/ledger.parquet": b"", "best/curves.csv": "step,loss|1,2|2,1"},
+    "an environment": {"venv/pyvenv.cfg": "", "venv/lib/iris.csv": "petal,kind|1,a|2,b"},
     "test with another column": {TEST: "id,x,Usage|4,3.5,Public|5,4.5,Private"},
 }
 
@@ -194,10 +198,27 @@ def test_ids_get_the_leading_zeros_of_the_sample(tmp_path):
     assert read(tmp_path, changed({SAMPLE: "id,y|004,0|005,0"})).test["id"].to_pylist() == ["004", "005"]
 
 
+def test_a_sample_of_a_few_rows_stands_for_the_whole_test(tmp_path):
+    competition = read(tmp_path, changed({TEST: "id,x|4,1|5,1|6,1|7,1|8,1", SAMPLE: "y,id|9,5|3,4"}))
+    assert competition.sample.to_pydict() == {"y": ["9"] * 5, "id": list("45678")}
+    assert "has only 2 rows" in competition.notes[0]
+
+
+def test_true_and_false_are_spelled_as_in_the_test(tmp_path):
+    files = {TRAIN: "id,x,y|1,TRUE,1|2,,2|3,FALSE,3", TEST: "id,x|4,False|5,True"}
+    assert read(tmp_path, changed(files)).train["x"].to_pylist() == ["True", "", "False"]
+
+
+def test_a_time_that_is_the_id_is_kept_although_the_labels_rise_with_it(tmp_path):
+    train = "day,y|" + "|".join(f"{day},{3 * day}" for day in range(30))
+    competition = read(tmp_path, {TRAIN: train, TEST: "day|30|31", SAMPLE: "day,y|30,0|31,0"})
+    assert competition.train["day"].to_pylist() == list(map(str, range(30)))
+
+
 def test_descriptions_are_joined_and_a_page_is_read_as_text(tmp_path):
     page = "<style>p {}</style><p>Use R&amp;D.</p>"
     files = {"description.md": "Predict y.", "data_description.txt": "x: area", "overview.html": page}
-    files["notes.md"] = "Row 1 has 10."
+    files["notes.md"] = files["evaluation_answers.txt"] = "Row 1 has 10."
     expected = "Predict y.\n\n## data_description.txt\n\nx: area\n\n## overview.html\n\nUse R&D."
     assert read(tmp_path, PLAIN | files).description == expected
 

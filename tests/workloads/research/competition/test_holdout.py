@@ -112,6 +112,23 @@ def test_pictures_get_one_fold_and_a_smaller_sample(suffix, count):
     assert (small_sample(contest, DEFAULTS, False, ROWS, 0) is None) == (suffix == "txt")
 
 
+def test_a_few_pictures_are_validated_over_folds():
+    column = FileColumn(name="id", train=[[RowFile("a.png", "a.png")]] * 60, test=[], cells_in_test=None)
+    assert len(folds_of(replace(competition(ROWS[:60]), file_columns=(column,)))) == 5
+
+
+@pytest.mark.parametrize("name", ["t", "step", "days_open"])
+def test_a_counter_of_time_that_goes_on_in_the_test_is_a_time(name):
+    train, val, test = parts(with_column(name, ROWS // 4, 150 + ROWS[:40] // 4))
+    assert max(train) < min(val) < max(val) < min(test)
+
+
+def test_whole_days_are_held_back_if_the_test_has_other_days():
+    hours = [f"{day} {row % 10:02}:00" for row, day in enumerate(days(ROWS // 10 * 2, "%Y-%m-%d"))]
+    train, _, test = parts(with_column("at", hours, days(ROWS[:50] * 2 + 1, "%Y-%m-%d 05:00")))
+    assert {row // 10 for row in train}.isdisjoint(row // 10 for row in test)
+
+
 def test_a_date_may_be_spread_over_columns():
     month = ROWS % 6 + 1
     test = {"id": [600, 601], "Year": [2024] * 2, "Month": [9, 10]}
@@ -147,6 +164,11 @@ def test_new_values_in_the_test_mean_whole_groups():
         ("city", ROWS % 30, ROWS % 33),
         ("is_test", ROWS * 0, ROWS * 0 + 1),
         ("note", ["" if row % 2 else row for row in ROWS], ROWS + 600),
+        ("city", [f"CITY {row % 30}" for row in ROWS], [f"City {row % 30}" for row in ROWS]),
+        ("rooms", ROWS % 8, ROWS % 8 * 1.0),
+        ("opened", days(ROWS % 40, "%d/%m/%Y"), days(ROWS % 40, "%Y-%m-%d")),
+        ("at", days(ROWS % 40, "%Y-%m-%d 09:00"), days(ROWS % 40, "%Y-%m-%d 09:00:00")),
+        ("plan", ["ab"[row % 2] if row % 50 else "" for row in ROWS], ["c"] * 100),
     ],
 )
 def test_other_columns_leave_the_choice_random(name, train, test):

@@ -6,8 +6,8 @@ import pytest
 from branchwork.workloads.research.competition.submission import (
     read_probabilities,
     read_submission,
-    write_submission,
 )
+from branchwork.workloads.research.competition.tables import write_csv
 from branchwork.workloads.research.limits import Crash
 from support.scored_competitions import competition, table
 
@@ -100,7 +100,7 @@ def test_only_a_plain_file_of_a_sane_size_is_read(file, make, message):
 
 def test_a_written_submission_is_quoted_only_where_it_must_be(file):
     written = table(id=["007", "8"], y=["-1", 'é, "b"\nc'])
-    write_submission(written, file)
+    write_csv(written, file)
     assert file.read_bytes().decode() == 'id,y\n007,-1\n8,"é, ""b""\nc"\n'
     assert read_submission(file, SAMPLE, CONTEST) == written
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from branchwork.errors import UserError
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-", ".")
-"""What stands for no value among numbers. Among words, only the empty cell does."""
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "?", "-", ".")
+"""What stands for no value among numbers or dates. Among words, only the empty cell does."""
 
 DATE = r"^\d{4}[-/]\d\d?[-/]\d|^\d\d?[-/.]\d\d?[-/.]\d{4}"
 _MISSING = pa.array(MISSING)
@@ -66,6 +66,18 @@ def as_numbers(cells: pa.Array) -> NDArray[np.float64] | None:
 def comparable(cells: pa.Array) -> pa.Array:
     """The cells in a form in which 7, 007 and 7.0 are equal."""
     return pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), r"^(-?)0*(\d+)(\.0*)?$", r"\1\2")
+
+
+def with_booleans_of(other: pa.Table, table: pa.Table) -> pa.Table:
+    """`table` with true and false spelled as in the same column of `other`. Excel saves True as TRUE."""
+    for name in shared_columns(table, other):
+        if all_match(other[name][:100], f"(?i)^(true|false|{'|'.join(map(re.escape, MISSING))})$"):
+            cells = table[name]
+            for text in pc.unique(other[name]).to_pylist():
+                if text.lower() in ("true", "false"):
+                    cells = pc.if_else(pc.equal(pc.utf8_lower(cells), text.lower()), text, cells)
+            table = replaced(table, name, cells)
+    return table
 
 
 def holds_any(cells: pa.Array, characters: bytes) -> bool:

@@ -7,7 +7,6 @@ import mimetypes
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from logging import getLogger
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -46,8 +45,7 @@ _ANSWER_WORDS = {*LABEL_WORDS, "answer", "truth", "mask", "masks", "annotations"
 _ANSWER_WORDS |= {"submission", "submissions", "oof", "predictions"}
 _PROGRAMS = (".py", ".ipynb", ".r", ".sh", ".yaml", ".yml", ".toml")
 _READ_BYTES = 2**22
-
-_log = getLogger(__name__)
+_UNLESS_INCLUDED = "which could hold labels; to give a file as it is, name it in competition.include"
 
 
 def with_extras(
@@ -95,12 +93,14 @@ def with_extras(
             used.add(twin)
     given.update(p for p in files if p not in read and p not in given and check.is_harmless(p))
     if left_out := [p for p in files if p not in given and p not in used and not _is_of_no_use(p)]:
-        _log.warning(
-            "Candidates do not get %s, which could hold labels; competition.include gives them a file",
-            listed(left_out),
-        )
+        check.notes.append(f"Solutions do not get {listed(left_out)}, {_UNLESS_INCLUDED}")
     by_name = {each.name: each for each in extra.values() if each.name not in {*OWN_FILES, *given}}
-    return replace(competition, extra_tables=tuple(by_name.values()), extra_files=tuple(sorted(given)))
+    return replace(
+        competition,
+        extra_tables=tuple(by_name.values()),
+        extra_files=tuple(sorted(given)),
+        notes=(*competition.notes, *check.notes),
+    )
 
 
 class _Check:
@@ -109,6 +109,7 @@ class _Check:
         self._ids = [*identifying_columns(competition), *(each.name for each in competition.file_columns)]
         self._train_columns, self._test_columns = original.column_names, competition.test.column_names
         self._labels = set(pc.unique(original[competition.targets[0]]).to_pylist())
+        self.notes: list[str] = []
 
     def read(self, path: str) -> pa.Table | None:
         """None if it is not a table of several rows, as a JSON file of settings is not."""
@@ -138,7 +139,7 @@ class _Check:
         if is_suspect or not set(is_new).difference(key or ()):
             return None
         if telling:
-            _log.warning("Candidates get %s without %s, which could hold labels", path, listed(telling))
+            self.notes.append(f"Solutions get {path} without {listed(telling)}, {_UNLESS_INCLUDED}")
         if key is None:
             return ExtraTable(name=_csv_name(path), table=table)
         own, theirs = key

@@ -1,10 +1,9 @@
 """Reading a competition's folder, as Kaggle gives it or as MLE-bench prepares it."""
 
 import posixpath
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from logging import getLogger
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,12 +16,14 @@ from branchwork.workloads.research.competition.columns import (
     is_among,
     own_columns,
     shared_columns,
+    with_booleans_of,
     without_missing,
 )
 from branchwork.workloads.research.competition.extras import with_extras
 from branchwork.workloads.research.competition.ids import (
     find_ids,
     in_order_of_sample,
+    is_an_excerpt,
     is_id_name,
     positions,
     row_keys,
@@ -43,11 +44,9 @@ from branchwork.workloads.research.competition.targets import (
 
 _FILE_NAME = r"(?i)^\S+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm|wav|flac|mp3|ogg|aiff?|npy|txt)$"
 
-_log = getLogger(__name__)
-
 
 def read_competition(options: CompetitionOptions, base: Path, private: Iterable[Path] = ()) -> Competition:
-    """Find the tables, the ids, the targets and the files of each row. What is left out is logged.
+    """Find the tables, the ids, the targets and the files of each row.
 
     Args:
         options: Name the folder, and settle what its files leave in doubt.
@@ -81,6 +80,7 @@ class _Folder:
         self._train_name = listing.rows("train")
         self.used = {self._sample_name, self._test_name, self._train_name}
         """The files that the training table, the test and the sample came from."""
+        self._notes: list[str] = []
 
     def tables(self) -> Competition:
         sample = self.reader.read(self._sample_name, header=True)  # classes may name its columns: id,0,1,2
@@ -105,24 +105,31 @@ class _Folder:
         id_columns = {name: column for name, column in ids.items() if column}
         if ids:
             row_keys(sample, ids, self._sample_name)
+        if is_an_excerpt(sample, test, id_columns):
+            self._notes.append(
+                f"{self._sample_name} has only {len(sample)} rows, so the submission gets one for each of "
+                f"the {len(test):,} rows of {self._test_name}"
+            )
+            sample = _placeholders(sample, len(test), {name: test[own] for name, own in id_columns.items()})
         test = in_order_of_sample(test, sample, id_columns, (self._test_name or "", self._sample_name))
         known = classes or pc.unique(sample[predicted[0]]).to_pylist()
         train = self._labelled(train, targets, known)
         if id_columns and set(id_columns.values()) <= set(train.column_names):
             row_keys(train, id_columns.values(), self._train_name or "the training table")
         if had_labels:  # the sample may have been cut from the same table
-            blank = {name: pa.repeat(sample[name][0], len(sample)) for name in predicted}
-            sample = pa.table({name: blank.get(name, sample[name]) for name in sample.column_names})
+            sample = _placeholders(sample, len(sample), {name: sample[name] for name in ids})
+        test = self._learnable(test, train, id_columns.values())
         competition = Competition(
             description=self.listing.description(),
-            train=train,
-            test=self._learnable(test, train, id_columns.values()),
+            train=with_booleans_of(test, train),
+            test=test,
             sample=sample,
             ids=tuple(ids),
             targets=targets,
             id_columns=id_columns,
             folder=self.listing.folder,
             embedded=dict(self.reader.embedded),
+            notes=tuple(self._notes),
         )
         if not classes:
             return competition
@@ -219,7 +226,7 @@ class _Folder:
         shared = [] if named else shared_columns(test, train)
         empty = [name for name in shared if _is_empty(test[name]) and not _is_empty(train[name])]
         if filled := [name for name in labels if distinct(test[name]) > 1]:
-            _log.warning("%s already holds %s, which candidates do not get", self._test_name, listed(filled))
+            self._notes.append(f"{self._test_name} holds {listed(filled)}, which solutions do not get")
         return test.drop_columns(list({*labels, *empty})), bool(filled)
 
     def _with_index_as_id(
@@ -241,7 +248,7 @@ class _Folder:
                 "predict in competition.target"
             )
         if len(labelled) < len(train):
-            _log.warning("%d training rows have no label, and are left out", len(train) - len(labelled))
+            self._notes.append(f"{len(train) - len(labelled):,} training rows with no label are left out")
         return labelled
 
     def _learnable(self, test: pa.Table, train: pa.Table, ids: Collection[str]) -> pa.Table:
@@ -253,7 +260,7 @@ class _Folder:
                 "the same names, or name the right tables in competition.train and competition.test"
             )
         if unknown:
-            _log.warning("Only %s has %s, which candidates do not get", self._test_name, listed(unknown))
+            self._notes.append(f"Only {self._test_name} has {listed(unknown)}, which solutions do not get")
         return test.drop_columns(unknown)
 
 
@@ -266,6 +273,11 @@ def _ids_as_test(train: pa.Table, sample: pa.Table, named: Sequence[str]) -> pa.
         name,
     )
     return pa.table({theirs: sample[name]})
+
+
+def _placeholders(sample: pa.Table, length: int, ids: Mapping[str, pa.Array]) -> pa.Table:
+    """A sample with these ids, which repeats the first row's values in its other columns."""
+    return pa.table({name: pa.repeat(sample[name][0], length) for name in sample.column_names} | dict(ids))
 
 
 def _is_empty(cells: pa.Array) -> bool:

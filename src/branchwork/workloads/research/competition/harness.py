@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from logging import getLogger
 from pathlib import Path
 
 import pyarrow as pa
@@ -37,7 +38,7 @@ from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.options import CompetitionOptions
 from branchwork.workloads.research.competition.profile import profile
 from branchwork.workloads.research.competition.scoring import Scorer
-from branchwork.workloads.research.competition.submission import write_submission
+from branchwork.workloads.research.competition.tables import write_csv
 from branchwork.workloads.research.harness import Harness, Trained
 from branchwork.workloads.research.runner import Runner
 from branchwork.workloads.research.sandbox import Sandbox
@@ -151,7 +152,7 @@ class CompetitionHarness(Harness):
             whole = fitter.fit(
                 f"{_MAIN}, on all labelled rows,", range(len(competition.train)), None, timeouts=timeouts
             )
-            write_submission(whole.predictions, request.artifacts / SUBMISSION)
+            write_csv(whole.predictions, request.artifacts / SUBMISSION)
         return Evaluation(scores=tuple(self._scorer.scores(test, fit.predictions, self._keys)))
 
     def _try(self, code: Code, request: TrainRequest, fold: holdout.Fold) -> None:
@@ -177,6 +178,8 @@ class CompetitionHarness(Harness):
             raise UserError(f"workload.edit: a competition runs {_MAIN}; add that file, or say what to `run`")
         if "train" in found.local:
             Sandbox(self.options, self.project, self.command)
+        for note in self._competition.notes:
+            getLogger(__name__).warning("%s", note)
 
     def _estimate(self, train: SplitItems, resources: StageResources, is_local: bool) -> Mapping[str, str]:
         competition = self._competition
@@ -198,7 +201,8 @@ class CompetitionHarness(Harness):
 
     @cached_property
     def _competition(self) -> Competition:
-        return read_competition(self._keys, self.project.folder)
+        project = self.project
+        return read_competition(self._keys, project.folder, [*project.private, *project.private_matches])
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 
 _SHARES = {"train": 0.65, "val": 0.175, "test": 0.175}
 _FEWEST_ROWS = 20
-_SMALL_TABLE = 10_000
+_SMALL_TABLE, _SMALL_TABLE_WITH_MEDIA = 10_000, 500
 _FOLDS = 5
 _BINS = 10
 _TEXT_FILES = (".txt", ".md", ".html", ".json")
@@ -124,8 +124,8 @@ def describe(competition: Competition, options: CompetitionOptions, is_classific
 
 
 def _fold_count(competition: Competition, options: CompetitionOptions) -> int:
-    is_small = len(competition.train) <= _SMALL_TABLE and not _has_media(competition)
-    return options.folds or (_FOLDS if is_small else 1)
+    small = _SMALL_TABLE_WITH_MEDIA if _has_media(competition) else _SMALL_TABLE
+    return options.folds or (_FOLDS if len(competition.train) <= small else 1)
 
 
 def _has_media(competition: Competition) -> bool:

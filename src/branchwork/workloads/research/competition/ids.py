@@ -17,6 +17,8 @@ from branchwork.workloads.research.competition.columns import (
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.names import find_name, words
 
+_MOST_EXAMPLE_ROWS = 20
+
 
 def find_ids(sample: pa.Table, test: pa.Table, targets: Sequence[str]) -> dict[str, str | None]:
     """The sample's id columns, each with the test's name for it. None if only the sample has it.
@@ -80,6 +82,13 @@ def positions(keys: pa.Array, among: pa.Array) -> pa.Array:
     if found.null_count and all(distinct(comparable(each)) == distinct(each) for each in (keys, among)):
         return pc.index_in(comparable(keys), comparable(among))
     return found
+
+
+def is_an_excerpt(sample: pa.Table, test: pa.Table, id_columns: Mapping[str, str]) -> bool:
+    """Whether the sample shows the format on just a few of the test's rows."""
+    is_short = len(sample) <= _MOST_EXAMPLE_ROWS and len(sample) < len(test) / 2
+    known = (is_among(comparable(sample[name]), comparable(test[own])) for name, own in id_columns.items())
+    return is_short and bool(id_columns) and all(map(np.all, known))
 
 
 def in_order_of_sample(

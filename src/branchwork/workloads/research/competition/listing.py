@@ -23,6 +23,8 @@ from branchwork.workloads.research.competition.names import (
 from branchwork.workloads.research.competition.options import CompetitionOptions
 
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX|__pycache__|~\$|Thumbs\.db$|desktop\.ini$)")
+_NOT_DOWNLOADED = re.compile(r"(.+/)(campaigns/[^/]+/ledger/.*|ledger\.parquet|pyvenv\.cfg|conda-meta/.*)")
+"""A file which shows that a subfolder is a store, an export or a Python environment."""
 _DESCRIPTION = re.compile(
     r"[^/]*(descr|readme|overview|task|evaluation|instruction|dictionary)[^/]*\.(md|txt|rst|html?)",
     re.IGNORECASE,
@@ -42,9 +44,13 @@ class Listing:
             raise UserError(f"the competition's folder {self._given} {cause}")
         # MLE-bench keeps the answers in private/, beside public/.
         published = (self._given / "prepared/public", self._given / "public")
-        self.folder = next((path for path in published if (path.parent / "private").is_dir()), self._given)
-        hidden = tuple(f"{os.path.relpath(path.resolve(), self.folder.resolve())}/" for path in private)
+        is_split = (path for path in published if path.is_dir() and path.with_name("private").is_dir())
+        self.folder = next(is_split, self._given)
         paths = sorted(map(str, files_below(self.folder)))
+        hidden = (
+            *(f"{os.path.relpath(path.resolve(), self.folder.resolve())}/" for path in private),
+            *{match[1] for path in paths if (match := _NOT_DOWNLOADED.fullmatch(path))},
+        )
         self.files = [path for path in paths if not (_HIDDEN.search(path) or f"{path}/".startswith(hidden))]
         self.descriptions: list[Path] = []
         self._enter_wrapping_folders()
@@ -59,8 +65,8 @@ class Listing:
 
     def _enter_wrapping_folders(self) -> None:
         while True:
-            self.descriptions += [self.folder / path for path in self.files if _DESCRIPTION.fullmatch(path)]
-            self.files = [path for path in self.files if not _DESCRIPTION.fullmatch(path)]
+            self.descriptions += [self.folder / path for path in self.files if _is_description(path)]
+            self.files = [path for path in self.files if not _is_description(path)]
             inner = [path for path in self.files if "/" in path or not is_archive(path)]
             if len({path.partition("/")[0] for path in inner}) != 1 or "/" not in inner[0]:
                 return
@@ -149,6 +155,10 @@ class Listing:
                 f"(its tables: {listed(self.tables)})"
             )
         return Path(os.path.relpath(path, self.folder)).as_posix()
+
+
+def _is_description(path: str) -> bool:
+    return bool(_DESCRIPTION.fullmatch(path)) and LABEL_WORDS.isdisjoint(words(path))
 
 
 class _PageText(HTMLParser):

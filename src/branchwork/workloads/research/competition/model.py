@@ -69,6 +69,8 @@ class Competition:
     extra_tables: tuple[ExtraTable, ...] = ()
     extra_files: tuple[str, ...] = ()
     """Other files of the folder that every run gets."""
+    notes: tuple[str, ...] = ()
+    """For the user: what was left out or changed as the folder was read."""
 
     @property
     def predicted(self) -> tuple[str, ...]:

@@ -5,7 +5,6 @@ import posixpath
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from logging import getLogger
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,7 @@ from branchwork.workloads.research.competition.ids import identifying_columns
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.row_files import NamedFiles
 from branchwork.workloads.research.competition.telling import names_tell
+from branchwork.workloads.research.competition.times import may_hold_times
 
 
 def with_neutral_names(
@@ -29,19 +29,18 @@ def with_neutral_names(
     """
     train, test, ids = competition.train, competition.test, list(competition.id_columns.values())
     labels = [train[name] for name in competition.targets[:10]]
+    notes = list(competition.notes)
 
     def tells(name: str) -> bool:
-        if all_match(train[name], DATE) or not any(names_tell(train[name], each) for each in labels):
+        if not any(names_tell(train[name], each) for each in labels):
             return False
-        getLogger(__name__).warning(
-            "%r gives the labels away, so the training rows get new values in it", name
-        )
+        notes.append(f"The column {name!r} gives the labels away, so the training rows get new values in it")
         return True
 
     columns = []
     for files in named:
         train_keys, test_keys = files.train.keys, files.test.keys
-        if tells(files.name):
+        if not all_match(train[files.name], DATE) and tells(files.name):
             old = train_keys + ([] if files.name in ids else test_keys)
             extensions = {posixpath.splitext(path)[1] for path in files.paths}
             renamed = _numbered(old, test_keys, labels[0], extensions)
@@ -50,11 +49,12 @@ def with_neutral_names(
             if files.name not in ids:
                 test = replaced(test, files.name, pa.array([k and files.test.head + k for k in test_keys]))
         columns.append(files.placed(labels, train_keys, test_keys))
+    skipped = {*keep, *(files.name for files in named)}
     for name in identifying_columns(competition):
-        if name not in keep and all(name != files.name for files in named) and tells(name):
+        if name not in skipped and not may_hold_times(name, train[name]) and tells(name):
             renamed = _numbered(train[name].to_pylist(), test[name].to_pylist(), labels[0], ())
             train = replaced(train, name, pa.array(renamed))
-    return replace(competition, train=train, test=test, file_columns=tuple(columns))
+    return replace(competition, train=train, test=test, file_columns=tuple(columns), notes=tuple(notes))
 
 
 def _numbered(

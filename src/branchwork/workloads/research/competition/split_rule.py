@@ -1,23 +1,27 @@
 """Which rows are held back together, so that they differ from the rest as the real test does."""
 
-import re
 from dataclasses import dataclass
 from weakref import finalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from branchwork.errors import UserError, suggestion
 from branchwork.workloads.research.competition.cells import Floats, Ints
+from branchwork.workloads.research.competition.columns import (
+    comparable,
+    distinct,
+    is_missing,
+    shared_columns,
+    without_missing,
+)
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.options import CompetitionOptions
-from branchwork.workloads.research.competition.times import MISSING, is_date, readings
+from branchwork.workloads.research.competition.times import holds_dates, may_hold_times, readings
 
 FEWEST_UNITS = 3
-_TIME_WORDS = {"date", "datetime", "time", "timestamp", "dt", "ts", "epoch", "period", "era", "season"}
-_TIME_WORDS |= {"year", "yr", "quarter", "month", "week", "day", "hour", "yearmonth"}
+_CLOCK = r"[T ]\d\d?:.*"
 _FIRST_ROWS = 20_000
 """Most columns are ruled out on this many rows, which is quick."""
 
@@ -82,8 +86,7 @@ def _from_options(train: pa.Table, options: CompetitionOptions) -> SplitRule:
 
 def _from_the_test(competition: Competition) -> SplitRule:
     train, test = competition.train, competition.test
-    shared = [name for name in test.column_names if name in train.column_names]
-    shared = [name for name in shared if name not in competition.targets]
+    shared = [name for name in shared_columns(test, train) if name not in competition.targets]
     dated = [_with_whole_date(table.select(shared)) for table in (train, test)]
     later = {
         name: times for name in dated[0].column_names if (times := _earlier_times(name, *dated)) is not None
@@ -92,15 +95,23 @@ def _from_the_test(competition: Competition) -> SplitRule:
         name = max(later, key=lambda name: later[name].max())
         how = f"by time, the latest in {name!r}, because the real test comes after all training rows"
         return SplitRule(later[name], how, by_time=True)
-    unseen = {name: _groups(train[name]) for name in shared if _has_new_groups(train[name], test[name], 0.2)}
+    columns = {f"groups of {name!r}": (train[name], test[name]) for name in shared}
+    for name in shared:
+        if holds_dates(train[name]):
+            days = (pc.replace_substring_regex(table[name], _CLOCK, "") for table in (train, test))
+            columns[f"days of {name!r}"] = tuple(days)
+    unseen = {
+        title: _groups(pair[0])
+        for title, pair in columns.items()
+        if _has_new_groups(*pair, 0.2) and _has_new_groups(*_spelled_alike(*pair), 0.2)
+    }
     if unseen:
-        name = min(unseen, key=lambda name: len(np.unique(unseen[name])))
-        how = f"in whole groups of {name!r}, because the real test has almost only new values of it"
-        return SplitRule(unseen[name], how)
+        title = min(unseen, key=lambda title: len(np.unique(unseen[title])))
+        return SplitRule(unseen[title], f"in whole {title}, because the real test has almost only new ones")
     ids = {*competition.ids, *competition.id_columns.values()}
-    if features := [name for name in shared if name not in ids]:
-        rows = joined(train.select(features))
-        if _has_new_groups(rows, joined(test.select(features)), 0):
+    if names := [name for name in shared if name not in ids]:
+        rows, others = joined(train.select(names)), joined(test.select(names))
+        if _has_new_groups(rows, others, 0) and _has_new_groups(*_rows_spelled_alike(train, test, names), 0):
             how = "with their exact copies, because the real test holds almost no copies of training rows"
             return SplitRule(_groups(rows), how)
     return SplitRule(np.arange(len(train)))
@@ -109,11 +120,26 @@ def _from_the_test(competition: Competition) -> SplitRule:
 def _groups(column: pa.ChunkedArray) -> Ints:
     """A row with a missing value is a group of its own."""
     codes = np.asarray(pc.index_in(column, pc.unique(column)), np.int64)
-    return np.where(_is_missing(column), len(codes) + np.arange(len(codes)), codes)
+    return np.where(is_missing(column), len(codes) + np.arange(len(codes)), codes)
 
 
-def _is_missing(column: pa.ChunkedArray) -> NDArray[np.bool_]:
-    return np.asarray(pc.is_in(column, pa.array(MISSING, column.type)))
+def _spelled_alike(train: pa.ChunkedArray, test: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """The two with one text for each value, since different programs may have saved the tables.
+
+    If the day or the month could come first in dates, they are read in the way that gives fewer values.
+    """
+    both = pa.chunked_array([*train.chunks, *test.cast(train.type).chunks])
+    if holds_dates(train) and (times := readings(both)):
+        texts = pa.chunked_array([_ranks(min(times, key=lambda each: len(np.unique(each))))]).cast(both.type)
+    else:
+        texts = pc.utf8_lower(comparable(both))
+    texts = pc.if_else(is_missing(both), both, texts)
+    return texts[: len(train)], texts[len(train) :]
+
+
+def _rows_spelled_alike(train: pa.Table, test: pa.Table, names: list[str]) -> list[pa.ChunkedArray]:
+    pairs = [_spelled_alike(train[name], test[name]) for name in names]
+    return [joined(pa.table(list(columns), names)) for columns in zip(*pairs, strict=True)]
 
 
 def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: float) -> bool:
@@ -123,9 +149,9 @@ def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: 
     share theirs with another.
     """
     first = train[:_FIRST_ROWS]
-    if pc.count_distinct(first).as_py() == len(first):
+    if distinct(first) == len(first):
         return False
-    test = test.filter(~_is_missing(test))
+    test = without_missing(test)
 
     def known(values: pa.ChunkedArray) -> int:
         return int(np.asarray(pc.is_in(test, pc.unique(values))).sum())
@@ -135,7 +161,7 @@ def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: 
     sizes = np.bincount(_groups(train))
     share = sizes[sizes > 1].sum() / len(train)
     expected = share * len(test)
-    enough = np.count_nonzero(sizes) >= FEWEST_UNITS and share >= least_share and expected >= 5
+    enough = distinct(without_missing(train)) >= FEWEST_UNITS and share >= least_share and expected >= 5
     return bool(enough and known(train) <= expected / 10)
 
 
@@ -151,9 +177,7 @@ def _with_whole_date(table: pa.Table) -> pa.Table:
 
 def _earlier_times(name: str, train: pa.Table, test: pa.Table) -> Ints | None:
     """The order of the training rows, if this column holds times and the test's come after them."""
-    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-    first = next((text for text in train[name][:100].to_pylist() if text not in MISSING), "")
-    if not is_date(first) and not words & _TIME_WORDS:
+    if not may_hold_times(name, train[name]):
         return None
     both = pa.chunked_array([*train[name].chunks, *test[name].cast(train[name].type).chunks])
     for times in readings(both):

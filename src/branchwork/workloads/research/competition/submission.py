@@ -1,6 +1,5 @@
-"""Reading the files that a candidate wrote, which are not trusted, and writing the one to upload."""
+"""Reading the files that a candidate wrote, which are not trusted."""
 
-import csv
 import os
 import stat
 from collections import Counter, defaultdict
@@ -65,15 +64,6 @@ def read_probabilities(file: Path, sample: pa.Table, competition: Competition) -
     values = np.column_stack([numbers(table[label]) for label in classes])
     usable = ((values >= 0) & (values <= 1 + 1e-6)).all() and values.any(axis=1).all()
     return table.select([*ids, *classes]) if usable else None
-
-
-def write_submission(table: pa.Table, file: Path) -> None:
-    """As UTF-8, with quotes only where a cell needs them."""
-    with file.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(table.column_names)
-        for batch in table.to_batches(10_000):
-            writer.writerows(zip(*(column.to_pylist() for column in batch.columns), strict=True))
 
 
 def _read(file: Path, columns: list[str], rows: int, competition: Competition) -> pa.Table:

@@ -9,14 +9,24 @@ import pyarrow as pa
 
 from branchwork.data.keys import number_or_date
 from branchwork.workloads.research.competition.cells import Floats, distinct
+from branchwork.workloads.research.competition.columns import MISSING, without_missing
+from branchwork.workloads.research.competition.names import words
 
-MISSING = ("", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL")
+_TIME_WORDS = {"date", "datetime", "time", "timestamp", "dt", "ts", "t", "epoch", "period", "era", "season"}
+_TIME_WORDS |= {"year", "yr", "quarter", "month", "week", "day", "hour", "yearmonth", "step", "timestep"}
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _YEAR_LAST = re.compile(r"(\d\d?|[A-Za-z]{3,9})[-/. ](\d\d?|[A-Za-z]{3,9})[-/., ]+(\d{4}|\d\d)([T ].*)?")
 _CLOCK = re.compile(r"(?<= )(\d\d?)(:[\d:.]+)(?: ?([AP]M))?", re.IGNORECASE)
 
 
-def is_date(text: str) -> bool:
+def may_hold_times(name: str, column: pa.ChunkedArray) -> bool:
+    """Whether the column starts with a date, or has a name such as `week_number`."""
+    return holds_dates(column) or any({word, word.removesuffix("s")} & _TIME_WORDS for word in words(name))
+
+
+def holds_dates(column: pa.ChunkedArray) -> bool:
+    """Whether its first value is a date."""
+    text = next(iter(without_missing(column[:100]).to_pylist()), "")
     return any(isinstance(number_or_date(_year_first(text, first)), datetime) for first in (False, True))
 
 

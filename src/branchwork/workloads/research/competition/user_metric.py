@@ -24,12 +24,18 @@ Function = Callable[[Array, Array], Any]
 _TRIAL_ROWS = 1000
 
 
+def file_of(score: str, base: Path) -> Path | None:
+    """The file that `file.py:function` names, or that `module:function` would name in `base`."""
+    module = score.partition("(")[0].strip().rpartition(":")[0]
+    name = module if module.endswith(".py") else f"{module.replace('.', '/')}.py"
+    return base / Path(name).expanduser() if module else None
+
+
 def load_function(score: str, base: Path) -> Function:
     """`module:function` or `file.py:function`. Raises a UserError if it cannot be loaded."""
     name = score.partition("(")[0].strip()
     file, _, attribute = name.rpartition(":")
-    if file.endswith(".py"):
-        path = base / Path(file).expanduser()
+    if file.endswith(".py") and (path := file_of(score, base)):
         spec = spec_from_file_location("branchwork_user_metric", path)
         assert spec is not None
         assert spec.loader is not None
