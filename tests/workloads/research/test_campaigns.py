@@ -146,7 +146,7 @@ def test_a_refused_key_uses_no_budget_and_the_token_cap_ends_the_search(tmp_path
     llm = {"max_tokens": 200, "price": 1000}
     options, search = {"lessons": False, "trial": 0, "llm": llm}, {"traces": 2, "parallel": 2, "merge": 0}
     resources = {step: {"cpus": 0.5} for step in ("propose", "train", "evaluate")}
-    project = ResearchProject(tmp_path, options, search=search, budget={"tokens": 1500}, resources=resources)
+    project = ResearchProject(tmp_path, options, search=search, budget={"tokens": 6000}, resources=resources)
     store, numbers = tmp_path / "store", count()
     with (
         ModelServer(lambda call: Answer(f"revoked: {KEY}", status=401)) as server,
@@ -164,7 +164,7 @@ def test_a_refused_key_uses_no_budget_and_the_token_cap_ends_the_search(tmp_path
         project.file.write_text(json.dumps(project.fields))
         status, calls = api.run(project.file, store=store), len(server.calls)
         assert status.state == "finished"
-        assert 750 < server.tokens == status.tokens <= 1500
+        assert 3000 < server.tokens == status.tokens <= 6000
         assert status.cost == pytest.approx(status.tokens / 1000)
         api.run(project.file, store=store)
         assert len(server.calls) == calls
