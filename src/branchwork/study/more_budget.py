@@ -122,7 +122,7 @@ def _verdict(history: History) -> MoreBudget:
         return MoreBudget(helps=False, reason="every point of the space has been tried")
     experiments = history.experiments.values()
     used = list(accumulate(_cost(history, each) for each in experiments))
-    merits, spent = [], []
+    merits, spent = list[float](), list[float]()
     for each, so_far in zip(experiments, used, strict=True):
         if _counts(history, each) and (merit := history.expected_merit(each)) is not None:
             may_be_luck = history.confirms_gains and not history.can_win(each)
