@@ -49,7 +49,7 @@ def numbers(column: pa.ChunkedArray) -> Floats:
     try:
         return np.asarray(column.cast(pa.float64()))
     except pa.ArrowInvalid:
-        texts, codes = distinct(column)
+        texts, codes = factorized(column)
         return np.array([_number(text) for text in texts])[codes]
 
 
@@ -60,15 +60,15 @@ def _number(text: str) -> float:
         return np.nan
 
 
-def distinct(column: pa.ChunkedArray) -> tuple[list[str], Ints]:
+def factorized(column: pa.ChunkedArray) -> tuple[list[str], Ints]:
     """The column's different texts, and for each cell its position among them."""
     texts = pc.unique(column)
     return texts.to_pylist(), np.asarray(pc.index_in(column, texts), np.int64)
 
 
 def classes_in(column: pa.ChunkedArray) -> tuple[list[str], Ints]:
-    """As `distinct`, but sorted, by value if all are numbers. If both 1 and 1.0 occur, they are one class."""
-    texts, codes = distinct(column)
+    """As `factorized`, but sorted, by value if all are numbers. 1 and 1.0 are one class."""
+    texts, codes = factorized(column)
     present = set(texts)
     texts = [whole if (whole := re.sub(r"(?<=\d)\.0+$", "", text)) in present else text for text in texts]
     classes = sorted(set(texts))

@@ -18,13 +18,14 @@ from branchwork.errors import UserError
 from branchwork.workloads.research.competition.columns import (
     all_match,
     comparable,
-    distinct,
+    count_distinct,
     is_among,
     replaced,
     shared_columns,
     without_missing,
 )
 from branchwork.workloads.research.competition.ids import identifying_columns, positions
+from branchwork.workloads.research.competition.label_leaks import values_reveal
 from branchwork.workloads.research.competition.model import Competition, ExtraTable
 from branchwork.workloads.research.competition.names import (
     LABEL_WORDS,
@@ -38,7 +39,6 @@ from branchwork.workloads.research.competition.names import (
     words,
 )
 from branchwork.workloads.research.competition.tables import TableReader
-from branchwork.workloads.research.competition.telling import values_tell
 
 OWN_FILES = ("train.csv", "test.csv", "sample_submission.csv", "description.md")
 _ANSWER_WORDS = {*LABEL_WORDS, "answer", "truth", "mask", "masks", "annotations", "private"}
@@ -172,14 +172,14 @@ class _Check:
         first = comparable(table[0])
         for theirs in self._ids if not named else ():
             known = is_among(first, comparable(self._train[theirs])) | is_among(first, self._in_test(theirs))
-            if known.mean() > 0.9 and not self._is_class_list(distinct(first)):
+            if known.mean() > 0.9 and not self._is_class_list(count_distinct(first)):
                 return table.column_names[0], theirs
         if any_column and (theirs := max(named, key=self._variety, default=None)):
             return named[theirs], theirs
         return None
 
     def _variety(self, column: str) -> tuple[int, str]:
-        return distinct(self._train[column]), column
+        return count_distinct(self._train[column]), column
 
     def _tells(self, table: pa.Table, name: str, key: tuple[str, str] | None, rows: pa.Array | None) -> bool:
         competition = self._competition
@@ -199,7 +199,7 @@ class _Check:
         if len(of_test) >= len(competition.test) and not len(without_missing(of_test)):
             return True  # known for training rows only
         targets = competition.targets[:10]
-        return any(values_tell(cells, self._train[target].take(rows.filter(matched))) for target in targets)
+        return any(values_reveal(cells, self._train[target].take(rows.filter(matched))) for target in targets)
 
     def _holds_labels(self, cells: pa.Array) -> bool:
         """Whether nearly all cells are among the labels, unless those are small whole numbers."""

@@ -12,25 +12,25 @@ import pyarrow.compute as pc
 from branchwork.errors import UserError
 from branchwork.workloads.research.competition.columns import (
     comparable,
-    distinct,
+    count_distinct,
     is_among,
     own_columns,
     shared_columns,
     with_booleans_of,
     without_missing,
 )
+from branchwork.workloads.research.competition.descriptions import read_description
 from branchwork.workloads.research.competition.extras import with_extras
 from branchwork.workloads.research.competition.ids import (
     find_ids,
     in_order_of_sample,
     is_an_excerpt,
     is_id_name,
-    positions,
     row_keys,
 )
 from branchwork.workloads.research.competition.listing import Listing
 from branchwork.workloads.research.competition.model import Competition
-from branchwork.workloads.research.competition.names import find_name, is_table, listed, side
+from branchwork.workloads.research.competition.names import find_name, listed, side
 from branchwork.workloads.research.competition.options import CompetitionOptions
 from branchwork.workloads.research.competition.renaming import with_neutral_names
 from branchwork.workloads.research.competition.row_files import NamedFiles, find_named_files
@@ -41,6 +41,7 @@ from branchwork.workloads.research.competition.targets import (
     named_targets,
     one_spelling,
 )
+from branchwork.workloads.research.competition.training_table import read_training_table
 
 _FILE_NAME = r"(?i)^\S+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm|wav|flac|mp3|ogg|aiff?|npy|txt)$"
 
@@ -77,15 +78,17 @@ class _Folder:
         self._options, self.listing = options, listing
         self.reader = TableReader(listing.folder, options)
         self._sample_name, self._test_name = listing.sample(), listing.rows("test")
-        self._train_name = listing.rows("train")
-        self.used = {self._sample_name, self._test_name, self._train_name}
+        self._train_name = "the training table"
+        self.used = {self._sample_name, self._test_name}
         """The files that the training table, the test and the sample came from."""
         self._notes: list[str] = []
 
     def tables(self) -> Competition:
         sample = self.reader.read(self._sample_name, header=True)  # classes may name its columns: id,0,1,2
         test = self.reader.read(self._test_name) if self._test_name else None
-        train = self._training_table(sample, test)
+        train, files = read_training_table(self.listing, self.reader, self._options, sample, test, self.used)
+        self._train_name = files[0] if files else self._train_name
+        self.used.update(files)
         named = named_targets(self._options.target, train)
         if test is None:
             test = _ids_as_test(train, sample, named)
@@ -115,12 +118,12 @@ class _Folder:
         known = classes or pc.unique(sample[predicted[0]]).to_pylist()
         train = self._labelled(train, targets, known)
         if id_columns and set(id_columns.values()) <= set(train.column_names):
-            row_keys(train, id_columns.values(), self._train_name or "the training table")
+            row_keys(train, id_columns.values(), self._train_name)
         if had_labels:  # the sample may have been cut from the same table
             sample = _placeholders(sample, len(sample), {name: sample[name] for name in ids})
         test = self._learnable(test, train, id_columns.values())
         competition = Competition(
-            description=self.listing.description(),
+            description=read_description(self.listing.descriptions, self._options.encoding),
             train=with_booleans_of(test, train),
             test=test,
             sample=sample,
@@ -157,59 +160,6 @@ class _Folder:
                     )
         return []
 
-    def _training_table(self, sample: pa.Table, test: pa.Table | None) -> pa.Table:
-        """With its labels, which may be in a table of their own or in the names of folders."""
-        paths = [path for path in self.listing.labels() if path not in self.used]
-        train = self.reader.read(self._train_name) if self._train_name else None
-        features = test.column_names if test else sample.column_names[:1]
-        wanted = self._options.target or [n for n in sample.column_names if not find_name(n, features)]
-
-        def has_targets(table: pa.Table) -> bool:
-            return any(find_name(name, table.column_names) for name in wanted or sample.column_names[1:])
-
-        if train is not None and (not paths or (has_targets(train) and self._options.labels is None)):
-            return train
-        if not paths:
-            return self._from_class_folders(sample)
-        tables = {path: self.reader.read(path) for path in paths}
-        fitting = [path for path in paths if has_targets(tables[path])]
-        if train is not None and not fitting and self._options.labels is None:
-            own = [n for n in train.column_names if not find_name(n, features) and not is_id_name(n)]
-            if own and all(len(table) != len(train) for table in tables.values()):
-                return train  # the other table gives the classes' names
-        path = self.listing.only(fitting or paths, "labels")
-        self.used.add(path)
-        self._train_name = self._train_name or path
-        return tables[path] if train is None else self._joined(train, tables[path], path)
-
-    def _joined(self, train: pa.Table, labels: pa.Table, name: str) -> pa.Table:
-        shared = {own: found for own in labels.column_names if (found := find_name(own, train.column_names))}
-        if shared:
-            keys = row_keys(train, shared.values(), self._train_name or "")
-            labels = labels.take(positions(keys, row_keys(labels, shared, name))).drop_columns(list(shared))
-        elif len(labels) != len(train) or any(map(is_id_name, labels.column_names)):
-            raise UserError(
-                f"the rows of {name} cannot be matched with those of {self._train_name}; give their id "
-                "columns the same name, or name the right table in competition.labels"
-            )
-        for column in labels.column_names:
-            train = train.append_column(column, labels[column].fill_null(""))
-        return train
-
-    def _from_class_folders(self, sample: pa.Table) -> pa.Table:
-        """A row for each file such as train/cat/1.png."""
-        paths = [path.split("/") for path in self.listing.files if not is_table(path)]
-        paths = [parts for parts in paths if len(parts) > 2 and side(parts[-3]) == "train"]
-        if len({parts[-2] for parts in paths}) < 2 or sample.num_columns < 2:
-            raise self.listing.missing(
-                "training table such as train.csv, nor a folder for each class", "train"
-            )
-        names = ["/".join(parts[-2:]) for parts in paths]
-        if not posixpath.splitext(sample[0][0].as_py())[1]:
-            names = [posixpath.splitext(name)[0] for name in names]
-        target = sample.column_names[1] if sample.num_columns == 2 else "label"
-        return pa.table({sample.column_names[0]: names, target: [parts[-2] for parts in paths]})
-
     def _without_labels(
         self, test: pa.Table, train: pa.Table, sample: pa.Table, named: Sequence[str]
     ) -> tuple[pa.Table, bool]:
@@ -225,7 +175,7 @@ class _Folder:
             labels = []
         shared = [] if named else shared_columns(test, train)
         empty = [name for name in shared if _is_empty(test[name]) and not _is_empty(train[name])]
-        if filled := [name for name in labels if distinct(test[name]) > 1]:
+        if filled := [name for name in labels if count_distinct(test[name]) > 1]:
             self._notes.append(f"{self._test_name} holds {listed(filled)}, which solutions do not get")
         return test.drop_columns(list({*labels, *empty})), bool(filled)
 
@@ -267,9 +217,13 @@ class _Folder:
 def _ids_as_test(train: pa.Table, sample: pa.Table, named: Sequence[str]) -> pa.Table:
     """With no test table, the sample's ids name the test's files. They get the training table's name."""
     others = [name for name in sample.column_names if not find_name(name, named)] or sample.column_names
-    name = next((name for name in others if distinct(sample[name]) == len(sample)), others[0])
+    name = next((name for name in others if count_distinct(sample[name]) == len(sample)), others[0])
     theirs = find_name(name, train.column_names) or next(
-        (each for each in train.column_names if each not in named and distinct(train[each]) == len(train)),
+        (
+            each
+            for each in train.column_names
+            if each not in named and count_distinct(train[each]) == len(train)
+        ),
         name,
     )
     return pa.table({theirs: sample[name]})

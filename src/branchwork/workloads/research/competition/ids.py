@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from branchwork.errors import UserError
 from branchwork.workloads.research.competition.columns import (
     comparable,
-    distinct,
+    count_distinct,
     is_among,
     replaced,
     shared_columns,
@@ -39,7 +39,7 @@ def find_ids(sample: pa.Table, test: pa.Table, targets: Sequence[str]) -> dict[s
     if first not in others and not is_id_name(first):
         return {name: _same_values(sample[name], test) for name in others if is_id_name(name)}
     is_fraction = pc.any(pc.match_substring_regex(sample[first], r"^0\.\d*[1-9]")).as_py()
-    if not is_id_name(first) and (is_fraction or distinct(sample[first]) <= len(sample) / 2):
+    if not is_id_name(first) and (is_fraction or count_distinct(sample[first]) <= len(sample) / 2):
         return {}  # the first of several columns of predictions
     return {first: _same_values(sample[first], test)}
 
@@ -52,12 +52,12 @@ def identifying_columns(competition: Competition) -> list[str]:
     """The columns of both tables that tell each training row from the others, and are meant to."""
     train, ids = competition.train, competition.id_columns.values()
     names = [name for name in shared_columns(competition.test, train) if name in ids or is_id_name(name)]
-    return [name for name in names if distinct(train[name]) == len(train)]
+    return [name for name in names if count_distinct(train[name]) == len(train)]
 
 
 def _same_values(ids: pa.Array, test: pa.Table) -> str | None:
     """The column of `test` that holds the most of `ids`, if it holds over half of them."""
-    unique = [name for name in test.column_names if distinct(test[name][:1000]) == min(len(test), 1000)]
+    unique = [name for name in test.column_names if count_distinct(test[name][:1000]) == min(len(test), 1000)]
     shares = {name: is_among(comparable(ids), comparable(test[name])).mean() for name in unique}
     return max((name for name in shares if shares[name] > 0.5), key=shares.__getitem__, default=None)
 
@@ -66,7 +66,7 @@ def row_keys(table: pa.Table, columns: Iterable[str], name: str) -> pa.Array:
     """One text for each row that tells it from the others. Raises UserError if two rows have the same."""
     columns = list(columns)
     keys = pc.binary_join_element_wise(*(pc.utf8_trim_whitespace(table[each]) for each in columns), ", ")
-    if distinct(keys) < len(keys):
+    if count_distinct(keys) < len(keys):
         counts = pc.value_counts(keys)
         repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
         raise UserError(
@@ -79,7 +79,9 @@ def row_keys(table: pa.Table, columns: Iterable[str], name: str) -> pa.Array:
 def positions(keys: pa.Array, among: pa.Array) -> pa.Array:
     """Where each key is among the others, or null. 007 and 7.0 match 7 unless that confuses two of them."""
     found = pc.index_in(keys, among)
-    if found.null_count and all(distinct(comparable(each)) == distinct(each) for each in (keys, among)):
+    if found.null_count and all(
+        count_distinct(comparable(each)) == count_distinct(each) for each in (keys, among)
+    ):
         return pc.index_in(comparable(keys), comparable(among))
     return found
 

@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from html.parser import HTMLParser
 from pathlib import Path, PurePosixPath
 
 from branchwork.data.compression import uncompressed_path
 from branchwork.data.formats import READERS
 from branchwork.data.sources import files_below
 from branchwork.errors import UserError
+from branchwork.workloads.research.competition.descriptions import is_description
 from branchwork.workloads.research.competition.names import (
     LABEL_WORDS,
     is_archive,
@@ -25,10 +25,6 @@ from branchwork.workloads.research.competition.options import CompetitionOptions
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX|__pycache__|~\$|Thumbs\.db$|desktop\.ini$)")
 _NOT_DOWNLOADED = re.compile(r"(.+/)(campaigns/[^/]+/ledger/.*|ledger\.parquet|pyvenv\.cfg|conda-meta/.*)")
 """A file which shows that a subfolder is a store, an export or a Python environment."""
-_DESCRIPTION = re.compile(
-    r"[^/]*(descr|readme|overview|task|evaluation|instruction|dictionary)[^/]*\.(md|txt|rst|html?)",
-    re.IGNORECASE,
-)
 _USUAL_NAME = r"x?{}(ing)?(data|set|dataset|features|values|x)?"
 _MOST_TABLES = 100
 """A folder with more tables than this has one for each row."""
@@ -65,23 +61,13 @@ class Listing:
 
     def _enter_wrapping_folders(self) -> None:
         while True:
-            self.descriptions += [self.folder / path for path in self.files if _is_description(path)]
-            self.files = [path for path in self.files if not _is_description(path)]
+            self.descriptions += [self.folder / path for path in self.files if is_description(path)]
+            self.files = [path for path in self.files if not is_description(path)]
             inner = [path for path in self.files if "/" in path or not is_archive(path)]
             if len({path.partition("/")[0] for path in inner}) != 1 or "/" not in inner[0]:
                 return
             self.folder /= inner[0].partition("/")[0]
             self.files = [path.partition("/")[2] for path in inner]
-
-    def description(self) -> str:
-        """The text of all descriptions. Each after the first is headed by its file's name."""
-        parts: list[str] = []
-        for path in sorted(self.descriptions, key=lambda path: path.stem.lower() != "description"):
-            text = path.read_text(self._options.encoding or "utf-8-sig", errors="replace")
-            if path.suffix.lower().startswith(".htm"):
-                text = _PageText(text).text
-            parts.append(f"## {path.name}\n\n{text.strip()}" if parts else text.strip())
-        return "\n\n".join(parts)
 
     def sample(self) -> str:
         """Raises UserError if there is none, or if there are several."""
@@ -155,26 +141,3 @@ class Listing:
                 f"(its tables: {listed(self.tables)})"
             )
         return Path(os.path.relpath(path, self.folder)).as_posix()
-
-
-def _is_description(path: str) -> bool:
-    return bool(_DESCRIPTION.fullmatch(path)) and LABEL_WORDS.isdisjoint(words(path))
-
-
-class _PageText(HTMLParser):
-    """The visible text of a web page."""
-
-    def __init__(self, page: str) -> None:
-        super().__init__()
-        self._parts: list[str] = []
-        self.feed(page)
-        self.close()
-        self.text = re.sub(r"\n\s*\n", "\n\n", "".join(self._parts))
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        if re.fullmatch(r"p|br|div|li|tr|pre|h\d|td|th", tag):
-            self._parts.append(" " if tag in ("td", "th") else "\n")
-
-    def handle_data(self, data: str) -> None:
-        if self.cdata_elem not in ("script", "style"):
-            self._parts.append(data)

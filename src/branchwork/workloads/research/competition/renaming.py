@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from branchwork.workloads.research.competition.columns import DATE, all_match, replaced
 from branchwork.workloads.research.competition.ids import identifying_columns
+from branchwork.workloads.research.competition.label_leaks import names_reveal
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.row_files import NamedFiles
-from branchwork.workloads.research.competition.telling import names_tell
 from branchwork.workloads.research.competition.times import may_hold_times
 
 
@@ -32,7 +32,7 @@ def with_neutral_names(
     notes = list(competition.notes)
 
     def tells(name: str) -> bool:
-        if not any(names_tell(train[name], each) for each in labels):
+        if not any(names_reveal(train[name], each) for each in labels):
             return False
         notes.append(f"The column {name!r} gives the labels away, so the training rows get new values in it")
         return True

@@ -13,12 +13,12 @@ import pyarrow as pa
 from branchwork.errors import UserError
 from branchwork.workloads.research.competition.columns import (
     as_numbers,
-    distinct,
+    count_distinct,
     shared_columns,
 )
+from branchwork.workloads.research.competition.label_leaks import names_reveal
 from branchwork.workloads.research.competition.model import FileColumn, RowFile
 from branchwork.workloads.research.competition.names import side, without_side
-from branchwork.workloads.research.competition.telling import names_tell
 
 _TRIED_ROWS = 200
 _FEW_KINDS = 10
@@ -114,7 +114,7 @@ class NamedFiles:
             around = pa.array(
                 [" ".join(m.before + m.after for m in each) for each in collection.rows.values()]
             )
-            tells = any(names_tell(around, each.take(list(collection.rows))) for each in labels)
+            tells = any(names_reveal(around, each.take(list(collection.rows))) for each in labels)
             root, twin, bare = collection.root, twins.get(number), bare or tells
             test_root, kinds = (twin.root, twin.kinds) if twin else ("", set())
             endings = {_extension(after) for _, after in kinds}
@@ -188,7 +188,7 @@ def _names_files(cells: pa.Array, index: _Index, *, is_id: bool) -> bool:
     """Whether most of the first cells do. Values that repeat much must be whole names, such as a.png."""
     tried = [cell for cell in cells[:_TRIED_ROWS].to_pylist() if cell]
     keys = {posixpath.basename(_as_path(cell)) for cell in tried}
-    is_varied = is_id or distinct(cells[:_TRIED_ROWS]) > len(tried) / 2
+    is_varied = is_id or count_distinct(cells[:_TRIED_ROWS]) > len(tried) / 2
     is_number = as_numbers(cells[:_TRIED_ROWS]) is not None
     hits = sum(
         any(is_varied or not (m.before or "/" in m.after or "_" in m.after or is_number) for m in index[key])

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from branchwork.errors import UserError
-from branchwork.workloads.research.competition.cells import Floats, Ints, distinct, numbers, some, speller
+from branchwork.workloads.research.competition.cells import Floats, Ints, factorized, numbers, some, speller
 from branchwork.workloads.research.competition.formulas import Array, OverRows
 from branchwork.workloads.research.competition.labels import labels_for, needs_positive
 from branchwork.workloads.research.competition.metrics import find_metric
@@ -188,7 +188,7 @@ class Scorer:
 
 
 def _class_positions(predictions: pa.Table, name: str, classes: list[str]) -> Ints:
-    texts, codes = distinct(predictions[name])
+    texts, codes = factorized(predictions[name])
     spell, position = speller(classes), {label: index for index, label in enumerate(classes)}
     found = np.array([position.get(spell(text), -1) for text in texts], np.int64)[codes]
     wanted = f"one of the classes {some(classes, 20)}, not a probability or a code for the class"

@@ -11,7 +11,7 @@ from branchwork.errors import UserError, suggestion
 from branchwork.workloads.research.competition.cells import Floats, Ints
 from branchwork.workloads.research.competition.columns import (
     comparable,
-    distinct,
+    count_distinct,
     is_missing,
     shared_columns,
     without_missing,
@@ -149,7 +149,7 @@ def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: 
     share theirs with another.
     """
     first = train[:_FIRST_ROWS]
-    if distinct(first) == len(first):
+    if count_distinct(first) == len(first):
         return False
     test = without_missing(test)
 
@@ -161,7 +161,7 @@ def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: 
     sizes = np.bincount(_groups(train))
     share = sizes[sizes > 1].sum() / len(train)
     expected = share * len(test)
-    enough = distinct(without_missing(train)) >= FEWEST_UNITS and share >= least_share and expected >= 5
+    enough = count_distinct(without_missing(train)) >= FEWEST_UNITS and share >= least_share and expected >= 5
     return bool(enough and known(train) <= expected / 10)
 
 

@@ -20,7 +20,8 @@ from branchwork.data.items import Item
 from branchwork.data.reading import file_items
 from branchwork.data.sources import DataFile
 from branchwork.errors import UserError
-from branchwork.workloads.research.competition.columns import all_match, holds_any, plain_numbers
+from branchwork.workloads.research.competition.columns import all_match, holds_any
+from branchwork.workloads.research.competition.decimals import plain_numbers
 from branchwork.workloads.research.competition.options import CompetitionOptions
 
 _PANDAS_INDEX = "Unnamed: 0"

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from branchwork.data.keys import number_or_date
-from branchwork.workloads.research.competition.cells import Floats, distinct
+from branchwork.workloads.research.competition.cells import Floats, factorized
 from branchwork.workloads.research.competition.columns import MISSING, without_missing
 from branchwork.workloads.research.competition.names import words
 
@@ -39,7 +39,7 @@ def readings(column: pa.ChunkedArray) -> list[Floats]:
         with suppress(pa.ArrowInvalid):
             times = np.asarray(column.cast(kind)).astype(float)
             return [np.where(np.isnan(times), -np.inf, times)]
-    texts, codes = distinct(column)
+    texts, codes = factorized(column)
     found = []
     for day_first in (False, True) if any(map(_YEAR_LAST.fullmatch, texts)) else (False,):
         with suppress(ValueError):

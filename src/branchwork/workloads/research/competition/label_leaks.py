@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from branchwork.workloads.research.competition.columns import as_numbers, comparable
+from branchwork.workloads.research.competition.columns import as_numbers, comparable, evenly_spaced
 from branchwork.workloads.research.competition.names import words
 
 _MOST_ROWS = 20_000
@@ -16,9 +16,9 @@ _NEARLY_ALL = 0.9
 _FEWEST_ROWS = 6
 
 
-def names_tell(names: pa.Array, labels: pa.Array) -> bool:
+def names_reveal(names: pa.Array, labels: pa.Array) -> bool:
     """Whether the rows' ids or paths spell their labels, or were given out in the order of the labels."""
-    texts, truths = _spread(names), _spread(labels)
+    texts, truths = _sampled(names), _sampled(labels)
     if len(set(truths)) < 2:
         return False
     letters = [re.sub(r"\d+", "", text) for text in texts]
@@ -29,9 +29,9 @@ def names_tell(names: pa.Array, labels: pa.Array) -> bool:
     return _spell(texts, truths) or _determines(letters, truths) or is_sorted
 
 
-def values_tell(values: pa.Array, labels: pa.Array) -> bool:
+def values_reveal(values: pa.Array, labels: pa.Array) -> bool:
     """Whether a column is the labels under another name: copied, coded, one-hot, or their logarithm."""
-    texts, truths = _spread(values), _spread(labels)
+    texts, truths = _sampled(values), _sampled(labels)
     if len(set(truths)) < 2:
         return False
     ours, theirs = as_numbers(pa.array(texts)), as_numbers(pa.array(truths))
@@ -47,10 +47,8 @@ def values_tell(values: pa.Array, labels: pa.Array) -> bool:
     return _determines(truths, texts) or (ours is None and _spell(texts, truths))
 
 
-def _spread(cells: pa.Array) -> list[str]:
-    """At most `_MOST_ROWS` cells, from all over the column."""
-    rows = np.linspace(0, len(cells) - 1, min(len(cells), _MOST_ROWS)).astype(int)
-    return list(comparable(cells.take(rows)).to_pylist())
+def _sampled(cells: pa.Array) -> list[str]:
+    return list(comparable(evenly_spaced(cells, _MOST_ROWS)).to_pylist())
 
 
 def _spell(texts: Sequence[str], labels: Sequence[str]) -> bool:
