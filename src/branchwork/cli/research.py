@@ -1,6 +1,7 @@
 """`branchwork research`: a competition's folder as a `research` campaign, with no file."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from branchwork.cli.options import StoreOption, given
+from branchwork.errors import UserError
 
 
 def research(
@@ -68,7 +70,10 @@ def research(
     from branchwork.config.loading import write_campaign
 
     name = name or name_from(folder.resolve().name) or "competition"
-    place = os.path.relpath(folder, write.parent) if write and not folder.is_absolute() else str(folder)
+    place = _seen_from(write, folder)
+    file, colon, function = score.rpartition(".py:")
+    if colon:
+        score = f"{_seen_from(write, Path(file))}{colon}{function}"
     columns = given(target=target or None, group=group, order=order)
     resources = given(gpus=gpus, cpus=cpus)
     keys = given(
@@ -88,7 +93,10 @@ def research(
         write_campaign(keys, write)
         say(f"Wrote {write}. Start it with: branchwork run {shlex.quote(str(write))}")
         return
-    setup = session.prepare_file(keys, store, None, executor)
+    try:
+        setup = session.prepare_file(keys, store, None, executor)
+    except UserError as error:
+        raise _with_how_to_set(error) from None
     if dry_run:
         show_plan(setup)
         return
@@ -97,3 +105,19 @@ def research(
     run_and_show(setup)
     command = ["branchwork", "export", name, "--out", f"{name}-best", *(["--store", store] if store else [])]
     say(f"For submission.csv and its code: {shlex.join(command)}")
+
+
+def _seen_from(campaign_file: Path | None, path: Path) -> str:
+    """The paths in a campaign file start at its own folder."""
+    return (
+        os.path.relpath(path, campaign_file.parent) if campaign_file and not path.is_absolute() else str(path)
+    )
+
+
+def _with_how_to_set(error: UserError) -> UserError:
+    """Messages name the keys of a campaign file, which the user of this command does not have."""
+    message = re.sub(r"\b(?:workload\.)?competition\.(target|group|order)\b", r"--\1", str(error))
+    message = message.replace("workload.score", "--score")
+    if re.search(r"\bcompetition\.[a-z]", message):
+        message += ". To set that key, add --write FILE to this command and edit the file"
+    return error if message == str(error) else UserError(message)

@@ -144,6 +144,7 @@ REFUSED = {
     "no train": ({TRAIN: None}, "no training table.*competition.train"),
     "no test": ({TEST: None}, "no test table.*competition.test"),
     "unknown target": ({TRAIN: "id,x|1,5|2,6"}, "target is unknown.*asks for y.*competition.target"),
+    "sample of only ids": ({SAMPLE: "id|4|5"}, "target is unknown.*add the column to predict to the sample"),
     "ambiguous target": (AMBIGUOUS, "ambiguous.*any of a, b.*competition.target"),
     "other classes": ({SAMPLE: "id,cat,dog|4,0,1|5,0,1"}, r"cat, dog.*\(10, 15, 20\)"),
     "two trains": ({"train.tsv": "id\tx\ty|1\t2\t3"}, "train.csv, train.tsv.*competition.train"),
@@ -156,6 +157,10 @@ REFUSED = {
     "still zipped": (dict.fromkeys(PLAIN) | {"a.zip": zipped(train="x", test="x")}, "unpack a.zip"),
     "zipped pictures": ({"train_images.zip": zipped(a="x", b="x")}, "unpack train_images.zip"),
     "absent pictures": ({TRAIN: "id,x,y|1,a.png,1|2,b.png,2", TEST: "id,x|4,c.png|5,d.png"}, "such as c.png"),
+    "dates as numbers": (
+        {TRAIN: "id,x,y|1,45292,1|2,45293,2", TEST: "id,x|4,2024-01-03|5,2024-01-04"},
+        "'x' holds dates in test.csv but numbers in train.csv",
+    ),
     "totals": ({TRAIN: PLAIN[TRAIN] + "|Total,4.5,45"}, "row of totals"),
     "both marks": ({TRAIN: 'id,x,y|1,0.5,"1,2"|2,6,3'}, "1,2 may or may not.*competition.decimal"),
     "comma in doubt": ({TRAIN: "id;x;y|1;5;1,200|2;6;950"}, "1,200.*competition.decimal"),

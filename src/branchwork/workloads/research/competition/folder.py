@@ -11,6 +11,9 @@ import pyarrow.compute as pc
 
 from branchwork.errors import UserError
 from branchwork.workloads.research.competition.columns import (
+    DATE,
+    all_match,
+    as_numbers,
     comparable,
     count_distinct,
     is_among,
@@ -101,7 +104,8 @@ class _Folder:
         if not predicted:
             raise UserError(
                 f"the target is unknown: {self._test_name} already has every column of {self._sample_name} "
-                f"({listed(ids)}); name the column to predict in competition.target"
+                f"({listed(ids)}); add the column to predict to the sample, or name it in "
+                "competition.target"
             )
         candidates = [name for name in candidates if named or not find_name(name, ids)]
         targets, classes = find_targets(train, predicted, candidates, named=bool(named))
@@ -122,6 +126,7 @@ class _Folder:
         if had_labels:  # the sample may have been cut from the same table
             sample = _placeholders(sample, len(sample), {name: sample[name] for name in ids})
         test = self._learnable(test, train, id_columns.values())
+        self._check_dates(train, test)
         competition = Competition(
             description=read_description(self.listing.descriptions, self._options.encoding),
             train=with_booleans_of(test, train),
@@ -153,7 +158,7 @@ class _Folder:
             raise self.listing.missing("test table, nor files that the sample's ids name", "test")
         if not competition.embedded and test.num_columns <= len(ids) + 1:
             for name in test.column_names:
-                if pc.all(pc.match_substring_regex(test[name], _FILE_NAME)).as_py():
+                if all_match(test[name], _FILE_NAME):
                     raise UserError(
                         f"the column {name!r} names files such as {test[name][0].as_py()}, which are not in "
                         f"{self.listing.folder}; download or unpack them there"
@@ -169,6 +174,8 @@ class _Folder:
         asked = [found for name in sample.column_names if (found := find_name(name, test.column_names))]
         if named:
             labels = [name for name in named if name in test.column_names]
+        elif sample.num_columns == 1 and count_distinct(sample[0]) == len(sample):
+            labels = []  # the sample has lost all but its ids
         elif len(asked) == sample.num_columns and (len(asked) <= 2 or is_id_name(asked[0])):
             labels = asked[1:] if len(asked) > 1 and not is_id_name(asked[-1]) else asked[:1]
         else:
@@ -200,6 +207,17 @@ class _Folder:
         if len(labelled) < len(train):
             self._notes.append(f"{len(train) - len(labelled):,} training rows with no label are left out")
         return labelled
+
+    def _check_dates(self, train: pa.Table, test: pa.Table) -> None:
+        """A spreadsheet may save dates as numbers of days, which no solution could compare with dates."""
+        tables = [(self._train_name, train), (self._test_name, test)]
+        for name in shared_columns(test, train):
+            for (dated_name, dated), (other_name, other) in tables, tables[::-1]:
+                if all_match(dated[name][:1], DATE) and as_numbers(other[name]) is not None:
+                    raise UserError(
+                        f"the column {name!r} holds dates in {dated_name} but numbers in {other_name}; "
+                        "save it as dates in both"
+                    )
 
     def _learnable(self, test: pa.Table, train: pa.Table, ids: Collection[str]) -> pa.Table:
         """Without the columns that held-back rows could not have."""

@@ -46,7 +46,7 @@ from branchwork.workloads.research.sandbox import Sandbox
 _MAIN = "main.py"
 _NOT_ITS_KEYS = ("judge", "hidden", "own_test", "metric", "test", "test_metric")
 _NEW_FILE = re.compile(r"(?!input/)(?:\w{1,50}/){0,4}\w{1,50}\.py", re.ASCII)
-_DESCRIPTION = Template(Path(__file__).with_name("description.md").read_text(), trim_blocks=True)
+_DESCRIPTION: Template = Template(Path(__file__).with_name("description.md").read_text(), trim_blocks=True)
 _TRIAL_ROWS, _TRIAL_FILES = 20_000, 200
 """The most rows of the real test that a trial predicts: of a table, and where rows have files."""
 _SLACK = 3

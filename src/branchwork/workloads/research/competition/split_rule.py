@@ -137,9 +137,11 @@ def _spelled_alike(train: pa.ChunkedArray, test: pa.ChunkedArray) -> tuple[pa.Ch
     return texts[: len(train)], texts[len(train) :]
 
 
-def _rows_spelled_alike(train: pa.Table, test: pa.Table, names: list[str]) -> list[pa.ChunkedArray]:
-    pairs = [_spelled_alike(train[name], test[name]) for name in names]
-    return [joined(pa.table(list(columns), names)) for columns in zip(*pairs, strict=True)]
+def _rows_spelled_alike(
+    train: pa.Table, test: pa.Table, names: list[str]
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    ours, theirs = zip(*(_spelled_alike(train[name], test[name]) for name in names), strict=True)
+    return joined(pa.table(list(ours), names)), joined(pa.table(list(theirs), names))
 
 
 def _has_new_groups(train: pa.ChunkedArray, test: pa.ChunkedArray, least_share: float) -> bool:
