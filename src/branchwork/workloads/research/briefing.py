@@ -14,7 +14,7 @@ _MOST_TEXT = 1200
 _VERDICTS = {
     "accepted": "kept",
     "pending": "ahead of {rival}, and now being run on other seeds",
-    "no-better": "rejected, since it did not beat {rival}",
+    "no-better": "rejected, since it did not beat {rival} by more than rounding",
     "not-confirmed": "rejected, since its lead over {rival} could not be told from luck on other seeds",
     "unreliable": "rejected, since it failed or broke a constraint on another seed",
     "ruled-out": "rejected, since it broke a constraint or left items unscored",

@@ -84,7 +84,7 @@ def test_one_command_takes_a_folder_to_a_submission_fitted_on_all_rows(tmp_path)
     draft, lesson = (call.prompt for call in server.calls)
     for told in ("Predict the price of each house.", "rooms", "scikit-learn", "10m", "Draft a whole"):
         assert told in draft
-    assert "trained on" in lesson
+    assert all(f"[fold {number} of 5: trained on" in lesson for number in range(1, 6))
 
     out = api.export("houses", tmp_path / "best")
     rows = read(out / "submission.csv")

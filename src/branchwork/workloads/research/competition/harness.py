@@ -7,9 +7,10 @@ has seen, and then fits on all labelled rows for the submission.
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import accumulate
 from logging import getLogger
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from branchwork.workloads.research.code import Code, digest
 from branchwork.workloads.research.competition import holdout
 from branchwork.workloads.research.competition.baseline import constant_solution
 from branchwork.workloads.research.competition.blend import blend
-from branchwork.workloads.research.competition.fitting import SUBMISSION, Fitter
+from branchwork.workloads.research.competition.fitting import SUBMISSION, Fit, Fitter
 from branchwork.workloads.research.competition.folder import read_competition
 from branchwork.workloads.research.competition.merging import (
     best_of_traces,
@@ -40,6 +41,7 @@ from branchwork.workloads.research.competition.profile import profile
 from branchwork.workloads.research.competition.scoring import Scorer
 from branchwork.workloads.research.competition.tables import write_csv
 from branchwork.workloads.research.harness import Harness, Trained
+from branchwork.workloads.research.printed import MOST_SHOWN
 from branchwork.workloads.research.runner import Runner
 from branchwork.workloads.research.sandbox import Sandbox
 
@@ -134,12 +136,10 @@ class CompetitionHarness(Harness):
         rows = [row for fold in folds for row in fold.test_rows]
         save_predictions(model, rows, fits)
         predictions = pa.concat_tables(fit.predictions for fit in fits)
-        sizes = f"trained on {len(folds[0].train_rows):,} rows and predicted {len(folds[0].test_rows):,}"
         return Trained(
             scores=self._scorer.scores(rows, predictions, self._keys),
-            output=fits[0].output,
+            output=_output_of(folds, fits),
             seconds=max(fit.seconds for fit in fits),
-            feedback=f"The output is from {'the first fold' if folds[1:] else 'a run'}, which {sizes}.",
         )
 
     def evaluate(self, code: Code, request: EvaluateRequest, model: Path) -> Evaluation:
@@ -161,9 +161,8 @@ class CompetitionHarness(Harness):
         count = _TRIAL_FILES if whole.file_columns else _TRIAL_ROWS
         files = tuple(replace(column, test=column.test[:count]) for column in whole.file_columns)
         part = replace(whole, test=whole.test[:count], sample=whole.sample[:count], file_columns=files)
-        rows = (
-            holdout.small_sample(*self._how_to_hold_back, fold.train_rows, request.seed) or fold
-        ).train_rows
+        sample = holdout.small_sample(*self._how_to_hold_back, fold.train_rows, request.seed)
+        rows = (sample or fold).train_rows
         title = f"{_MAIN}, tried on the real test after training on {len(rows):,} rows,"
         self._fitter(code, request, part).fit(title, rows, None)
 
@@ -207,6 +206,18 @@ class CompetitionHarness(Harness):
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self._competition, str(self.options.score), self.project.folder)
+
+
+def _output_of(folds: Sequence[holdout.Fold], fits: Sequence[Fit]) -> str:
+    """What the first fold printed, and as many of the others as there is room for."""
+    parts = [
+        f"[fold {number} of {len(folds)}: trained on {len(fold.train_rows):,} rows, predicted "
+        f"{len(fold.test_rows):,}]\n{fit.output}"
+        for number, (fold, fit) in enumerate(zip(folds, fits, strict=True), 1)
+        if fit.output
+    ]
+    count = sum(length <= MOST_SHOWN for length in accumulate(map(len, parts)))
+    return "\n".join(parts[: max(count, 1)])
 
 
 def _rows(items: Path | None) -> list[int]:
