@@ -35,10 +35,11 @@ def test_prompts_hold_limits_output_metrics_full_scores_and_other_traces(tmp_pat
     replies = [larger, "Too slow.", reply("A small one.", "return 2"), "Fine.", larger, larger, "Again."]
     with ModelServer(replies) as server, variables(server.variables):
         status = api.run(project.file, store=tmp_path / "store")
-    first, lesson, second, _, _, refusal, _ = (call.prompt for call in server.calls)
+    first, lesson, second, second_lesson, _, refusal, _ = (call.prompt for call in server.calls)
     assert all(told in first for told in ("47s", "latency_ms must be at most 5", "Score 2.6359771284"))
     breach = "latency_ms is 70, and must be at most 5"
     assert all(told in lesson for told in (breach, "the solver gave up", "2.6359778234", "2.6359771284"))
     assert all(told in second for told in ("A larger ensemble.", breach, "Too slow."))
+    assert "e0002, rejected, score 2.6359778234" in second_lesson
     assert "tried before, as e0002" in refusal
     assert (status.winner, status.failed) == ("e0003", 0)

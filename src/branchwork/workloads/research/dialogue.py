@@ -78,9 +78,10 @@ class Dialogue:
         gain = None
         if before["score"] is not None:
             gain = gain_over(view.history, result.scores, view.scores(briefing.start))
+        earlier = [*briefing.attempts(of_this_trace=False), *briefing.attempts(of_this_trace=True)]
         prompt = self._prompts.fill(
             "lesson",
-            optional=("diff", "task", "output", "feedback"),
+            optional=("earlier", "diff", "task", "output", "feedback"),
             task=clip(self._harness.task, _TASK_IN_A_LESSON),
             goal=self._campaign.goal,
             timeout=self._options.timeout,
@@ -93,8 +94,7 @@ class Dialogue:
             score=mean(result.scores),
             **briefing.measured(note.get("metrics", {}) | result.metrics),
             before=before["score"],
-            start=briefing.start,
-            best=briefing.attempt(best.id) if (best := view.history.best) and view.history.inherits else None,
+            earlier=earlier if view.history.inherits else [],
             metrics_before=before["metrics"],
             gain=gain if gain and gain.low is not None else None,
         )
