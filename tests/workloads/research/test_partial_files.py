@@ -1,7 +1,8 @@
 import pytest
 
 from branchwork.llm import Unusable
-from branchwork.workloads.research.edits import Doubtful, apply_edits
+from branchwork.workloads.research.editing.file_editor import Doubtful
+from branchwork.workloads.research.edits import apply_edits
 from branchwork.workloads.research.reply import split_reply
 
 LIBRARY = """import math

@@ -24,9 +24,10 @@ from branchwork.workloads.research.contract import ContractHarness
 from branchwork.workloads.research.environment import describe_environment
 from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.project import Project
+from branchwork.workloads.research.runner import Runner
 from branchwork.workloads.research.workload import Research
 from support.engine import docker_engine
-from support.research import ResearchProject, solution
+from support.research import PYTHON, ResearchProject, solution
 from support.simulation import Simulation
 from support.waiting import wait_for
 
@@ -83,11 +84,19 @@ class Stage:
 
     def harness(self, item=(), named=(), **changes):
         """`named` are the private paths that the plan would find."""
-        self._fields["items"].write_text(json.dumps(self.user.items[-1] | dict(item)))
+        if file := self._fields.get("items"):
+            file.write_text(json.dumps(self.user.items[-1] | dict(item)))
         options = Research(**{k: v for k, v in (self.user.workload | changes).items() if k != "kind"})
         return ContractHarness(
             options, Project(options, self.user.folder, ["items.jsonl", self._view.url, *named])
         )
+
+    def drop_items(self):
+        del self._fields["items"], self._fields["data_dir"]
+
+    @property
+    def note(self):
+        return self._view.note("e0001")
 
     @property
     def training(self):
@@ -310,6 +319,79 @@ def test_a_mount_does_not_show_a_private_file(evaluate, tmp_path):
         evaluate(
             f"return int(open('{extras}/answers.txt').read())", mounts=["extras"], private=["*/answers.txt"]
         )
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "none"])
+def test_a_runs_own_python_path_comes_first_and_never_leads_to_the_unedited_code(
+    stage, tmp_path, monkeypatch, kind
+):
+    library, own, working = stage.user.folder / "lib", tmp_path / "own", tmp_path / "working"
+    for folder in (library, own, working):
+        folder.mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    harness = stage.harness(sandbox=kind)
+    finished = Runner(harness.options, harness.project, stage.training, PYTHON).run(
+        "python",
+        working,
+        ["-c", "import sys; print(*sys.path[1:3])"],
+        variables={"PYTHONPATH": f"{own}{os.pathsep}{library}"},
+    )
+    assert finished.output == f"{own} lib"
+
+
+PRINTS = "print('a remark')\nstep == 'train' or json.dump({'score': 1}, open(request['result'], 'w'))\n"
+
+
+@pytest.mark.parametrize(
+    ("has_items", "keys", "shown"),
+    [(False, {}, "a remark"), (True, {}, ""), (False, {"own_test": True}, ""), (False, {"trial": 1}, "")],
+)
+def test_validation_shows_its_output_only_if_no_trial_did_and_it_can_hold_no_item(
+    stage, has_items, keys, shown
+):
+    keys = {"judge": None, "hidden": [], "trial": 0, **keys}
+    if not has_items:
+        stage.drop_items()
+    stage.train(PRINTS, **keys)
+    stage.evaluate(**keys)
+    assert stage.note["validation_output"] == shown
+    assert stage.note["seconds"] > 0
+
+
+def test_a_failed_validation_names_the_limit_and_quotes_no_item(stage):
+    with pytest.raises(Crash):
+        stage.evaluate("print(item)", "open('big', 'w').write('x' * 10**7)", disk="1MB")
+    assert stage.note == {
+        "crash": "during validation, the candidate's evaluate wrote more than 1MB, which is workload.disk"
+    }
+
+
+def test_a_failed_validation_without_items_shows_the_candidates_error_and_never_the_judges(stage):
+    stage.drop_items()
+    (stage.user.folder / "judge.py").write_text("raise SystemExit('the answer is 42')")
+    stage.train("", trial=0)
+    with pytest.raises(Crash, match="42"):
+        stage.evaluate()
+    assert "the judge" in stage.note["crash"]
+    assert "42" not in str(stage.note)
+    stage.train("step == 'train' or solver()", trial=0)
+    with pytest.raises(Crash):
+        stage.evaluate()
+    assert "NameError" in stage.note["crash"]
+
+
+@pytest.mark.parametrize(
+    ("change", "scores_itself", "has_test_data"),
+    [
+        ({}, False, False),
+        ({"sandbox": "none"}, True, False),
+        ({"judge": None, "hidden": []}, True, False),
+        ({"own_test": True}, False, True),
+    ],
+)
+def test_the_plan_says_what_the_final_score_rests_on(tmp_path, change, scores_itself, has_test_data):
+    plan = prepare_file(ResearchProject(tmp_path, change).file, tmp_path / "store", None, None).plan
+    assert (plan.scores_itself, plan.has_test_data) == (scores_itself, has_test_data)
 
 
 def test_the_model_is_told_how_its_code_is_run(stage):

@@ -10,7 +10,8 @@ from branchwork.llm import Client, Model, NoUsableReply, Prompt, Unusable
 from branchwork.llm.client import Call, follow_up, parsed, refusal
 from branchwork.llm.replies import Messages, estimate_tokens
 from branchwork.workloads.research.code import Code
-from branchwork.workloads.research.edits import Doubtful, Unseen, apply_edits
+from branchwork.workloads.research.editing.file_editor import Doubtful, Unseen
+from branchwork.workloads.research.edits import apply_edits
 from branchwork.workloads.research.project import Project
 from branchwork.workloads.research.reply import split_reply
 from branchwork.workloads.research.selection import SMALLEST_OUTLINE, Selection
@@ -18,7 +19,8 @@ from branchwork.workloads.research.sources import Lines, Request, Sources
 
 MOST_ROUNDS = 5
 """How often the model may ask for files before it has to edit."""
-_FOR_INSTRUCTIONS = 500
+_FOR_INSTRUCTIONS = 800
+"""Tokens for the fixed text of the `propose` template, and for its list of packages and limits."""
 _ASKS = re.compile(r"\b(?:see|show|read|look at|share|provide|open|inspect)\b", re.IGNORECASE)
 
 

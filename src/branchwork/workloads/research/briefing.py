@@ -37,11 +37,6 @@ class Briefing:
         self.start = self._start_of(self._own.id)
         """The experiment whose code this one edits."""
 
-    def score_of(self, id: str) -> float | None:
-        """On the seed that all experiments share."""
-        recorded = self._history.experiments.get(id)
-        return recorded.result.score if recorded else None
-
     def constraints(self) -> list[str]:
         return [f"{name} must be {_limits(each)}" for name, each in self._constraints.items()]
 
@@ -50,17 +45,17 @@ class Briefing:
         watched = self._history.campaign.watched
         shown = sorted(metrics, key=lambda name: name not in watched)[:_MOST_METRICS]
         breaches = [
-            f"{name} is {f'{metrics[name]:.12g}' if name in metrics else 'not reported'}, and must be "
+            f"{name} is {_in_full(metrics[name]) if name in metrics else 'not reported'}, and must be "
             f"{_limits(self._constraints[name])}"
             for name in broken(self._constraints, metrics)
         ]
         return {
-            "metrics": ", ".join(f"{name} {metrics[name]:.12g}" for name in shown),
+            "metrics": ", ".join(f"{name} {_in_full(metrics[name])}" for name in shown),
             "breach": "; ".join(breaches),
         }
 
     def attempt(self, id: str) -> dict[str, Any]:
-        """All that the model may know of one experiment."""
+        """One experiment, as a prompt lists it."""
         note, recorded = self._view.note(id), self._history.experiments.get(id)
         scored = recorded is not None and recorded.merit is not None
         parents = self._history.proposals[id].parents if self._history.inherits else ()
@@ -70,18 +65,25 @@ class Briefing:
             "hypothesis": _line(note.get("hypothesis", "")),
             "status": recorded.result.status if recorded else "running",
             "verdict": self._verdict(recorded) if recorded else "",
-            "score": self.score_of(id),
+            "score": recorded.result.score if recorded else None,
             **(
                 self.measured(recorded.result.metrics)
                 if recorded and scored
                 else {"metrics": "", "breach": ""}
             ),
             "seconds": note.get("seconds"),
-            "output": note.get("output", ""),
             "repaired": [_line(crash) for crash in note.get("repaired", [])],
             "lesson": _line(
                 note.get("lesson") or note.get("crash") or (recorded and self._view.failure(id)) or ""
             ),
+        }
+
+    def output(self, id: str) -> dict[str, str]:
+        """What an experiment's runs printed, and what a judge or an evaluator said of it."""
+        note = self._view.note(id)
+        return {
+            "output": "\n".join(filter(None, map(note.get, ("output", "validation_output")))),
+            "feedback": note.get("trial_feedback", ""),
         }
 
     def attempts(self, *, of_this_trace: bool) -> list[dict[str, Any]]:
@@ -92,6 +94,15 @@ class Briefing:
             if (each.proposal.trace == self._own.trace) == of_this_trace and id != self.first
         ]
         return [told for told in map(self.attempt, ids[-_MOST_ATTEMPTS:]) if told["hypothesis"]]
+
+    def last_discarded(self) -> str | None:
+        """The latest edit of the same code, in any trace, that was rejected or failed."""
+        ids = [
+            id
+            for id, each in self._history.experiments.items()
+            if each.result.status in ("rejected", "failed") and self.start == self._start_of(id) != id
+        ]
+        return ids[-1] if ids else None
 
     def line_of(self, id: str) -> list[dict[str, Any]]:
         """The edits that led to an experiment, oldest first."""
@@ -138,7 +149,11 @@ class Briefing:
 
 def _limits(constraint: Constraint) -> str:
     ends = (("at least", constraint.min), ("at most", constraint.max))
-    return " and ".join(f"{words} {limit:.12g}" for words, limit in ends if limit is not None)
+    return " and ".join(f"{words} {_in_full(limit)}" for words, limit in ends if limit is not None)
+
+
+def _in_full(number: float) -> str:
+    return str(number).removesuffix(".0")
 
 
 def _line(text: str) -> str:

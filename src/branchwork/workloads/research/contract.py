@@ -12,6 +12,7 @@ from typing import Any
 
 from branchwork.config.campaign import Campaign
 from branchwork.errors import UserError, suggestion
+from branchwork.ledger.view import CampaignView
 from branchwork.llm.prompts import clip
 from branchwork.workloads.answers import read_answer
 from branchwork.workloads.command import Command
@@ -26,7 +27,7 @@ from branchwork.workloads.research.leaks import (
     private_files,
     refuse_labels_in_paths,
 )
-from branchwork.workloads.research.limits import Crash, Finished
+from branchwork.workloads.research.limits import Crash, Finished, RunFailed
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.printed import MOST_SHOWN
 from branchwork.workloads.research.project import Project, place_file
@@ -45,7 +46,7 @@ class ContractHarness(Harness):
         return replace(
             plan,
             stages=("propose", "train", "evaluate"),
-            has_test_data=False,
+            has_test_data=self.options.own_test,
             scores_itself=not self.options.judge,
             check_items=self._check_items,
             checks_test_items=True,
@@ -83,7 +84,7 @@ class ContractHarness(Harness):
                 '- Evaluate writes `{"score": ...}` or `{"scores": [...]}`, with any `"metrics": {...}`, '
                 "to the file `result`. Improve what it measures, and do not change how it is measured."
             )
-        if tried := (min(options.trial, count) if count else 0):
+        if tried := min(options.trial, count):
             lines.append(
                 f"- Evaluate is first tried on {tried} of the training items. You are shown what train "
                 "and that trial print, and never what is printed on the other items."
@@ -115,8 +116,33 @@ class ContractHarness(Harness):
 
     def evaluate(self, code: Code, request: EvaluateRequest, model: Path) -> Evaluation:
         items = request.read_items() if request.items else None
-        result = Steps(self.options, self.project, request).evaluate(code, items, model, request.split)
+        steps, view = Steps(self.options, self.project, request), request.campaign
+        assert view is not None
+        try:
+            result = steps.evaluate(code, items, model, request.split)
+        except Crash as crash:
+            self._publish_validation(view, steps, crash, has_items=bool(items))
+            raise
+        self._publish_validation(view, steps, None, has_items=bool(items))
         return result if self.options.judge and request.split == "test" else result.replace(baselines={})
+
+    def _publish_validation(
+        self, view: CampaignView, steps: "Steps", crash: Crash | None, *, has_items: bool
+    ) -> None:
+        """Its time and how it ended. The candidate's output too, if that cannot quote a validation item."""
+        if view.stage != "val":
+            return
+        may_quote = has_items or self.options.own_test
+        ran = steps.finished.get("evaluate")
+        if crash and not (may_quote or (ran and self.options.judge)):
+            view.publish(crash=str(crash), validation_output=crash.output)
+        elif isinstance(crash, RunFailed):
+            view.publish(crash=f"during validation, {crash.cause}")
+        elif ran:
+            view.publish(
+                seconds=max(ran.seconds, view.note(view.experiment).get("seconds", 0)),
+                validation_output="" if may_quote or self.options.trial else ran.output,
+            )
 
     def _check_programs(self, found: Surroundings) -> None:
         options, folder, here = self.options, self.project.folder, "train" in found.local

@@ -22,7 +22,7 @@ _MOST_ROWS, _MOST_MEMBERS = 100_000, 1000
 _LARGEST_TABLE = 200 * 2**20
 
 
-def plain_stem(path: Path) -> Path:
+def _plain_stem(path: Path) -> Path:
     """The same for `items.csv`, `items.jsonl.gz` and `items (1).pkl` in one folder."""
     return path.parent / _SAYS_COPY.sub("", path.name.partition(".")[0])
 
@@ -43,13 +43,13 @@ class Copies:
             held_out: The items of validation and test.
             hidden: The fields that hold their answers. Without any, only a whole item counts as a copy.
         """
-        self._stems, self._names = set(map(plain_stem, originals)), names
+        self._stems, self._names = set(map(_plain_stem, originals)), names
         self._items = [item for item in held_out if isinstance(item, dict)]
         self._fields = {field for item in self._items for field in item}
         self._hidden = set(hidden)
 
     def is_one(self, file: Path) -> bool:
-        if plain_stem(file) in self._stems and file.suffix.lower() not in _NOT_DATA:
+        if _plain_stem(file) in self._stems and file.suffix.lower() not in _NOT_DATA:
             return True
         return self._packs_data(file) or self._has_answers(file)
 

@@ -1,7 +1,7 @@
 """The three things that a research experiment asks of its model: an edit, a repair and a lesson."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,14 +9,14 @@ from statistics import mean
 from typing import Any
 
 from branchwork.ledger.view import CampaignView
-from branchwork.llm import Client, OutOfBudget, Prompts, PromptTooLong, Unusable
+from branchwork.llm import Client, OutOfBudget, Prompt, Prompts, PromptTooLong, Unusable
 from branchwork.llm.prompts import clip, read_text
 from branchwork.study.gate import gain_over
 from branchwork.workloads.protocol import Evaluation, ProposeRequest, TrainRequest
 from branchwork.workloads.research.asking import ask_for_code
 from branchwork.workloads.research.briefing import Briefing, trial_items
 from branchwork.workloads.research.code import Code, digest, patch, read_code
-from branchwork.workloads.research.edits import START
+from branchwork.workloads.research.editing.markers import START
 from branchwork.workloads.research.environment import describe_environment
 from branchwork.workloads.research.harness import Harness
 from branchwork.workloads.research.limits import Crash
@@ -88,8 +88,7 @@ class Dialogue:
             hypothesis=note["hypothesis"],
             diff=note["diff"],
             crashes=note.get("repaired", []),
-            output=note.get("output", ""),
-            feedback=note.get("trial_feedback", ""),
+            **briefing.output(view.experiment),
             seconds=note.get("seconds", 0),
             score=mean(result.scores),
             **briefing.measured(note.get("metrics", {}) | result.metrics),
@@ -106,7 +105,7 @@ class Dialogue:
         return self._harness.starts_from_nothing and self._briefing.start == self._briefing.first
 
     def _ask(
-        self, fill: Any, code: Code, name: str, focus: Sequence[str], crashed: Sequence[str]
+        self, fill: Callable[..., Prompt], code: Code, name: str, focus: Sequence[str], crashed: Sequence[str]
     ) -> tuple[str, Code]:
         def check(new: Code, is_last_try: bool) -> None:
             """A model that has run out of ideas wastes a run, but does not fail the campaign."""
@@ -154,33 +153,30 @@ class Dialogue:
             for item in trial_items(items, options.trial or options.show_items)
         ]
         current, total = briefing.attempt(briefing.start), self._campaign.budget.experiments
+        notes = options.knowledge
         values: dict[str, Any] = {
             "objectives": self._campaign.objectives,
-            "knowledge": options.knowledge
-            and read_text(Path(options.knowledge), "workload.knowledge").strip(),
+            "knowledge": read_text(Path(notes), "workload.knowledge").strip() if notes else "",
             "items": trial_items(tried, options.show_items),
             "current": current,
             "score": current["score"],
-            "output": current["output"],
-            "feedback": self._view.note(briefing.start).get("trial_feedback", ""),
+            **briefing.output(briefing.start),
             "is_draft": self._is_draft,
             "parts": self._harness.parts,
             "left": max(total - history.usage.experiments, 0) if total and history.inherits else None,
             "rank": 1,
-            **dict.fromkeys(("attempts", "elsewhere", "siblings", "other_attempts"), ()),
-            **dict.fromkeys(("last_output", "other_code"), ""),
+            **{name: [] for name in ("attempts", "elsewhere", "siblings", "other_attempts")},
+            **dict.fromkeys(("last_id", "last_output", "other_code"), ""),
             "other": None,
         }
         if history.inherits:  # otherwise each sample is independent of the others
             values["attempts"] = briefing.attempts(of_this_trace=True)
             values["elsewhere"] = briefing.attempts(of_this_trace=False)
             values["siblings"], unstated = briefing.siblings()
-            values["rank"] += (
-                unstated  # their prompts are all but the same, so each is asked for another idea
-            )
-            for last in values["attempts"][-1:]:
-                if last["status"] == "rejected" and last["parents"] == briefing.start:
-                    values["last_output"] = last["output"]
+            values["rank"] += unstated  # their prompts are nearly equal, so each is asked for another idea
+            if last := briefing.last_discarded():
+                values["last_id"] = last
+                values["last_output"] = "\n".join(briefing.output(last).values()).strip()
         if len(request.parents) > 1:
             other = request.parents[1].name
             wins, losses = (

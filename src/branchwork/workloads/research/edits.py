@@ -7,9 +7,9 @@ from posixpath import normpath
 from branchwork.llm import Unusable
 from branchwork.workloads.research.code import Code, digest, plain, styled_like
 from branchwork.workloads.research.editing import intent
-from branchwork.workloads.research.editing.file_editor import Doubtful, FileEditor, Partial, Unseen
+from branchwork.workloads.research.editing.file_editor import FileEditor, Partial
 from branchwork.workloads.research.editing.forms import FORM, Block, CodeEdit, Replacement
-from branchwork.workloads.research.editing.markers import END, START, marker_fault, within_markers
+from branchwork.workloads.research.editing.markers import within_markers
 from branchwork.workloads.research.editing.replacing import occurs
 from branchwork.workloads.research.editing.wholeness import (
     check_syntax,
@@ -17,8 +17,6 @@ from branchwork.workloads.research.editing.wholeness import (
     says_whole,
     why_incomplete,
 )
-
-__all__ = ["END", "START", "Doubtful", "Unseen", "apply_edits", "marker_fault"]
 
 _MOST_NAMES = 20
 _NO_NAME = "a block of code names no file. Put the file's name on the line before it."

@@ -35,6 +35,10 @@ class Crash(UserError):
         self.cause, self.output = cause, output
 
 
+class RunFailed(Crash):
+    """A process exited with an error or broke a limit. `cause` quotes nothing that it wrote."""
+
+
 class Finished(NamedTuple):
     output: str
     """The beginning and the end of what it printed, fit for a prompt."""
@@ -63,7 +67,7 @@ def run_limited(
     The output that is returned or raised has passed through `rewrite`.
 
     Raises:
-        Crash: It failed, or broke a limit.
+        RunFailed: It failed, or broke a limit.
     """
     printed, began = Printed(), time.monotonic()
     deadline, limit, fault = began + timeouts * seconds(options.timeout), memory_limit(options), None
@@ -93,7 +97,7 @@ def run_limited(
     if not fault and disk and (was_refused or disk.is_over()):
         fault = too_much
     if fault := fault or describe_exit(process.returncode):
-        raise Crash(f"{title} {fault}", shown)
+        raise RunFailed(f"{title} {fault}", shown)
     return Finished(shown, took)
 
 

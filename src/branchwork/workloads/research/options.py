@@ -32,7 +32,7 @@ class ResearchOptions(Frozen):
     own_test: bool = Field(False, description="Whether it holds test data of its own, apart from `data`.")
 
     llm: Model = Model()
-    knowledge: str | None = Field(None, description="A file of notes, shown for the first hypothesis only.")
+    knowledge: str | None = Field(None, description="A file of notes for the model.")
     show: Names | None = Field(None, description="Read-only files in the prompt; by default those in `run`.")
     show_items: NonNegativeInt = Field(2, description="Training items in the prompt.")
     prompts: dict[str, str] = Field({}, description="Your own templates for propose, repair or lesson.")

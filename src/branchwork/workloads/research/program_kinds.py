@@ -4,14 +4,13 @@ import ast
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from branchwork.runtime.processes import OWN_PYTHON, SOURCE_SUFFIXES
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
+from branchwork.workloads.research.sandbox import is_python
 from branchwork.workloads.script.script_source import nodes_of
 
-_PYTHON = re.compile(rf"{OWN_PYTHON}|(python|pypy)[\d.]*")
 _SIGNS_OF_THE_CONTRACT = (
     re.compile(r"\b(argv|argparse|click|typer|fire)\b"),
     re.compile(r"'(train|evaluate)'|\bdef train\(|\bargv\[(2|-2|1:3?)\]"),
@@ -31,7 +30,7 @@ def evaluator_in(options: ResearchOptions, project: Project) -> tuple[Sequence[s
     if not options.run or not options.run[-1].endswith(".py"):
         return None
     *python, written = options.run
-    if python and not (_PYTHON.fullmatch(Path(python[0]).name) and all(w[:1] == "-" for w in python[1:])):
+    if python and not (is_python(python[0]) and all(w[:1] == "-" for w in python[1:])):
         return None
     file = os.path.relpath(project.folder / written, project.folder)
     module = next(nodes_of(project.folder / file), None)

@@ -16,7 +16,7 @@ from branchwork.data.formats import READERS
 from branchwork.errors import UserError
 from branchwork.runtime.processes import SOURCE_SUFFIXES
 from branchwork.workloads.research.code import Code
-from branchwork.workloads.research.edits import marker_fault
+from branchwork.workloads.research.editing.markers import marker_fault
 from branchwork.workloads.research.options import ResearchOptions
 
 _NEVER = ("__pycache__", "node_modules")

@@ -84,9 +84,10 @@ class Sandbox:
                 for name, value in variables.items()
             ]
             return self._docker(arguments, access, passed), {**os.environ, **access.variables}
+        own = access.variables.get("PYTHONPATH", "").split(os.pathsep)
+        paths = [path for path in own if path and Path(path) not in self._libraries]
         # A package that is installed from the campaign's folder must be the edited one.
-        paths = [str(self._edited(path, access.code)) for path in self._libraries]
-        paths[:0] = filter(None, [access.variables.get("PYTHONPATH")])
+        paths += [str(self._edited(path, access.code)) for path in self._libraries]
         variables |= {"PATH": os.environ.get("PATH", os.defpath)}
         variables |= {"PYTHONPATH": os.pathsep.join(paths)} if paths else {}
         wrapper = self._bubblewrap(access) if self.kind == "bubblewrap" else []

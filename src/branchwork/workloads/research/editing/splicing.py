@@ -91,9 +91,8 @@ class _Splice:
         if (_returns(old) and not _returns(new)) or _is_excerpt(before, "\n".join(self._lines(new, margin))):
             raise _Uncertain
         self._refuse_elision(before, new)
-        start = (
-            _start(old) if _start(new) < new.lineno - 1 else old.lineno - 1
-        )  # decorators stay, if left out
+        is_decorated = _start(new) < new.lineno - 1
+        start = _start(old) if is_decorated else old.lineno - 1  # decorators that it leaves out stay
         self._changes.append((start, old.end_lineno or 0, self._lines(new, margin)))
 
     def _refuse_elision(self, old: str, node: ast.stmt) -> None:
@@ -112,9 +111,9 @@ def _counterpart(node: ast.stmt, old: Sequence[ast.stmt]) -> ast.stmt | None:
     """The one statement of `old` that `node` is a new version of. None if `node` defines something new."""
     names = bound(node)
     if isinstance(node, ast.If) and "__name__" in used(node.test):
-        same = [each for each in old if isinstance(each, ast.If) and "__name__" in used(each.test)]
-        if len(same) == 1:
-            return same[0]
+        guards = [each for each in old if isinstance(each, ast.If) and "__name__" in used(each.test)]
+        if len(guards) == 1:
+            return guards[0]
     elif isinstance(node, DEFINITIONS) or (
         isinstance(node, ast.Assign | ast.AnnAssign) and not names & used(node)
     ):
