@@ -40,7 +40,7 @@ class Runner:
         keys = {os.environ.get(name, "") for name in (options.llm.key_env, "AWS_SECRET_ACCESS_KEY")}
         own |= {name for name, value in os.environ.items() if value in keys and is_distinctive(value)}
         self._for_the_judge = {k: v for k, v in os.environ.items() if k in named or k not in own}
-        self._masks = Masks.for_logs(os.environ, [options.llm.key_env, *own.intersection(named)])
+        self._masks = Masks.for_logs(os.environ, [*sorted(own.intersection(named)), options.llm.key_env])
         self._cores = max(1, int(request.cpus))
         given = {*named, "CUDA_VISIBLE_DEVICES"} - own
         self._variables = {name: value for name, value in os.environ.items() if name in given}
