@@ -6,7 +6,7 @@ from branchwork.config.campaign import Campaign
 from branchwork.ledger.view import CampaignView
 from branchwork.workloads import EvaluateRequest, TrainRequest
 from branchwork.workloads.plan import Surroundings
-from branchwork.workloads.research.harnesses import harness_of
+from branchwork.workloads.research.harnesses.choice import harness_of
 from branchwork.workloads.research.project import Project
 from branchwork.workloads.research.workload import Research
 from support.simulation import Simulation

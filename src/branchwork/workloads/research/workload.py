@@ -15,13 +15,13 @@ from branchwork.llm import Prompts
 from branchwork.llm.prompts import clip, read_text
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, Outcome, ProposeRequest, TrainRequest
-from branchwork.workloads.research.asking import check_fits
 from branchwork.workloads.research.code import Code, patch, read_code, write_code
-from branchwork.workloads.research.dialogue import MOST_DIFF, MOST_PROSE, PROMPTS, Dialogue
-from branchwork.workloads.research.harness import Harness, Trained
-from branchwork.workloads.research.harnesses import harness_of, project_of
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.harnesses.choice import harness_of, project_of
+from branchwork.workloads.research.harnesses.harness import Harness, Trained
 from branchwork.workloads.research.options import ResearchOptions
+from branchwork.workloads.research.prompting.asking import check_fits
+from branchwork.workloads.research.prompting.dialogue import MOST_DIFF, MOST_PROSE, PROMPTS, Dialogue
+from branchwork.workloads.research.running.limits import Crash
 
 _CHANGEABLE = (
     *("llm", "task", "knowledge", "show", "show_items", "prompts", "tries", "repairs", "lessons"),

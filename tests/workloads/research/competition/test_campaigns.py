@@ -13,7 +13,7 @@ from branchwork.api.session import read_campaign
 from branchwork.errors import UserError
 from branchwork.ledger.view import load_note
 from branchwork.runtime.environment import variables
-from branchwork.workloads.research.harnesses import harness_of, project_of
+from branchwork.workloads.research.harnesses.choice import harness_of, project_of
 from branchwork.workloads.research.options import ResearchOptions
 from support import competition
 from support.model_server import ModelServer

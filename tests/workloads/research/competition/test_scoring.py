@@ -6,7 +6,7 @@ import pytest
 from branchwork.errors import UserError
 from branchwork.statistics import paired_interval
 from branchwork.workloads.research.competition.scoring import Scorer
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 from support.scored_competitions import DEFAULTS, competition, table
 
 

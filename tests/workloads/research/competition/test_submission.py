@@ -8,7 +8,7 @@ from branchwork.workloads.research.competition.submission import (
     read_submission,
 )
 from branchwork.workloads.research.competition.tables import write_csv
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 from support.scored_competitions import competition, table
 
 CONTEST = competition([0, 1, 2])

@@ -18,7 +18,7 @@ from branchwork.workloads.research.competition.formulas import Array
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.program_text import literal, program
 from branchwork.workloads.research.competition.scoring import Scorer
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 
 _STEPS = 8
 """The most that the whole weights may sum to. Finer weights would fit the noise."""

@@ -11,8 +11,8 @@ from branchwork.workloads.research.competition.inputs import write_input
 from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.scoring import Scorer
 from branchwork.workloads.research.competition.submission import read_probabilities, read_submission
-from branchwork.workloads.research.limits import Crash
-from branchwork.workloads.research.runner import Runner
+from branchwork.workloads.research.running.limits import Crash
+from branchwork.workloads.research.running.runner import Runner
 
 SUBMISSION = "submission.csv"
 

@@ -40,10 +40,10 @@ from branchwork.workloads.research.competition.options import CompetitionOptions
 from branchwork.workloads.research.competition.profile import profile
 from branchwork.workloads.research.competition.scoring import Scorer
 from branchwork.workloads.research.competition.tables import write_csv
-from branchwork.workloads.research.harness import Harness, Trained
-from branchwork.workloads.research.printed import MOST_SHOWN
-from branchwork.workloads.research.runner import Runner
-from branchwork.workloads.research.sandbox import Sandbox
+from branchwork.workloads.research.harnesses.harness import Harness, Trained
+from branchwork.workloads.research.running.printed import MOST_SHOWN
+from branchwork.workloads.research.running.runner import Runner
+from branchwork.workloads.research.running.sandbox import Sandbox
 
 _MAIN = "main.py"
 _NOT_ITS_KEYS = ("judge", "hidden", "own_test", "metric", "test", "test_metric")

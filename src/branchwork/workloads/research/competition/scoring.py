@@ -16,7 +16,7 @@ from branchwork.workloads.research.competition.model import Competition
 from branchwork.workloads.research.competition.options import CompetitionOptions
 from branchwork.workloads.research.competition.split_rule import split_rule
 from branchwork.workloads.research.competition.user_metric import labels_for_function, load_function
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 
 _BLOCKS = 50
 _STRETCHES = 20

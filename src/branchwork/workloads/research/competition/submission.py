@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from branchwork.workloads.research.competition.cells import classes_in, numbers, some, speller
 from branchwork.workloads.research.competition.model import Competition
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 
 _INDEX_NAMES = ("", "Unnamed: 0", "index")
 _SPARE_BYTES = 2**24

@@ -18,7 +18,7 @@ from branchwork.workloads.research.competition.formulas import Array, OverRows
 from branchwork.workloads.research.competition.labels import FEW_CLASSES, Labels, labels_for
 from branchwork.workloads.research.competition.metrics import Kind, Metric
 from branchwork.workloads.research.competition.model import Competition
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 
 Function = Callable[[Array, Array], Any]
 _TRIAL_ROWS = 1000

@@ -11,7 +11,7 @@ from branchwork.workloads.research.editing.forms import FORM, Block, CodeEdit, R
 from branchwork.workloads.research.editing.labels import suits
 from branchwork.workloads.research.editing.replacing import filled, holds_lines, indent, occurs
 from branchwork.workloads.research.editing.wholeness import says_whole
-from branchwork.workloads.research.listing import definitions
+from branchwork.workloads.research.prompting.listing import definitions
 
 _OUTPUT = re.compile(
     r'\s*(?:Traceback \(most|File ".*", line \d'

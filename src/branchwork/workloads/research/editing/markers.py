@@ -8,7 +8,7 @@ from branchwork.llm import Unusable
 from branchwork.workloads.research.code import digest
 from branchwork.workloads.research.editing.elisions import code_lines, elision
 from branchwork.workloads.research.editing.replacing import indent
-from branchwork.workloads.research.listing import definitions
+from branchwork.workloads.research.prompting.listing import definitions
 
 START, END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
 _MARKER_LINE = re.compile(rf"(^.*(?:{START}|{END}).*\n?)", re.MULTILINE)

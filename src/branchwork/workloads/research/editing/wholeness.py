@@ -13,7 +13,7 @@ from branchwork.workloads.research.editing.elisions import code_lines, elision
 from branchwork.workloads.research.editing.forms import Block
 from branchwork.workloads.research.editing.markers import START, Region, region
 from branchwork.workloads.research.editing.splicing import spliced
-from branchwork.workloads.research.listing import definitions
+from branchwork.workloads.research.prompting.listing import definitions
 
 _TRIVIAL = 3
 """A file with no more lines of code than this has nothing to lose but what others use."""

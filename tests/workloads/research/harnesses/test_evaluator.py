@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from branchwork.errors import StopRun, UserError
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 from support.research import PYTHON
 from support.research_stage import Stages
 

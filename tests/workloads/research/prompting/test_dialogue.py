@@ -11,8 +11,8 @@ from branchwork.llm.replies import estimate_prompt
 from branchwork.runtime.environment import variables
 from branchwork.store.results import StageResult
 from branchwork.workloads.protocol import ProposeRequest
-from branchwork.workloads.research.dialogue import Dialogue
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.prompting.dialogue import Dialogue
+from branchwork.workloads.research.running.limits import Crash
 from support.model_server import MODEL, ModelServer
 from support.research import ResearchProject, reply
 from support.research_stage import Stages

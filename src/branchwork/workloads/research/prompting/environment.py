@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 from branchwork.config.campaign import StageResources
 from branchwork.config.units import size_in_bytes
 from branchwork.errors import StopRun
-from branchwork.workloads.research.limits import memory_limit
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.sandbox import Access, Sandbox, is_python
+from branchwork.workloads.research.running.limits import memory_limit
+from branchwork.workloads.research.running.sandbox import Access, Sandbox, is_python
 
 _EXPECTED = ("numpy", "scipy", "pandas", "scikit-learn", "xgboost", "lightgbm", "catboost", "torch")
 """A model tends to import these, so it is told of their absence too."""

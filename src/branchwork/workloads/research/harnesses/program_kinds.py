@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from branchwork.runtime.processes import OWN_PYTHON, SOURCE_SUFFIXES
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.sandbox import is_python
+from branchwork.workloads.research.running.sandbox import is_python
 from branchwork.workloads.script.script_source import nodes_of
 
 _SIGNS_OF_THE_CONTRACT = (

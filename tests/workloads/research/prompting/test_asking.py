@@ -6,11 +6,11 @@ from branchwork.errors import UserError
 from branchwork.ledger.view import CampaignView
 from branchwork.llm import Client, Model, NoUsableReply, Prompts, Unusable
 from branchwork.llm.replies import estimate_prompt
-from branchwork.workloads.research.asking import MOST_ROUNDS, ask_for_code, check_fits
 from branchwork.workloads.research.code import write_code
-from branchwork.workloads.research.listing import listing
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
+from branchwork.workloads.research.prompting.asking import MOST_ROUNDS, ask_for_code, check_fits
+from branchwork.workloads.research.prompting.listing import listing
 from support.model_server import MODEL, ModelServer
 from support.simulation import Simulation
 

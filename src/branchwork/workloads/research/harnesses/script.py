@@ -18,19 +18,19 @@ from branchwork.workloads.answers import MAX_SCORE
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
 from branchwork.workloads.research.code import Code
-from branchwork.workloads.research.harness import Harness, Trained
-from branchwork.workloads.research.leaks import files_to_give, private_files
-from branchwork.workloads.research.limits import Crash, Finished
-from branchwork.workloads.research.project import Project, place_file
-from branchwork.workloads.research.runner import Runner
-from branchwork.workloads.research.sandbox import Sandbox
-from branchwork.workloads.research.self_scored import (
+from branchwork.workloads.research.harnesses.harness import Harness, Trained
+from branchwork.workloads.research.harnesses.self_scored import (
     is_first,
     refuse_keys,
     settled_by_first,
     stopping_if_first,
 )
-from branchwork.workloads.research.working_folder import WorkingFolder
+from branchwork.workloads.research.leaks import files_to_give, private_files
+from branchwork.workloads.research.project import Project, place_file
+from branchwork.workloads.research.running.limits import Crash, Finished
+from branchwork.workloads.research.running.runner import Runner
+from branchwork.workloads.research.running.sandbox import Sandbox
+from branchwork.workloads.research.running.working_folder import WorkingFolder
 from branchwork.workloads.script.arguments import placeholders
 from branchwork.workloads.script.devices import add_devices
 from branchwork.workloads.script.invocation import Invocation

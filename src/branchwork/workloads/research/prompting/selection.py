@@ -6,8 +6,15 @@ from functools import partial
 
 from branchwork.llm import Model, Prompt
 from branchwork.llm.replies import estimate_tokens
-from branchwork.workloads.research.listing import excerpt, leading, listing, outline
-from branchwork.workloads.research.sources import HOW_TO_ASK, Folder, Lines, Request, Search, Sources
+from branchwork.workloads.research.prompting.listing import excerpt, leading, listing, outline
+from branchwork.workloads.research.prompting.sources import (
+    HOW_TO_ASK,
+    Folder,
+    Lines,
+    Request,
+    Search,
+    Sources,
+)
 
 SMALLEST_OUTLINE = 400
 """Tokens for a few lines of an outline, and for how to ask for files."""

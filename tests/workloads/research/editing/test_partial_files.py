@@ -1,9 +1,9 @@
 import pytest
 
 from branchwork.llm import Unusable
+from branchwork.workloads.research.editing.edits import apply_edits
 from branchwork.workloads.research.editing.file_editor import Doubtful
-from branchwork.workloads.research.edits import apply_edits
-from branchwork.workloads.research.reply import split_reply
+from branchwork.workloads.research.editing.reply import split_reply
 
 LIBRARY = """import math
 

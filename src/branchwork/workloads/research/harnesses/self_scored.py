@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from branchwork.errors import StopRun, UserError
 from branchwork.workloads.protocol import ProposeRequest, TrainRequest
-from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.options import ResearchOptions
+from branchwork.workloads.research.running.limits import Crash
 
 _LINES_QUOTED = 12
 

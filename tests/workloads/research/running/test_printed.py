@@ -1,6 +1,6 @@
 import tracemalloc
 
-from branchwork.workloads.research.printed import Printed
+from branchwork.workloads.research.running.printed import Printed
 
 
 def shown(*chunks):

@@ -12,11 +12,11 @@ from branchwork.config.units import size_in_bytes
 from branchwork.runtime.machine import thread_limits
 from branchwork.runtime.secrets.masking import Masks, is_distinctive
 from branchwork.workloads.protocol import EvaluateRequest, TrainRequest
-from branchwork.workloads.research.disk import DiskUse
-from branchwork.workloads.research.limits import Finished, run_limited
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.sandbox import Access, Sandbox
+from branchwork.workloads.research.running.disk import DiskUse
+from branchwork.workloads.research.running.limits import Finished, run_limited
+from branchwork.workloads.research.running.sandbox import Access, Sandbox
 
 _OWN_PREFIXES = ("AWS_", "PREFECT_", "OPENAI_", "BRANCHWORK_")
 _CORE_COUNTS = ("LOKY_MAX_CPU_COUNT", "PYTHON_CPU_COUNT", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS")

@@ -18,9 +18,9 @@ import psutil
 from branchwork.config.units import seconds, size_in_bytes
 from branchwork.errors import UserError
 from branchwork.runtime.processes import describe_exit, guarded
-from branchwork.workloads.research.disk import DiskUse
 from branchwork.workloads.research.options import ResearchOptions
-from branchwork.workloads.research.printed import Printed
+from branchwork.workloads.research.running.disk import DiskUse
+from branchwork.workloads.research.running.printed import Printed
 
 _TICK = 0.1
 _REST = 5

@@ -21,21 +21,21 @@ from branchwork.workloads.command import Command
 from branchwork.workloads.launchers import needs_of_command
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
-from branchwork.workloads.research import call_evaluator
 from branchwork.workloads.research.code import Code
-from branchwork.workloads.research.harness import Harness, Trained
-from branchwork.workloads.research.limits import Crash
-from branchwork.workloads.research.options import ResearchOptions
-from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.runner import Runner
-from branchwork.workloads.research.sandbox import Sandbox
-from branchwork.workloads.research.self_scored import (
+from branchwork.workloads.research.harnesses import call_evaluator
+from branchwork.workloads.research.harnesses.harness import Harness, Trained
+from branchwork.workloads.research.harnesses.self_scored import (
     is_first,
     refuse_keys,
     settled_by_first,
     stopping_if_first,
 )
-from branchwork.workloads.research.working_folder import WorkingFolder
+from branchwork.workloads.research.options import ResearchOptions
+from branchwork.workloads.research.project import Project
+from branchwork.workloads.research.running.limits import Crash
+from branchwork.workloads.research.running.runner import Runner
+from branchwork.workloads.research.running.sandbox import Sandbox
+from branchwork.workloads.research.running.working_folder import WorkingFolder
 
 _USUAL_METRIC, _USUAL_PROGRAM = "combined_score", "initial_program"
 _NAMES_A_FAILURE = re.compile(r"(?<![a-z])(error|exception|traceback)", re.IGNORECASE)

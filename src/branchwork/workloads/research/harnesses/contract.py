@@ -18,22 +18,22 @@ from branchwork.workloads.answers import read_answer
 from branchwork.workloads.command import Command
 from branchwork.workloads.plan import Plan, Surroundings
 from branchwork.workloads.protocol import EvaluateRequest, Evaluation, ProposeRequest, TrainRequest
-from branchwork.workloads.research.briefing import trial_items
 from branchwork.workloads.research.code import Code
-from branchwork.workloads.research.harness import Harness, Trained
+from branchwork.workloads.research.harnesses.harness import Harness, Trained
 from branchwork.workloads.research.leaks import (
     files_to_give,
     only,
     private_files,
     refuse_labels_in_paths,
 )
-from branchwork.workloads.research.limits import Crash, Finished, RunFailed
 from branchwork.workloads.research.options import ResearchOptions
-from branchwork.workloads.research.printed import MOST_SHOWN
 from branchwork.workloads.research.project import Project, place_file
-from branchwork.workloads.research.runner import Runner
-from branchwork.workloads.research.sandbox import Sandbox
-from branchwork.workloads.research.working_folder import WorkingFolder, kept_beside
+from branchwork.workloads.research.prompting.briefing import trial_items
+from branchwork.workloads.research.running.limits import Crash, Finished, RunFailed
+from branchwork.workloads.research.running.printed import MOST_SHOWN
+from branchwork.workloads.research.running.runner import Runner
+from branchwork.workloads.research.running.sandbox import Sandbox
+from branchwork.workloads.research.running.working_folder import WorkingFolder, kept_beside
 
 _DEEPEST = 100
 _PASSED_ON = {"experiment", "params", "seed", "root_seed", "cpus", "gpus"}

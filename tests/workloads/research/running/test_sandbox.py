@@ -19,12 +19,12 @@ from branchwork.config.campaign import StageResources
 from branchwork.errors import UserError
 from branchwork.ledger.view import CampaignView
 from branchwork.workloads import EvaluateRequest, TrainRequest
-from branchwork.workloads.research import working_folder
-from branchwork.workloads.research.contract import ContractHarness
-from branchwork.workloads.research.environment import describe_environment
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.harnesses.contract import ContractHarness
 from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.runner import Runner
+from branchwork.workloads.research.prompting.environment import describe_environment
+from branchwork.workloads.research.running import working_folder
+from branchwork.workloads.research.running.limits import Crash
+from branchwork.workloads.research.running.runner import Runner
 from branchwork.workloads.research.workload import Research
 from support.engine import docker_engine
 from support.research import PYTHON, ResearchProject, solution

@@ -7,14 +7,14 @@ from branchwork.workloads.protocol import TrainRequest
 from branchwork.workloads.research.code import Code
 from branchwork.workloads.research.competition.harness import CompetitionHarness
 from branchwork.workloads.research.competition.project import CompetitionProject
-from branchwork.workloads.research.contract import ContractHarness
-from branchwork.workloads.research.evaluator import EvaluatorHarness
-from branchwork.workloads.research.harness import Harness, Trained
+from branchwork.workloads.research.harnesses.contract import ContractHarness
+from branchwork.workloads.research.harnesses.evaluator import EvaluatorHarness
+from branchwork.workloads.research.harnesses.harness import Harness, Trained
+from branchwork.workloads.research.harnesses.program_kinds import evaluator_in, may_be_a_plain_script
+from branchwork.workloads.research.harnesses.script import ScriptHarness
+from branchwork.workloads.research.harnesses.self_scored import refuse_keys, stopping_if_first
 from branchwork.workloads.research.options import ResearchOptions
-from branchwork.workloads.research.program_kinds import evaluator_in, may_be_a_plain_script
 from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.script import ScriptHarness
-from branchwork.workloads.research.self_scored import refuse_keys, stopping_if_first
 
 
 def project_of(options: ResearchOptions, folder: Path, private: Iterable[str | Path]) -> Project:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from branchwork.workloads.research.contract import ContractHarness
-from branchwork.workloads.research.evaluator import EvaluatorHarness
-from branchwork.workloads.research.script import ScriptHarness
+from branchwork.workloads.research.harnesses.contract import ContractHarness
+from branchwork.workloads.research.harnesses.evaluator import EvaluatorHarness
+from branchwork.workloads.research.harnesses.script import ScriptHarness
 from support.research_stage import Stages
 
 MAIN = "\nif __name__ == '__main__':\n    "

@@ -10,12 +10,12 @@ from branchwork.llm import Client, Model, NoUsableReply, Prompt, Unusable
 from branchwork.llm.client import Call, follow_up, parsed, refusal
 from branchwork.llm.replies import Messages, estimate_tokens
 from branchwork.workloads.research.code import Code
+from branchwork.workloads.research.editing.edits import apply_edits
 from branchwork.workloads.research.editing.file_editor import Doubtful, Unseen
-from branchwork.workloads.research.edits import apply_edits
+from branchwork.workloads.research.editing.reply import split_reply
 from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.reply import split_reply
-from branchwork.workloads.research.selection import SMALLEST_OUTLINE, Selection
-from branchwork.workloads.research.sources import Lines, Request, Sources
+from branchwork.workloads.research.prompting.selection import SMALLEST_OUTLINE, Selection
+from branchwork.workloads.research.prompting.sources import Lines, Request, Sources
 
 MOST_ROUNDS = 5
 """How often the model may ask for files before it has to edit."""

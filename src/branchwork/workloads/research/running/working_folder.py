@@ -8,9 +8,9 @@ from pathlib import Path
 from branchwork.config.units import size_in_bytes
 from branchwork.runtime.processes import SOURCE_SUFFIXES
 from branchwork.workloads.research.code import Code, write_code
-from branchwork.workloads.research.disk import entries_below
-from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.project import Project
+from branchwork.workloads.research.running.disk import entries_below
+from branchwork.workloads.research.running.limits import Crash
 
 _MOST_COPIED = 256 * 2**20
 """Bytes of the user's files, smallest first, that are copied for each run. The others are read-only."""

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from branchwork.llm import Reply, Unusable
 from branchwork.workloads.research.code import digest, patch, read_code, write_code
-from branchwork.workloads.research.edits import apply_edits
-from branchwork.workloads.research.listing import listing
-from branchwork.workloads.research.reply import split_reply
+from branchwork.workloads.research.editing.edits import apply_edits
+from branchwork.workloads.research.editing.reply import split_reply
+from branchwork.workloads.research.prompting.listing import listing
 
 OLD = "def f(x):\n    if x:\n        return 1\n    return 0\n"
 NEW = OLD.replace("return 1", "return 2")

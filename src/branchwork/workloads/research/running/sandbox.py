@@ -16,9 +16,9 @@ from branchwork.errors import StopRun
 from branchwork.runtime.machine import available_cpus
 from branchwork.runtime.processes import OWN_PYTHON
 from branchwork.workloads.command import Command
-from branchwork.workloads.research.limits import memory_limit
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
+from branchwork.workloads.research.running.limits import memory_limit
 
 Kind = Literal["bubblewrap", "docker", "none"]
 

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from branchwork.workloads.research.limits import Crash
 from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.project import Project
-from branchwork.workloads.research.working_folder import WorkingFolder
+from branchwork.workloads.research.running.limits import Crash
+from branchwork.workloads.research.running.working_folder import WorkingFolder
 
 
 @pytest.fixture

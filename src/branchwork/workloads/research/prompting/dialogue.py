@@ -13,16 +13,16 @@ from branchwork.llm import Client, OutOfBudget, Prompt, Prompts, PromptTooLong, 
 from branchwork.llm.prompts import clip, read_text
 from branchwork.study.gate import gain_over
 from branchwork.workloads.protocol import Evaluation, ProposeRequest, TrainRequest
-from branchwork.workloads.research.asking import ask_for_code
-from branchwork.workloads.research.briefing import Briefing, trial_items
 from branchwork.workloads.research.code import Code, digest, patch, read_code
 from branchwork.workloads.research.editing.markers import START
-from branchwork.workloads.research.environment import describe_environment
-from branchwork.workloads.research.harness import Harness
-from branchwork.workloads.research.limits import Crash
-from branchwork.workloads.research.listing import listing
+from branchwork.workloads.research.harnesses.harness import Harness
+from branchwork.workloads.research.prompting.asking import ask_for_code
+from branchwork.workloads.research.prompting.briefing import Briefing, trial_items
+from branchwork.workloads.research.prompting.environment import describe_environment
+from branchwork.workloads.research.prompting.listing import listing
+from branchwork.workloads.research.running.limits import Crash
 
-PROMPTS = Path(__file__).with_name("prompts")
+PROMPTS = Path(__file__).parent.with_name("prompts")
 MOST_PROSE, MOST_DIFF = 2000, 20_000
 _MOST_ITEM = 2000
 _TASK_IN_A_LESSON = 4000

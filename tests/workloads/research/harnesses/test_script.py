@@ -8,7 +8,7 @@ import pytest
 from branchwork import api
 from branchwork.errors import StopRun, UserError
 from branchwork.runtime.environment import variables
-from branchwork.workloads.research.limits import Crash
+from branchwork.workloads.research.running.limits import Crash
 from support.model_server import MODEL, ModelServer
 from support.research import PYTHON
 from support.research_stage import Stages

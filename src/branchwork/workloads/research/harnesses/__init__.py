@@ -1,0 +1,1 @@
+"""The ways to run and score a version of the code."""

@@ -1,0 +1,1 @@
+"""Running the model's code in a sandbox, within limits."""
