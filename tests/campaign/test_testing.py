@@ -311,7 +311,7 @@ def test_an_export_gets_the_artifacts_of_the_test_of_its_own_checkpoint(store, t
         store.put(f"{request.place.artifacts}/made.txt", f"{request.experiment} {request.stage}".encode())
         return noisy_gain(id, request)
 
-    def arrange(export, artifacts):
+    def arrange(campaign, export, artifacts):
         found.append(artifacts and (artifacts / "made.txt").read_text())
 
     found = []
