@@ -1,5 +1,6 @@
 """What the model is told of the campaign: training items and validation scores, and no other item."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from branchwork.llm.prompts import clip
 
 _MOST_ATTEMPTS = 30
 _MOST_METRICS = 20
+_SHORT_VALUE, _MOST_ITEM, _MOST_ROW = 100, 2000, 30_000
 _MOST_TEXT = 1200
 _VERDICTS = {
     "accepted": "kept",
@@ -25,6 +27,19 @@ def trial_items(items: Sequence[Any], count: int) -> list[Any]:
     """The same for every candidate, and spread evenly, since a file may be sorted by its label."""
     count = min(count, len(items))
     return [items[number * len(items) // count] for number in range(count)]
+
+
+def item_text(item: Any) -> str:
+    """As JSON. Long values are shortened, so that every field of a wide row is shown."""
+    if not isinstance(item, dict):
+        return clip(json.dumps(item, ensure_ascii=False), _MOST_ITEM)
+    texts = {name: json.dumps(value, ensure_ascii=False) for name, value in item.items()}
+    room = _MOST_ITEM // max(sum(len(text) > _SHORT_VALUE for text in texts.values()), 1)
+    fields = (
+        f"{json.dumps(name, ensure_ascii=False)}: {clip(texts[name], max(room, _SHORT_VALUE))}"
+        for name in item
+    )
+    return clip(f"{{{', '.join(fields)}}}", _MOST_ROW)
 
 
 class Briefing:

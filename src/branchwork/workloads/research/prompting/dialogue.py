@@ -1,6 +1,5 @@
 """The three things that a research experiment asks of its model: an edit, a repair and a lesson."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,14 +16,13 @@ from branchwork.workloads.research.code import Code, digest, patch, read_code
 from branchwork.workloads.research.editing.markers import START
 from branchwork.workloads.research.harnesses.harness import Harness
 from branchwork.workloads.research.prompting.asking import ask_for_code
-from branchwork.workloads.research.prompting.briefing import Briefing, trial_items
+from branchwork.workloads.research.prompting.briefing import Briefing, item_text, trial_items
 from branchwork.workloads.research.prompting.environment import describe_environment
 from branchwork.workloads.research.prompting.listing import listing
 from branchwork.workloads.research.running.limits import Crash
 
 PROMPTS = Path(__file__).parent.with_name("prompts")
 MOST_PROSE, MOST_DIFF = 2000, 20_000
-_MOST_ITEM = 2000
 _TASK_IN_A_LESSON = 4000
 _SHORT_FILE = 80
 """Up to this many lines, the model is asked for the whole file, which small models get right more often."""
@@ -148,10 +146,7 @@ class Dialogue:
     def _background(self, request: ProposeRequest) -> dict[str, Any]:
         options, briefing, history = self._options, self._briefing, self._view.history
         items = request.read_items() if self._campaign.data else []
-        tried = [
-            clip(json.dumps(item, ensure_ascii=False), _MOST_ITEM)
-            for item in trial_items(items, options.trial or options.show_items)
-        ]
+        tried = list(map(item_text, trial_items(items, options.trial or options.show_items)))
         current, total = briefing.attempt(briefing.start), self._campaign.budget.experiments
         notes = options.knowledge
         values: dict[str, Any] = {
