@@ -90,6 +90,19 @@ def test_in_a_small_context_output_is_shortened_before_any_attempt_is_dropped(co
     assert all(part in repair.prompt for part in ("X = 2", "KeyError"))
 
 
+@pytest.mark.parametrize(("context", "is_short"), [(8192, True), (8193, False)])
+def test_a_small_model_gets_a_short_prompt_with_the_limits(converse, context, is_short):
+    prompt = converse(context=context, timeout="47s")[0].prompt
+    assert ("# The machine" in prompt, "Reply in this form" in prompt) == (not is_short, is_short)
+    assert all(told in prompt for told in ("47s", "recall must be at least 0.3"))
+
+
+@pytest.mark.parametrize("show", [None, []])
+def test_other_source_files_are_offered_unless_the_user_says_what_to_show(converse, show):
+    prompt = converse({"helper.py": "def assist():\n    pass\n"}, show=show)[0].prompt
+    assert ("helper.py" in prompt) == (show is None)
+
+
 def test_templates_keep_the_values_of_the_last_release(converse):
     common = "{{ task }} {{ goal }} {{ code }} {{ read_only }} {{ files }} {{ whole_file }} {{ markers }}"
     propose = (

@@ -26,6 +26,8 @@ MOST_PROSE, MOST_DIFF = 2000, 20_000
 _TASK_IN_A_LESSON = 4000
 _SHORT_FILE = 80
 """Up to this many lines, the model is asked for the whole file, which small models get right more often."""
+_SMALL_CONTEXT = 8192
+"""Up to this, the prompt for a hypothesis is short. Given the full one, a 1.7B model overran its replies."""
 _OPTIONAL = (
     *("items", "knowledge", "feedback", "output", "last_output"),
     *("attempts", "elsewhere", "siblings", "other_attempts", "other_code", "setup"),
@@ -138,6 +140,8 @@ class Dialogue:
             ),
             "goal": self._campaign.goal,
             "constraints": self._briefing.constraints(),
+            "timeout": self._options.timeout,
+            "short": self._options.llm.context <= _SMALL_CONTEXT,
             "longest_reply": self._options.llm.longest_reply,
             "whole_file": len(code) == 1 and lines <= _SHORT_FILE,
             "markers": any(START in text for text in code.values()),

@@ -58,7 +58,8 @@ class Sources(Mapping[str, str]):
     def __init__(self, code: Code, read_only: Code, project: Project) -> None:
         self.code, self.read_only, self._folder = code, read_only, project.folder
         self._texts = {**read_only, **code}
-        others = [name for name in project.files if name.endswith(SOURCE_SUFFIXES)]
+        offered = project.files if project.options.show is None else []
+        others = [name for name in offered if name.endswith(SOURCE_SUFFIXES)]
         self._names = dict.fromkeys([*code, *read_only, *others])
 
     def __getitem__(self, name: str) -> str:
