@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,8 @@ from branchwork.workloads.research.options import ResearchOptions
 from branchwork.workloads.research.running.disk import DiskUse
 from branchwork.workloads.research.running.printed import Printed
 
+_EXCEPTION = re.compile(r"^  File .*\n(?:  .*\n)*([\w.]+(?:: .*)?)$", re.MULTILINE)
+"""The line that ends a Python traceback. Its message may go on for more lines."""
 _TICK = 0.1
 _REST = 5
 """After measuring, wait this many times as long as that took, since there may be very many files."""
@@ -31,7 +34,8 @@ class Crash(UserError):
     """The candidate has failed. The message is fit for the model if it ran on training items."""
 
     def __init__(self, cause: str, output: str = "") -> None:
-        super().__init__(f"{cause}: {output.splitlines()[-1].strip():.300}" if output else cause)
+        raised = _EXCEPTION.findall(output) or output.splitlines()
+        super().__init__(f"{cause}: {raised[-1].strip():.300}" if raised else cause)
         self.cause, self.output = cause, output
 
 
