@@ -38,8 +38,11 @@ _ISOLATED = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop"
 _WHERE_PYTHON_IS = (
     "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix, *sys.path]))"
 )
-_UNTIL_THE_CLIENT_GOES = 'exec 3<&0; "$@" </dev/null 3<&- & job=$!; (cat <&3; kill -9 -1) & wait $job'
-"""A container outlives a `docker run` that is killed, but its standard input closes."""
+_UNTIL_THE_CLIENT_GOES = 'exec 3<&0; "$@" </dev/null 2>&1 3<&- & job=$!; (cat <&3; kill -9 -1) & wait $job'
+"""A container outlives a `docker run` that is killed, but its standard input closes.
+
+Errors join the output within the container, since Docker keeps no order between its two streams.
+"""
 _KEEPS_INPUT_OPEN = ("sh", "-c", 'mkfifo "$0" && exec "$@" 0<>"$0"')
 _LIMITS_FILE_SIZE = ("/bin/sh", "-c", 'ulimit -c 0; ulimit -f "$0" 2>/dev/null; exec "$@"')
 """In blocks of 512 bytes. A lower limit of the machine's stays."""
