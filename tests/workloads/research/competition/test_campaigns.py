@@ -142,11 +142,13 @@ def test_a_candidate_that_searches_for_the_labels_finds_only_those_of_its_traini
     shutil.copy(tmp_path / "download/train.csv", tmp_path / "download/train (1).bak")
     shutil.copy(tmp_path / "download/train.csv", tmp_path / "notes.csv")
     prices = [row["price"] for row in read(tmp_path / "download/train.csv")]
+    installed = [sys.prefix, sys.base_prefix]  # the sandbox shows these, and they may lie in /tmp
     search = f"""
 import os
 seen = [str(os.environ)]
 for top in {{"..", "/tmp", "/var", {str(tmp_path)!r}}}:
-    for folder, _, names in os.walk(top):
+    for folder, below, names in os.walk(top):
+        below[:] = [name for name in below if os.path.join(folder, name) not in {installed!r}]
         paths = [os.path.join(folder, name) for name in names if name != "main.py"]
         seen += [open(path, errors="replace").read() for path in paths if os.path.isfile(path)]
 found = {{price for price in {prices!r} if any(price in text for text in seen)}}
