@@ -260,6 +260,11 @@ def test_open_files_count_after_they_are_deleted(evaluate):
         evaluate(opens, "[file.write(b'x' * 600_000) for file in files]", "time.sleep(600)", disk="1MB")
 
 
+def test_a_candidate_can_end_its_own_processes(evaluate):
+    start = "import subprocess; (child := subprocess.Popen(['sleep', '600'])).terminate()"
+    assert evaluate(start, "return int(child.wait() == -15)", timeout="20s").scores == (1,)
+
+
 def test_memory_that_forked_workers_share_counts_once(evaluate, sandbox):
     body = [
         "import multiprocessing",

@@ -25,6 +25,14 @@ from branchwork.workloads.research.running.printed import Printed
 
 _EXCEPTION = re.compile(r"^  File .*\n(?:  .*\n)*([\w.]+(?:: .*)?)$", re.MULTILINE)
 """The line that ends a Python traceback. Its message may go on for more lines."""
+_UNBLOCK_SIGNALS = """
+import os, signal, sys
+signal.pthread_sigmask(signal.SIG_SETMASK, ())
+for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(number, signal.SIG_DFL)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+"""`guarded` blocks SIGTERM, but a `multiprocessing.Pool` ends its workers with that, and would hang."""
 _TICK = 0.1
 _REST = 5
 """After measuring, wait this many times as long as that took, since there may be very many files."""
@@ -76,6 +84,7 @@ def run_limited(
     printed, began = Printed(), time.monotonic()
     deadline, limit, fault = began + timeouts * seconds(options.timeout), memory_limit(options), None
     too_much, due = f"wrote more than {options.disk}, which is workload.disk", began
+    command = [sys.executable, "-I", "-S", "-c", _UNBLOCK_SIGNALS, *command]
     with guarded(command, cwd=folder, env=variables, scratch=scratch, output=subprocess.PIPE) as process:
         assert process.stdout is not None
         output = BufferedReader(process.stdout)  # type: ignore[type-var]
